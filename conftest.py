@@ -1,0 +1,23 @@
+import asyncio
+import os
+import re
+
+import looptime
+import pytest
+
+_CLOUD_SETTING = re.compile(r"(AZURE|VSPHERE|GOVC|ONE)_.*|CLOUDSYNC_LOCKS|.*_PROXY", re.IGNORECASE)
+
+
+def pytest_asyncio_loop_factories(config, item):
+    """Async tests and their fixtures run in virtual time, unless they talk to another process."""
+    if item.get_closest_marker("real_time"):
+        return {"real": asyncio.new_event_loop}
+    return {"virtual": looptime.new_event_loop}
+
+
+@pytest.fixture(autouse=True)
+def no_real_cloud(monkeypatch):
+    """A developer's own credentials and proxies must never reach a test."""
+    for name in list(os.environ):
+        if _CLOUD_SETTING.fullmatch(name):
+            monkeypatch.delenv(name)

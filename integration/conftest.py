@@ -1,0 +1,26 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+
+def missing(what):
+    """Skip a test whose counterpart is not on this machine; in CI that is a failure."""
+    if os.environ.get("CI"):
+        pytest.fail(what, pytrace=False)
+    pytest.skip(what)
+
+
+@pytest.fixture(scope="session")
+def recording():
+    """Load a file of real traffic, such as `recording("azure/subnet")`, as a list of exchanges."""
+    folder = os.environ.get("CLOUDSYNC_RECORDINGS")
+    if not folder or not Path(folder).expanduser().is_dir():
+        missing("CLOUDSYNC_RECORDINGS does not name a folder of recorded traffic")
+
+    def load(name):
+        text = (Path(folder).expanduser() / f"{name}.jsonl").read_text(encoding="utf-8")
+        return [json.loads(line) for line in text.split("\n") if line]
+
+    return load

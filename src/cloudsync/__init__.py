@@ -1,0 +1,1 @@
+"""Provision Azure, vSphere and OpenNebula from asyncio."""
