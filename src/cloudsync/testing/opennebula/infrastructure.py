@@ -1,0 +1,123 @@
+"""Users, groups, hosts and datastores: fixed, apart from quotas. Shapes follow share/doc/xsd."""
+
+from typing import assert_never
+
+from cloudsync.testing.opennebula.database import Database, Group, Owned, Right, User
+from cloudsync.testing.opennebula.documents import Document, empty, ids, to_xml
+from cloudsync.testing.opennebula.images import DATASTORE_TYPES, Datastore, Image
+from cloudsync.testing.opennebula.session import Session
+from cloudsync.testing.opennebula.shared import pool_xml
+from cloudsync.testing.opennebula.syntax import parse
+from cloudsync.testing.opennebula.vm import Host, Vm
+
+Fixture = User | Group | Host | Datastore
+
+_HOST_MONITORED = 2
+_DATASTORE_MB = 4 * 2**20
+
+
+def version(session: Session) -> str:
+    return "7.4.0"
+
+
+def info(kind: type[Fixture], session: Session, number: int) -> str:
+    if number == -1 and kind in (User, Group):
+        number = session.user.id if kind is User else session.user.groups[0].id
+    found = session.db.get(kind, number)
+    if not _visible(session.user, found):
+        raise session.forbid(f"Not authorized to perform USE {kind.tag} [{number}].")
+    return to_xml(kind.tag, _document(session.db, found))
+
+
+def pool(kind: type[Fixture], session: Session) -> str:
+    visible = [one for one in session.db.all(kind) if _visible(session.user, one)]
+    return pool_xml(kind.tag, (_document(session.db, one) for one in reversed(visible)))
+
+
+def set_quota(session: Session, user_id: int, text: str) -> int:
+    """Only the limits on VMS, CPU and MEMORY apply, and only to new VMs."""
+    user = session.db.get(User, user_id)
+    if not session.user.is_admin:
+        raise session.forbid(f"Not authorized to perform ADMIN USER [{user_id}].")
+    user.vm_quota |= parse(text).vector("VM") or {}
+    return user_id
+
+
+def _visible(user: User, found: Fixture) -> bool:
+    if isinstance(found, Owned):
+        return found.allows(user, Right.USE)
+    return user.is_admin or found is user or found in user.groups or isinstance(found, Host)
+
+
+def _document(db: Database, found: Fixture) -> Document:
+    match found:
+        case User():
+            return {
+                "ID": found.id,
+                "GID": found.groups[0].id,
+                "GROUPS": ids(group.id for group in found.groups),
+                "GNAME": found.groups[0].name,
+                "NAME": found.name,
+                "PASSWORD": "",
+                "AUTH_DRIVER": "core",
+                "ENABLED": 1,
+                "TEMPLATE": {},
+            }
+        case Group():
+            users = ids(user.id for user in db.all(User) if found in user.groups)
+            return {
+                "ID": found.id,
+                "NAME": found.name,
+                "TEMPLATE": {},
+                "USERS": users,
+                "ADMINS": {},
+            }
+        case Host():
+            return _host_document(found, [vm for vm in db.all(Vm) if vm.host is found])
+        case Datastore():
+            images = [image for image in db.all(Image) if image.datastore is found]
+            return _datastore_document(found, images)
+    assert_never(found)
+
+
+def _host_document(host: Host, vms: list[Vm]) -> Document:
+    memory_kb, cpu_percent = host.memory_mb * 1024, round(host.cpus * 100)
+    return {
+        "ID": host.id,
+        "NAME": host.name,
+        "STATE": _HOST_MONITORED,
+        "PREV_STATE": _HOST_MONITORED,
+        "IM_MAD": "dummy",
+        "VM_MAD": "dummy",
+        "CLUSTER_ID": 0,
+        "CLUSTER": "default",
+        "HOST_SHARE": {
+            "MEM_USAGE": sum(vm.memory for vm in vms) * 1024,
+            "CPU_USAGE": round(sum(vm.cpu for vm in vms) * 100),
+            "TOTAL_MEM": memory_kb,
+            "TOTAL_CPU": cpu_percent,
+            "MAX_MEM": memory_kb,
+            "MAX_CPU": cpu_percent,
+            "RUNNING_VMS": len(vms),
+        },
+        "VMS": ids(vm.id for vm in vms),
+        **empty("TEMPLATE", "MONITORING"),
+    }
+
+
+def _datastore_document(datastore: Datastore, images: list[Image]) -> Document:
+    used = sum(image.size for image in images)
+    return datastore.document() | {
+        "DS_MAD": "-" if datastore.type == "SYSTEM_DS" else "dummy",
+        "TM_MAD": "dummy",
+        "BASE_PATH": f"/var/lib/one/datastores/{datastore.id}",
+        "TYPE": DATASTORE_TYPES.index(datastore.type),
+        "DISK_TYPE": 0,
+        "STATE": 0,
+        "CLUSTERS": ids([0]),
+        "TOTAL_MB": _DATASTORE_MB,
+        "FREE_MB": _DATASTORE_MB - used,
+        "USED_MB": used,
+        "IMAGES": ids(image.id for image in images),
+        "TEMPLATE": {"TYPE": datastore.type},
+    }

@@ -1,0 +1,109 @@
+"""Every simulated method. A handler takes a session, then the call's own parameters."""
+
+from collections.abc import Callable
+from functools import partial
+
+from cloudsync.testing.opennebula import (
+    images,
+    infrastructure,
+    networks,
+    security_groups,
+    shared,
+    vm_configuration,
+    vm_creation,
+    vm_groups,
+    vm_hotplug,
+    vm_lifecycle,
+    vm_pool,
+    vm_snapshots,
+    vm_templates,
+)
+from cloudsync.testing.opennebula.database import Group, Owned, User
+from cloudsync.testing.opennebula.vm import Host, Vm
+
+Handler = Callable[..., int | str]
+
+
+def _owned(prefix: str, kind: type[Owned]) -> dict[str, Handler]:
+    handlers: list[Handler] = [
+        shared.info, shared.update, shared.rename, shared.chown, shared.chmod, shared.lock,
+        shared.unlock,
+    ]  # fmt: skip
+    methods: dict[str, Handler] = {f"one.{prefix}.{h.__name__}": partial(h, kind) for h in handlers}
+    return methods | {f"one.{prefix}pool.info": partial(shared.pool, kind)}
+
+
+def _fixed(prefix: str, kind: type[infrastructure.Fixture]) -> dict[str, Handler]:
+    return {
+        f"one.{prefix}.info": partial(infrastructure.info, kind),
+        f"one.{prefix}pool.info": partial(infrastructure.pool, kind),
+    }
+
+
+METHODS: dict[str, Handler] = {
+    "one.system.version": infrastructure.version,
+    **_fixed("user", User),
+    "one.user.quota": infrastructure.set_quota,
+    **_fixed("group", Group),
+    **_fixed("host", Host),
+    **_fixed("datastore", images.Datastore),
+    **_owned("vm", Vm),
+    "one.vm.allocate": vm_creation.allocate,
+    "one.vm.action": vm_lifecycle.action,
+    "one.vm.deploy": vm_lifecycle.deploy,
+    "one.vm.recover": vm_lifecycle.recover,
+    "one.vm.updateconf": vm_configuration.updateconf,
+    "one.vm.resize": vm_configuration.resize,
+    "one.vm.attach": vm_hotplug.attach,
+    "one.vm.detach": vm_hotplug.detach,
+    "one.vm.attachnic": vm_hotplug.attachnic,
+    "one.vm.detachnic": vm_hotplug.detachnic,
+    "one.vm.diskresize": vm_hotplug.diskresize,
+    "one.vm.snapshotcreate": vm_snapshots.create,
+    "one.vm.snapshotrevert": partial(vm_snapshots.change, "REVERT"),
+    "one.vm.snapshotdelete": partial(vm_snapshots.change, "DELETE"),
+    "one.vm.disksnapshotcreate": vm_snapshots.create_for_disk,
+    "one.vm.disksnapshotrevert": partial(vm_snapshots.change_for_disk, "REVERT"),
+    "one.vm.disksnapshotdelete": partial(vm_snapshots.change_for_disk, "DELETE"),
+    "one.vmpool.info": partial(vm_pool.info, False),
+    "one.vmpool.infoextended": partial(vm_pool.info, True),
+    "one.vmpool.infoset": vm_pool.infoset,
+    **_owned("image", images.Image),
+    "one.image.allocate": images.allocate,
+    "one.image.clone": images.clone,
+    "one.image.persistent": images.persistent,
+    "one.image.delete": images.delete,
+    **_owned("vn", networks.Network),
+    "one.vn.allocate": networks.allocate,
+    "one.vn.add_ar": networks.add_ar,
+    "one.vn.update_ar": networks.update_ar,
+    "one.vn.rm_ar": networks.rm_ar,
+    "one.vn.free_ar": networks.rm_ar,
+    "one.vn.hold": networks.hold,
+    "one.vn.release": networks.release,
+    "one.vn.reserve": networks.reserve,
+    "one.vn.delete": networks.delete,
+    **_owned("template", vm_templates.VmTemplate),
+    "one.template.allocate": vm_templates.allocate,
+    "one.template.clone": vm_templates.clone,
+    "one.template.instantiate": vm_templates.instantiate,
+    "one.template.delete": vm_templates.delete,
+    **_owned("secgroup", security_groups.SecurityGroup),
+    "one.secgroup.allocate": security_groups.allocate,
+    "one.secgroup.clone": security_groups.clone,
+    "one.secgroup.commit": security_groups.commit,
+    "one.secgroup.delete": partial(shared.delete, security_groups.SecurityGroup),
+    **_owned("vmgroup", vm_groups.VmGroup),
+    "one.vmgroup.allocate": vm_groups.allocate,
+    "one.vmgroup.delete": partial(shared.delete, vm_groups.VmGroup),
+}
+del METHODS["one.secgroup.lock"], METHODS["one.secgroup.unlock"]
+
+
+def is_read(method: str) -> bool:
+    """Whether a follower answers it from its own database."""
+    return ".info" in method
+
+
+def is_write(method: str) -> bool:
+    return method in METHODS and not is_read(method) and method != "one.system.version"

@@ -1,0 +1,68 @@
+"""Places pending VMs by capacity and affinity. It does not evaluate SCHED_REQUIREMENTS."""
+
+from collections.abc import Callable
+
+from cloudsync.testing.opennebula.database import Database
+from cloudsync.testing.opennebula.drivers import Drivers
+from cloudsync.testing.opennebula.template import comma_separated
+from cloudsync.testing.opennebula.vm import Host, State, Vm
+from cloudsync.testing.opennebula.vm_groups import VmGroup
+from cloudsync.testing.opennebula.vm_lifecycle import shortage, start_on
+
+_FIRST_RUN_SECONDS = 10  # recorded
+_NEXT_RUN_SECONDS = 2  # a guess
+
+
+class Scheduler:
+    """It sleeps until something changes, so a VM that fits nowhere costs no timers."""
+
+    def __init__(
+        self, db: Database, drivers: Drivers, later: Callable[[float, Callable[[], object]], None]
+    ) -> None:
+        self._db = db
+        self._drivers = drivers
+        self._later = later
+        self._due = False
+
+    def wake(self, seconds: float = _FIRST_RUN_SECONDS) -> None:
+        if not self._due and self._pending():
+            self._due = True
+            self._later(seconds, self._run)
+
+    def _pending(self) -> list[Vm]:
+        return [vm for vm in self._db.all(Vm) if vm.state is State.PENDING]
+
+    def _run(self) -> None:
+        """The stock scheduler starts at most one VM on each host in a run."""
+        self._due = False
+        hosts = self._db.all(Host)
+        unused = sorted(hosts, key=lambda host: (self._load(host), -host.id))
+        for vm in self._pending():
+            lacking = {host: shortage(self._db, host, vm.cpu, vm.memory) for host in hosts}
+            roomy = [host for host in hosts if not lacking[host]]
+            allowed = [host for host in roomy if self._suits(vm, host)]
+            if not roomy:
+                self._explain(vm, f"Not enough {lacking[hosts[0]]}", hosts)
+            elif not allowed:
+                self._explain(vm, "Cannot fulfill affinity constraints", roomy)
+            elif host := next((host for host in unused if host in allowed), None):
+                unused.remove(host)
+                start_on(self._db, self._drivers, vm, host)
+            elif not unused:
+                break
+        if len(unused) < len(hosts):
+            self.wake(_NEXT_RUN_SECONDS)
+
+    def _load(self, host: Host) -> int:
+        return sum(vm.host is host for vm in self._db.all(Vm))
+
+    def _suits(self, vm: Vm, host: Host) -> bool:
+        def hosts_of(policy: str) -> set[Host | None]:
+            groups = [group for group in self._db.all(VmGroup) if vm.id in group.members]
+            return {self._db.get(Vm, peer).host for g in groups for peer in g.peers(vm.id, policy)}
+
+        return host not in hosts_of("ANTI_AFFINED") and hosts_of("AFFINED") <= {host, None}
+
+    def _explain(self, vm: Vm, reason: str, hosts: list[Host]) -> None:
+        message = f"[HOST] {reason} on hosts: {comma_separated({host.id for host in hosts})}"
+        vm.user_template.put("SCHED_MESSAGE", self._drivers.dated(message))

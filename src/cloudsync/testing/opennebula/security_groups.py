@@ -1,0 +1,56 @@
+"""Security groups. A VM keeps the rules that applied when its NIC was made."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+
+from cloudsync.testing.opennebula.database import Owned, Right
+from cloudsync.testing.opennebula.documents import Document, empty
+from cloudsync.testing.opennebula.errors import Refusal
+from cloudsync.testing.opennebula.session import Session
+from cloudsync.testing.opennebula.syntax import parse
+from cloudsync.testing.opennebula.template import Template
+
+_PROTOCOLS = ["TCP", "UDP", "ICMP", "ICMPV6", "IPSEC", "ALL"]
+
+
+@dataclass(kw_only=True, eq=False)
+class SecurityGroup(Owned):
+    tag = "SECURITY_GROUP"
+    label = "SECGROUP"
+    noun = "security group"
+
+    def edit(self, template: Template) -> None:
+        _check_rules(template)
+        self.template = template
+
+    def document(self) -> Document:
+        vms = empty("UPDATED_VMS", "OUTDATED_VMS", "UPDATING_VMS", "ERROR_VMS")
+        return super().document() | vms | {"TEMPLATE": self.template}
+
+
+def _check_rules(template: Template) -> None:
+    for rule in template.vectors("RULE"):
+        if rule.get("RULE_TYPE", "").upper() not in ("INBOUND", "OUTBOUND"):
+            raise Refusal("Wrong RULE_TYPE in rule. Valid options: INBOUND, OUTBOUND.")
+        if rule.get("PROTOCOL", "").upper() not in _PROTOCOLS:
+            raise Refusal(f"Wrong PROTOCOL in rule. Valid options: {', '.join(_PROTOCOLS)}.")
+
+
+def allocate(session: Session, text: str) -> int:
+    template = parse(text)
+    return _add(session, template.take("NAME"), template)
+
+
+def clone(session: Session, group_id: int, name: str) -> int:
+    return _add(session, name, deepcopy(session.get(SecurityGroup, group_id, Right.USE).template))
+
+
+def commit(session: Session, group_id: int, recover: bool = False) -> int:
+    return session.get(SecurityGroup, group_id).id
+
+
+def _add(session: Session, name: str, template: Template) -> int:
+    identity = session.identity(SecurityGroup, name, label="SecurityGroup")
+    _check_rules(template)
+    template.require_storable()
+    return session.db.add(SecurityGroup(**identity, template=template)).id

@@ -1,0 +1,130 @@
+"""Attaching, detaching and growing the devices of a deployed VM.
+
+Recorded: a change shows in the template at once, marked as under way, and is undone if the
+driver fails.
+"""
+
+from cloudsync.testing.opennebula import context, devices
+from cloudsync.testing.opennebula.errors import Code, Refusal
+from cloudsync.testing.opennebula.session import Session
+from cloudsync.testing.opennebula.syntax import parse
+from cloudsync.testing.opennebula.template import Vector, is_yes, number
+from cloudsync.testing.opennebula.vm import State as S
+from cloudsync.testing.opennebula.vm import Vm
+from cloudsync.testing.opennebula.vm_creation import check_restricted
+from cloudsync.testing.opennebula.vm_lifecycle import hotplug, step_for
+
+_ATTACH_DISK = {S.RUNNING: S.HOTPLUG, S.POWEROFF: S.HOTPLUG_PROLOG_POWEROFF}
+_DETACH_DISK = {S.RUNNING: S.HOTPLUG, S.POWEROFF: S.HOTPLUG_EPILOG_POWEROFF}
+_CHANGE_NIC = {S.RUNNING: S.HOTPLUG_NIC, S.POWEROFF: S.HOTPLUG_NIC_POWEROFF}
+_GROW_DISK = {
+    S.RUNNING: S.DISK_RESIZE,
+    S.POWEROFF: S.DISK_RESIZE_POWEROFF,
+    S.UNDEPLOYED: S.DISK_RESIZE_UNDEPLOYED,
+}
+
+
+def attach(session: Session, vm_id: int, text: str) -> int:
+    vm = session.get(Vm, vm_id)
+    if not vm.history:
+        raise Refusal("VM is not running in any host", Code.ACTION)
+    step = step_for(vm, _ATTACH_DISK, "attach a new disk to")
+    disk = _add(session, vm, "DISK", text)
+    disk["TM_MAD_SYSTEM"] = "dummy"
+    _plug(session, vm, step, "DISK", disk, adding=True)
+    return vm_id
+
+
+def detach(session: Session, vm_id: int, disk_id: int) -> int:
+    vm = session.get(Vm, vm_id)
+    step = step_for(vm, _DETACH_DISK, "detach disk from")
+    _plug(session, vm, step, "DISK", find_disk(vm, disk_id), adding=False)
+    return vm_id
+
+
+def attachnic(session: Session, vm_id: int, text: str) -> int:
+    vm = session.get(Vm, vm_id)
+    step = step_for(vm, _CHANGE_NIC, "add a new NIC to")
+    nic = _add(session, vm, "NIC", text)
+    devices.copy_security_rules(session.db, vm)
+    if (current := vm.template.vector("CONTEXT")) and is_yes(current.get("NETWORK")):
+        current |= context.network_keys(session.db, nic)
+    _plug(session, vm, step, "NIC", nic, adding=True)
+    return vm_id
+
+
+def detachnic(session: Session, vm_id: int, nic_id: int) -> int:
+    vm = session.get(Vm, vm_id)
+    step = step_for(vm, _CHANGE_NIC, "detach NIC from")
+    if (nic := vm.template.find("NIC", nic_id)) is None:
+        raise Refusal(f"Could not detach NIC with NIC_ID {nic_id}, it does not exist.", Code.ACTION)
+    _plug(session, vm, step, "NIC", nic, adding=False)
+    return vm_id
+
+
+def diskresize(session: Session, vm_id: int, disk_id: int, size: str) -> int:
+    vm = session.get(Vm, vm_id)
+    disk = find_disk(vm, disk_id)
+    if int(number(size)) <= number(disk["SIZE"]):
+        raise Refusal("New disk size has to be greater than current one", Code.ACTION)
+    step = step_for(vm, _GROW_DISK, "resize disk for")
+    disk |= {"RESIZE": "YES", "SIZE_PREV": disk["SIZE"], "SIZE": str(int(number(size)))}
+
+    def finish(worked: bool) -> None:
+        if not worked:
+            disk["SIZE"] = disk["SIZE_PREV"]
+        del disk["RESIZE"], disk["SIZE_PREV"]
+
+    hotplug(session, vm, step, "resize", finish)
+    return vm_id
+
+
+def find_disk(vm: Vm, disk_id: int) -> Vector:
+    if (disk := vm.template.find("DISK", disk_id)) is None:
+        raise Refusal("VM disk does not exist", Code.ACTION)
+    return disk
+
+
+def _add(session: Session, vm: Vm, kind: str, text: str) -> Vector:
+    given = parse(text)
+    check_restricted(session, given)
+    given.require_storable()
+    if (device := given.vector(kind)) is None:
+        raise Refusal(f"The template must contain one {kind} attribute", Code.ACTION)
+    # One above the highest, so an id is reused. The context CD has a DISK_ID too.
+    peers = vm.template.vectors(kind) + (vm.template.vectors("CONTEXT") if kind == "DISK" else [])
+    device[f"{kind}_ID"] = str(max((int(peer[f"{kind}_ID"]) for peer in peers), default=-1) + 1)
+    vm.template.add(kind, device)
+    try:
+        if kind == "NIC":
+            devices.acquire_nic(session, vm, device)
+        else:
+            devices.acquire_disk(session, vm, device, attaching=True)
+            devices.assign_targets(vm)
+    except Refusal as refusal:
+        _remove(session, vm, kind, device)
+        code = Code.ACTION if refusal.code is Code.INTERNAL else refusal.code
+        raise Refusal(str(refusal), code) from None
+    return device
+
+
+def _plug(session: Session, vm: Vm, step: S, kind: str, device: Vector, *, adding: bool) -> None:
+    def finish(worked: bool) -> None:
+        del device["ATTACH"]
+        if worked != adding:
+            _remove(session, vm, kind, device)
+
+    device["ATTACH"] = "YES"
+    hotplug(session, vm, step, "attach" if adding else "detach", finish)
+
+
+def _remove(session: Session, vm: Vm, kind: str, device: Vector) -> None:
+    vm.template.discard(kind, device)
+    devices.release_unused(session.db, vm)
+    if kind == "DISK":
+        vm.disk_snapshots.pop(int(device["DISK_ID"]), None)
+        return
+    devices.copy_security_rules(session.db, vm)
+    current = vm.template.vector("CONTEXT") or {}
+    for key in [key for key in current if key.startswith(f"ETH{device['NIC_ID']}_")]:
+        del current[key]
