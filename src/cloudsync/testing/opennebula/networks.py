@@ -212,7 +212,9 @@ def _ready(session: Session, network_id: int) -> Network:
 
 
 def _ranges_in(text: str) -> list[Vector]:
-    if not (given := parse(text).vectors("AR")):
+    template = parse(text)
+    template.require_storable()
+    if not (given := template.vectors("AR")):
         raise Refusal("Wrong AR definition. AR vector attribute is missing.")
     return given
 

@@ -5,7 +5,7 @@ from enum import Enum
 
 from cloudsync.testing.opennebula.database import Owned, Record
 from cloudsync.testing.opennebula.documents import Document, empty
-from cloudsync.testing.opennebula.template import Template, Vector, number
+from cloudsync.testing.opennebula.template import Template, number
 
 _FIRST_VNC_PORT = 5900
 
@@ -20,9 +20,10 @@ _SHORT_USER_TEMPLATE = {
     "LABELS", "ERROR", "SCHED_MESSAGE", "SCHED_RANK", "SCHED_DS_RANK", "SCHED_REQUIREMENTS",
     "SCHED_DS_REQUIREMENTS", "USER_PRIORITY",
 }  # fmt: skip
-_NOT_IN_SHORT = {
-    "PERMISSIONS", "PREV_STATE", "PREV_LCM_STATE", "SCHED_ACTIONS", "SNAPSHOTS", "BACKUPS",
-}  # fmt: skip
+_SHORT_HEAD = (
+    "ID", "UID", "GID", "UNAME", "GNAME", "NAME", "LAST_POLL", "STATE", "LCM_STATE", "RESCHED",
+    "STIME", "ETIME", "DEPLOY_ID", "LOCK",
+)  # fmt: skip
 
 
 class State(Enum):
@@ -146,7 +147,9 @@ class Vm(Owned):
 
     def document(self) -> Document:
         state, lcm_state = self.state.value
-        return super().document() | {
+        head = super().document()
+        lock = {"LOCK": head.pop("LOCK")} if self.lock else {}  # it comes later in a VM
+        return head | {
             "LAST_POLL": 0,
             "STATE": state,
             "LCM_STATE": lcm_state,
@@ -157,6 +160,7 @@ class Vm(Owned):
             "STIME": self.started,
             "ETIME": self.ended,
             "DEPLOY_ID": self.deploy_id,
+            **lock,
             **empty("MONITORING", "SCHED_ACTIONS"),
             "TEMPLATE": self.template,
             "USER_TEMPLATE": self.user_template,
@@ -169,15 +173,15 @@ class Vm(Owned):
         return self.document() | {"HISTORY_RECORDS": {"HISTORY": self.history[-1:]}}
 
     def short_pool_entry(self) -> Document:
-        entry = {key: value for key, value in self.document().items() if key not in _NOT_IN_SHORT}
         history = [_only(_SHORT_HISTORY, record) for record in self.history[-1:]]
-        return entry | {
+        return _only(_SHORT_HEAD, self.document()) | {
             "TEMPLATE": {
                 **{key: self.template.text(key) for key in ("CPU", "MEMORY", "VCPU")},
                 "DISK": [_only(_SHORT_DISK, disk) for disk in self.template.vectors("DISK")],
                 "NIC": [_only(_SHORT_NIC, nic) for nic in self.template.vectors("NIC")],
-                "GRAPHICS": self.template.vectors("GRAPHICS"),
+                "GRAPHICS": [dict(sorted(v.items())) for v in self.template.vectors("GRAPHICS")],
             },
+            "MONITORING": {},
             "USER_TEMPLATE": Template(
                 {k: v for k, v in self.user_template.items() if k in _SHORT_USER_TEMPLATE}
             ),
@@ -185,5 +189,5 @@ class Vm(Owned):
         }
 
 
-def _only(keys: tuple[str, ...], vector: Vector) -> Vector:
-    return {key: vector[key] for key in keys if key in vector}
+def _only(keys: tuple[str, ...], document: Document) -> Document:
+    return {key: document[key] for key in keys if key in document}
