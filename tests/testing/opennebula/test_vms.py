@@ -105,3 +105,8 @@ async def test_a_user_may_hand_a_vm_only_to_their_own_groups(simulator, one):
     with pytest.raises(Refused, match=r"^512 "):
         await bob("vm.chown", await bob("vm.allocate", SMALL, True), -1, 100)
     assert [vm["GNAME"] for vm in simulator.vms()] == ["FOOBA", "users"]
+
+
+async def test_a_snapshot_name_cannot_break_the_document(one):
+    with pytest.raises(Refused, match="Error transforming"):
+        await one("vm.snapshotcreate", await one.boot(), "a]]>b")

@@ -3,7 +3,7 @@
 from cloudsync.testing.opennebula.documents import Document
 from cloudsync.testing.opennebula.errors import Code, Refusal
 from cloudsync.testing.opennebula.session import Session
-from cloudsync.testing.opennebula.template import Vector, number
+from cloudsync.testing.opennebula.template import Template, Vector, number
 from cloudsync.testing.opennebula.vm import State as S
 from cloudsync.testing.opennebula.vm import Vm
 from cloudsync.testing.opennebula.vm_hotplug import find_disk
@@ -18,6 +18,7 @@ _DISK_DELETE = {S.RUNNING: S.DISK_SNAPSHOT_DELETE, S.POWEROFF: S.DISK_SNAPSHOT_D
 def create(session: Session, vm_id: int, name: str) -> int:
     vm = session.get(Vm, vm_id)
     step = step_for(vm, _SYSTEM, "create a new snapshot for")
+    Template.of(NAME=name).require_storable()  # a guess: oned would store it in CDATA
     taken = [int(snapshot["SNAPSHOT_ID"]) for snapshot in vm.template.vectors("SNAPSHOT")]
     snapshot_id = max(taken, default=-1) + 1
     snapshot = {
