@@ -4,6 +4,12 @@ import re
 
 import looptime
 import pytest
+from hypothesis import settings
+
+from cloudsync.core.pacing import jitter
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
 
 _CLOUD_SETTING = re.compile(r"(AZURE|VSPHERE|GOVC|ONE)_.*|CLOUDSYNC_LOCKS|.*_PROXY", re.IGNORECASE)
 
@@ -21,3 +27,8 @@ def no_real_cloud(monkeypatch):
     for name in list(os.environ):
         if _CLOUD_SETTING.fullmatch(name):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def repeatable_jitter():
+    jitter.seed(0)

@@ -1,1 +1,51 @@
-"""Provision Azure, vSphere and OpenNebula from asyncio."""
+"""Provision Azure, vSphere and OpenNebula from asyncio.
+
+The clients and their specs are in `cloudsync.azure`, `cloudsync.vsphere` and
+`cloudsync.opennebula`. Each is imported only when you import it.
+"""
+
+from cloudsync.core.errors import (
+    AlreadyExists,
+    AuthenticationFailed,
+    CloudsyncError,
+    ConnectionFailed,
+    DeadlineExceeded,
+    InvalidSetting,
+    InvalidSpec,
+    LockLost,
+    LockOrderError,
+    NeedsReplacement,
+    NotFound,
+    OperationFailed,
+    OutcomeUnknown,
+)
+from cloudsync.core.explanation import Explanation
+from cloudsync.core.merging import REMOVE, Exactly
+from cloudsync.core.pacing import RetryPolicy
+from cloudsync.core.results import Change, Result
+from cloudsync.core.runtime import Runtime
+from cloudsync.locks.registry import LockRegistry
+
+__all__ = [
+    "REMOVE",
+    "AlreadyExists",
+    "AuthenticationFailed",
+    "Change",
+    "CloudsyncError",
+    "ConnectionFailed",
+    "DeadlineExceeded",
+    "Exactly",
+    "Explanation",
+    "InvalidSetting",
+    "InvalidSpec",
+    "LockLost",
+    "LockOrderError",
+    "LockRegistry",
+    "NeedsReplacement",
+    "NotFound",
+    "OperationFailed",
+    "OutcomeUnknown",
+    "Result",
+    "RetryPolicy",
+    "Runtime",
+]

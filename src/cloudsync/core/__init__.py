@@ -1,0 +1,1 @@
+"""The rules that hold on every cloud. Private: import public names from `cloudsync`."""

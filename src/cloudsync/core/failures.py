@@ -1,0 +1,37 @@
+"""What a cloud's classifier says about a failed request."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from cloudsync.core.errors import CloudsyncError
+
+
+class Verdict(Enum):
+    RETRY = auto()
+    """The server did not act. Try again after a pause."""
+    THROTTLED = auto()
+    """As `RETRY`, but every caller on this client pauses."""
+    BUSY = auto()
+    """Other work is in the way. Watch the blocker if one was named."""
+    CONFLICT = auto()
+    """Our read is out of date. Read again."""
+    LOG_IN = auto()
+    """The session or token is spent. The next request gets a new one."""
+    UNKNOWN = auto()
+    """The server may have acted. A read is sent again; a write is settled by looking."""
+    ABSENT = auto()
+    """The target does not exist."""
+    FATAL = auto()
+
+
+@dataclass(eq=False)
+class Failure(Exception):
+    """Raised by one attempt and caught by the core. Callers only ever see its `error`."""
+
+    verdict: Verdict
+    error: CloudsyncError
+    blocker: str | None = None
+    """The cloud's id for the operation or resource that is in the way."""
+    patience: float | None = None
+    """For how many seconds this failure may recur before it is final."""
+    retry_after: float | None = None

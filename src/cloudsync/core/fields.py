@@ -1,0 +1,134 @@
+"""Field types for specs: strict scalars, frozen collections, references and the merge markers.
+
+The markers are handled around a field's own schema rather than as pydantic unions, which would
+report one mistake once for each member of the union.
+"""
+
+import ipaddress
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, NoReturn, TypeVar, get_args
+
+from pydantic import AfterValidator, Field, GetCoreSchemaHandler, Strict
+from pydantic_core import CoreSchema, core_schema
+
+from cloudsync.core.merging import REMOVE, Exactly, Remove
+from cloudsync.core.text import MASK, names_a_secret
+
+T = TypeVar("T")
+Inner = Callable[[Any], Any]
+
+_REMOVE_AS_JSON = {"$remove": True}
+
+
+class FrozenMapping(dict[str, Any]):
+    """A spec's mapping: hashable, unchangeable, and with secrets kept out of its repr."""
+
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError("specs are frozen: make a new one")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (dict(self),)
+
+    def __repr__(self) -> str:
+        return repr({k: MASK if self._hides(k) else value for k, value in self.items()})
+
+    def _hides(self, key: str) -> bool:
+        return names_a_secret(key) and self[key] not in (REMOVE, None)
+
+    @property
+    def secrets(self) -> list[str]:
+        return [v for key, v in self.items() if self._hides(key) and isinstance(v, str)]
+
+
+@dataclass(frozen=True)
+class Around:
+    """Validates a union by its first member alone, with the other members handled by hand."""
+
+    validate: Callable[[Any, Inner], Any]
+    serialise: Callable[[Any, Inner], Any]
+    inner: Callable[[Any], Any] = lambda union: get_args(union)[0]
+
+    def __get_pydantic_core_schema__(
+        self, source: Any, handler: GetCoreSchemaHandler
+    ) -> CoreSchema:
+        schema = handler.generate_schema(self.inner(source))
+        serialiser = core_schema.wrap_serializer_function_ser_schema(self.serialise, schema=schema)
+        return core_schema.no_info_wrap_validator_function(
+            self.validate, schema, serialization=serialiser
+        )
+
+
+def _read_removable(value: Any, inner: Inner) -> Any:
+    return REMOVE if value is REMOVE or value == _REMOVE_AS_JSON else inner(value)
+
+
+def _write_removable(value: Any, inner: Inner) -> Any:
+    return dict(_REMOVE_AS_JSON) if value is REMOVE else inner(value)
+
+
+def _read_exactly(value: Any, inner: Inner) -> Any:
+    if isinstance(value, dict) and isinstance(value.get("$exactly"), dict | list | tuple):
+        value = Exactly(value["$exactly"])
+    return Exactly(inner(value.value)) if isinstance(value, Exactly) else inner(value)
+
+
+def _write_exactly(value: Any, inner: Inner) -> Any:
+    return {"$exactly": inner(value.value)} if isinstance(value, Exactly) else inner(value)
+
+
+def reference(*typed: type) -> Around:
+    """Marks a union of a spec, its result and the plain types that users type in their place."""
+
+    def read(value: Any, inner: Inner) -> Any:
+        if type(value) not in typed:
+            return inner(value)
+        if value == "" or (isinstance(value, int) and value < 0):
+            raise ValueError(f"{value!r} is not a name or an id")
+        return value
+
+    return Around(read, lambda value, inner: value if type(value) in typed else inner(value))
+
+
+def _valid_text(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("text cannot contain a NUL character")
+    return text
+
+
+def _cidr(text: str) -> str:
+    if "/" not in text:
+        raise ValueError(f"{text!r} is not a CIDR range: it lacks a prefix length, as in /24")
+    try:
+        interface = ipaddress.ip_interface(text.strip())
+    except ValueError:
+        raise ValueError(f"{text!r} is not a CIDR range such as 10.0.0.0/16") from None
+    if interface.ip != interface.network.network_address:
+        raise ValueError(f"{text!r} has host bits set: did you mean {interface.network}?")
+    return str(interface.network)
+
+
+Text = Annotated[str, Strict(), Field(min_length=0), AfterValidator(_valid_text)]
+Name = Annotated[str, Strict(), Field(min_length=1), AfterValidator(_valid_text)]
+Flag = Annotated[bool, Strict()]
+Count = Annotated[int, Strict(), Field(gt=0)]
+Cidr = Annotated[str, Strict(), AfterValidator(_cidr)]
+IpAddress = Annotated[str, Strict(), AfterValidator(lambda text: str(ipaddress.ip_address(text)))]
+
+Removable = Annotated[T | Remove, Around(_read_removable, _write_removable)]
+Values = Annotated[Sequence[T], AfterValidator(tuple)]
+"""Plain values, which replace the list that is there."""
+Children = Annotated[Values[T] | Exactly[Sequence[T]], Around(_read_exactly, _write_exactly)]
+"""Named children, which merge with those that are there."""
+Entries = Annotated[
+    Annotated[Mapping[Name, Removable[T] | None], AfterValidator(FrozenMapping)]
+    | Exactly[Mapping[str, T | Remove | None]],
+    Around(_read_exactly, _write_exactly),
+]
+"""A mapping, which merges with the one that is there."""

@@ -1,0 +1,76 @@
+"""How a spec's mappings and named children combine with what exists."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Final, Generic, Literal, TypeVar
+
+from cloudsync.core.results import Change
+from cloudsync.core.text import MASK, names_a_secret
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Remove(Enum):
+    REMOVE = "REMOVE"
+
+    def __repr__(self) -> str:
+        return "REMOVE"
+
+
+REMOVE: Final[Literal[Remove.REMOVE]] = Remove.REMOVE
+"""Detaches a reference or deletes a mapping's entry, where `None` would leave it alone."""
+
+
+@dataclass(frozen=True)
+class Exactly(Generic[T_co]):
+    """Around a mapping or a list of named children: also remove whatever it leaves out."""
+
+    value: T_co
+
+    def __repr__(self) -> str:
+        return f"Exactly({self.value!r})"
+
+
+def unwrap(wanted: T | Exactly[T]) -> tuple[T, bool]:
+    """The collection, and whether it is to be matched exactly."""
+    return (wanted.value, True) if isinstance(wanted, Exactly) else (wanted, False)
+
+
+def merge_entries(
+    field: str,
+    current: Mapping[str, Any],
+    wanted: Mapping[str, Any] | Exactly[Mapping[str, Any]] | None,
+    *,
+    fold: Callable[[str], str] = str,
+    same: Callable[[Any, Any], bool] = lambda have, want: bool(have == want),
+    generated: Collection[str] = (),
+) -> tuple[dict[str, Any], list[Change]]:
+    """The mapping to write, and how it differs from `current`.
+
+    `fold` maps keys that the cloud takes as equal to one form. `generated` keys belong to the
+    server, and survive `Exactly`.
+    """
+    entries, exactly = unwrap({} if wanted is None else wanted)
+    merged, changes = dict(current), []
+    spelling = {fold(key): key for key in current}
+    targets = {spelling.get(fold(key), key): v for key, v in entries.items() if v is not None}
+    if exactly:
+        named = {fold(key) for key in entries}
+        omitted = (key for key in current if fold(key) not in named and key not in generated)
+        targets.update(dict.fromkeys(omitted, REMOVE))
+    for key, value in targets.items():
+        if value is REMOVE:
+            if key in merged:
+                changes.append(_change(field, key, merged.pop(key), None))
+        elif key not in current or not same(current[key], value):
+            changes.append(_change(field, key, current.get(key), value))
+            merged[key] = value
+    return merged, changes
+
+
+def _change(field: str, key: str, before: Any, after: Any) -> Change:
+    if names_a_secret(key):
+        before, after = (None if value is None else MASK for value in (before, after))
+    return Change(f"{field}.{key}", before, after)

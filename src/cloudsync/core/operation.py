@@ -1,0 +1,158 @@
+"""One call on a client: its deadline, and what happens when its caller leaves.
+
+The work runs in a task of the client's, and the caller only awaits a future. So a caller that is
+cancelled returns at once, with no cleanup to shield from asyncio or anyio, while the work can
+outlive it to keep its locks until the cloud has finished a write that was already sent.
+"""
+
+import asyncio
+import copy
+import math
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from cloudsync.core.errors import CloudsyncError, OutcomeUnknown
+from cloudsync.core.explanation import format_seconds
+from cloudsync.core.pacing import RetryPolicy
+from cloudsync.core.progress import Progress, now
+from cloudsync.core.tasks import Tasks
+from cloudsync.core.text import redact
+from cloudsync.events import Event, Finished, Started, Writing
+from cloudsync.locks.holding import verify_locks
+
+T = TypeVar("T")
+
+
+class Operation(Progress):
+    """Work that several calls share, such as a poll, gets one too, but never `run`s it."""
+
+    def __init__(self, name: str, policy: RetryPolicy, listener: Callable[[Event], None]) -> None:
+        super().__init__(name, listener)
+        self.policy = policy
+        self.resource_id: str | None = None
+        self.secrets: list[str] = []
+        self._deadline = math.inf
+        self._outcome: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self._worker: asyncio.Task[None] | None = None
+        self._step: tuple[str, tuple[str, ...]] | None = None
+        self._cloud_is_working = False
+
+    @property
+    def abandoned(self) -> bool:
+        return self._outcome.done() and self._cloud_is_working
+
+    @property
+    def over(self) -> bool:
+        return self._outcome.done() and not self._cloud_is_working
+
+    def redact(self, text: str) -> str:
+        return redact(text, self.secrets)
+
+    async def run(
+        self,
+        work: Callable[[], Awaitable[T]],
+        *,
+        timeout: float,
+        tasks: Tasks,
+        when_over: Callable[[], object],
+    ) -> T:
+        self._deadline = self.started + timeout
+        self._worker = tasks.start(self._work(work), name=f"cloudsync: {self.name}")
+        self._worker.add_done_callback(lambda _: when_over())
+        timer = asyncio.get_running_loop().call_at(self._deadline, self._time_out, timeout)
+        self.emit(Started)
+        try:
+            result: T = await self._outcome
+        except Exception as error:
+            self.emit(Finished, outcome="failed", seconds=now() - self.started, error=_cause(error))
+            raise
+        except asyncio.CancelledError:
+            self._stop_unless_writing()
+            self.emit(Finished, outcome="cancelled", seconds=now() - self.started)
+            raise
+        finally:
+            timer.cancel()
+        self.emit(Finished, outcome="succeeded", seconds=now() - self.started)
+        return result
+
+    @contextmanager
+    def step(self, name: str, fields: tuple[str, ...]) -> Iterator[None]:
+        """Encloses a write and the cloud's work on it, during which the locks must be kept."""
+        self._step = name, fields
+        try:
+            yield
+        finally:
+            self._step, self._cloud_is_working = None, False
+            self._stop_if_caller_left()
+
+    def about_to_write(self) -> None:
+        """The point of no return. The transport calls this just before it sends a write."""
+        assert self._step, "every write belongs to a step of the write path"
+        self._stop_if_caller_left()
+        verify_locks()
+        self._cloud_is_working = True
+        self.emit(Writing, step=self._step[0], fields=self._step[1])
+
+    def accept_pause(self, seconds: float, refusal: CloudsyncError) -> None:
+        """Fail the caller now if a pause that the cloud demands would outlast the deadline."""
+        if now() + seconds > self._deadline and not self._outcome.done():
+            error = self.deadline_error(
+                f"the cloud asks for a pause of {format_seconds(seconds)}, and only "
+                f"{format_seconds(self._deadline - now())} are left: {refusal.message}"
+            )
+            error.code, error.status = refusal.code, refusal.status
+            error.request_id = refusal.request_id
+            self._fail(error)
+
+    def client_closed(self) -> None:
+        if self._cloud_is_working:
+            self._fail(OutcomeUnknown("the client was closed while the cloud worked on a write"))
+        else:
+            self._fail(CloudsyncError("the client was closed"))
+
+    async def _work(self, work: Callable[[], Awaitable[Any]]) -> None:
+        try:
+            result = await work()
+        except Exception as error:
+            self._answer_with(error)
+        except asyncio.CancelledError:
+            self._answer_with(CloudsyncError("the task that did the work was cancelled"))
+            raise
+        else:
+            if not self._outcome.done():
+                self._outcome.set_result(result)
+
+    def _time_out(self, timeout: float) -> None:
+        if not self._outcome.done():
+            self._fail(self.deadline_error(f"timed out after {format_seconds(timeout)}"))
+
+    def _fail(self, error: CloudsyncError) -> None:
+        self._answer_with(error)
+        self._stop_unless_writing()
+
+    def _answer_with(self, error: Exception) -> None:
+        if self._outcome.done():
+            return
+        if isinstance(error, CloudsyncError):
+            # A copy, because a failed login or poll is one error that reaches many callers.
+            original, error = error, copy.copy(error).with_traceback(error.__traceback__)
+            error.__cause__ = original.__cause__
+            error.message = self.redact(error.message)
+            error.args = (error.message,)
+            error.operation, error.resource_id = self.name, self.resource_id
+        self._outcome.set_exception(error)
+
+    def _stop_unless_writing(self) -> None:
+        if self._worker and not self._cloud_is_working:
+            self._worker.cancel()
+
+    def _stop_if_caller_left(self) -> None:
+        if self._outcome.done():
+            raise asyncio.CancelledError
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, CloudsyncError):
+        return str(error).removeprefix(f"{error.operation}: ")
+    return type(error).__name__

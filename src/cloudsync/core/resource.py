@@ -1,0 +1,97 @@
+"""What a kind of resource tells the write path. The path does everything else."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from cloudsync.core.errors import AlreadyExists, NeedsReplacement, OperationFailed
+from cloudsync.core.results import Change, Result
+from cloudsync.core.text import listing
+from cloudsync.locks.keys import Lock
+
+State = TypeVar("State")
+R_co = TypeVar("R_co", bound=Result, covariant=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What the caller allowed."""
+
+    adopt: bool = False
+    cascade: bool = False
+
+
+@dataclass(frozen=True)
+class Step:
+    """One write, worked out from one read."""
+
+    name: str
+    send: Callable[[], Awaitable[object]]
+    """Sends it once, and returns when the cloud has finished with it."""
+    changes: Sequence[Change] = ()
+    creates: bool = False
+    shows_within: float = 0
+    """For how many seconds after it succeeded a read may still show the old state."""
+    look_for: float = 0
+    """For how many seconds to look for its effect, if its reply is lost, before giving up."""
+    repeatable: bool = True
+    """Whether it may be sent again when looking finds nothing."""
+    attempts: int = 3
+    """How often it may succeed without lasting, as when another tool overwrites it."""
+
+
+class LookAgain(Exception):
+    """A step waited for something and wrote nothing, so the read behind it is out of date."""
+
+
+class Target(ABC, Generic[State]):
+    """Something in the cloud that the write path can bring to a wanted state."""
+
+    @abstractmethod
+    async def locks(self, *, deleting: bool) -> Sequence[Lock]:
+        """Every key that its writes need. This may read, to find out what it is."""
+
+    @abstractmethod
+    async def read(self) -> State | None: ...
+
+    async def settled(self, state: State) -> State | None:
+        """Wait for work in progress on it to end, and return the state after that."""
+        return state
+
+    @abstractmethod
+    async def next_write(self, state: State | None) -> Step | None:
+        """Compare, and return what to do first. Raise if what is wanted cannot be done."""
+
+
+class Resource(Target[State], Generic[State, R_co]):
+    """A spec, bound to one call."""
+
+    @abstractmethod
+    async def next_removal(self, state: State) -> Step | None: ...
+
+    async def ready(self, state: State) -> State:
+        """Wait, with no lock held, for what follows from the writes: a boot, an address."""
+        return state
+
+    @abstractmethod
+    def result(self, state: State) -> R_co: ...
+
+
+def needs_replacement(change: Change) -> NeedsReplacement:
+    return NeedsReplacement(
+        f"{change.field} is {change.before!r}, and cloudsync cannot change it to {change.after!r} "
+        "on the existing resource"
+    )
+
+
+def not_ours(what: str) -> AlreadyExists:
+    return AlreadyExists(
+        f"{what} has this name, and cloudsync did not create it. Pass adopt=True to use it"
+    )
+
+
+def not_empty(contents: Sequence[str]) -> OperationFailed:
+    return OperationFailed(
+        f"it still holds {listing(contents)}. Delete those first, or pass cascade=True"
+    )

@@ -1,0 +1,45 @@
+"""Reading settings from the environment and from files, as people really save them."""
+
+import codecs
+import os
+from pathlib import Path
+
+from cloudsync.core.errors import InvalidSetting
+
+
+def setting(*names: str) -> str | None:
+    """The first of these variables that is not empty, less a line ending from a `.env` file."""
+    return next(filter(None, (os.environ.get(name, "").rstrip("\r\n") for name in names)), None)
+
+
+def required_setting(*names: str) -> str:
+    if (value := setting(*names)) is None:
+        raise InvalidSetting(f"set {' or '.join(names)} in the environment")
+    return value
+
+
+def flag(*names: str) -> bool:
+    value = (setting(*names) or "false").strip().lower()
+    if value not in ("1", "t", "true", "yes", "on", "0", "f", "false", "no", "off"):
+        raise InvalidSetting(f"{' or '.join(names)} must be true or false, got {value!r}")
+    return value in ("1", "t", "true", "yes", "on")
+
+
+def required_text(value: object, name: str) -> str:
+    if not isinstance(value, str) or not value:
+        raise InvalidSetting(f"{name} must be a string that is not empty")
+    return value
+
+
+def read_lines(path: Path, what: str) -> list[str]:
+    """The lines of a text file that are neither blank nor comments."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InvalidSetting(f"cannot read {what} {path}: {error.strerror}") from None
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data.decode("utf-16" if wide else "utf-8-sig", "replace")
+    if "\ufffd" in text or "\0" in text:
+        raise InvalidSetting(f"{what} {path} is not UTF-8 text")
+    lines = (line.strip() for line in text.replace("\r", "\n").split("\n"))
+    return [line for line in lines if line and not line.startswith("#")]

@@ -1,0 +1,45 @@
+"""One attempt on behalf of everyone who needs its result at the same moment."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Any, TypeVar
+
+from cloudsync.core.operation import Operation
+from cloudsync.core.tasks import Tasks
+
+T = TypeVar("T")
+
+
+class SharedAttempts:
+    """Fifty callers cause one login, and a wrong password is tried once, not fifty times.
+
+    Only the attempt is shared. Each caller handles its failure under its own deadline, and one
+    that is cancelled does not take the attempt with it.
+    """
+
+    def __init__(self, tasks: Tasks, new_operation: Callable[[str], Operation]) -> None:
+        self._tasks = tasks
+        self._new_operation = new_operation
+        self._under_way: dict[Hashable, asyncio.Task[Any]] = {}
+
+    async def join(
+        self, op: Operation, what: str, attempt: Callable[[Operation], Awaitable[T]]
+    ) -> T:
+        """`what` both describes the attempt and tells it from others."""
+        task: asyncio.Task[T] | None = self._under_way.get(what)
+        if task is None or task.done():
+            task = self._tasks.start(self._run(what, attempt), name=f"cloudsync: {what}")
+            task.add_done_callback(lambda done: self._forget(what, done))
+            self._under_way[what] = task
+        with op.waiting("reply", what):
+            await asyncio.wait([task])
+        return task.result()
+
+    async def _run(self, what: str, attempt: Callable[[Operation], Awaitable[T]]) -> T:
+        return await attempt(self._new_operation(what))
+
+    def _forget(self, what: str, task: asyncio.Task[Any]) -> None:
+        if self._under_way.get(what) is task:
+            del self._under_way[what]
+        if not task.cancelled():
+            task.exception()  # Everyone may have left, and then nobody needs to hear of it.

@@ -1,0 +1,111 @@
+"""The base of every spec: frozen, validated when made, and failing with `InvalidSpec`."""
+
+import difflib
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from cloudsync.core.errors import InvalidSpec
+from cloudsync.core.fields import FrozenMapping
+from cloudsync.core.merging import unwrap
+from cloudsync.core.results import Result
+
+T = TypeVar("T")
+
+
+class Part(BaseModel):
+    """A spec, or a piece of one that has no life of its own, such as an address range."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", hide_input_in_errors=True, defer_build=True
+    )
+
+    if not TYPE_CHECKING:  # Type checkers must keep the signatures that pydantic derives.
+
+        def __init__(self, /, **fields):
+            _checked(type(self), super().__init__, **fields)
+
+        # Otherwise pydantic calls it for nested parts too, and their errors lose their place.
+        __init__.__pydantic_base_init__ = True
+
+        @classmethod
+        def model_validate(cls, *args, **options):
+            return _checked(cls, super().model_validate, *args, **options)
+
+        @classmethod
+        def model_validate_json(cls, *args, **options):
+            return _checked(cls, super().model_validate_json, *args, **options)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """A copy with some fields replaced. Unlike pydantic's own, it is validated."""
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        return type(self)(**{**given, **(update or {})})
+
+    def __repr_args__(self) -> Iterable[tuple[str | None, Any]]:
+        return [(name, value) for name, value in super().__repr_args__() if value is not None]
+
+    def __str__(self) -> str:
+        return repr(self)
+
+
+class Spec(Part):
+    """What should be true of one resource. Fields that are `None` are left alone."""
+
+    _kind: ClassVar[str]
+    """What to call it in messages, such as `subnet`."""
+    _result: ClassVar[type[Result]]
+    _identity: ClassVar[tuple[str, ...]] = ("name",)
+    """The fields that together can stand in for `id`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_result(cls, value: Any) -> Any:
+        if isinstance(value, cls._result):
+            return {"id": value.id}
+        if not isinstance(value, cls | Mapping):
+            raise ValueError(f"expected a reference to a {cls._kind}, got {type(value).__name__}")
+        return value
+
+    @model_validator(mode="after")
+    def _check_identity(self) -> Self:
+        if not self._identified():
+            needed = " and ".join(f"{name}=" for name in self._identity)
+            raise ValueError(f"give {needed}, or id=" if needed else "give id=")
+        return self
+
+    def _identified(self) -> bool:
+        given = [getattr(self, name) is not None for name in self._identity]
+        return getattr(self, "id", None) is not None or (bool(given) and all(given))
+
+    def _label(self) -> str:
+        return f"{self._kind} {getattr(self, 'name', None) or getattr(self, 'id', '')}"
+
+    def _secrets(self) -> list[str]:
+        mappings = (unwrap(value)[0] for _, value in self)
+        return [s for each in mappings if isinstance(each, FrozenMapping) for s in each.secrets]
+
+    def _require(self, *names: str) -> None:
+        """Check what a create needs, which is more than a read or an update does."""
+        if missing := [f"{name}=" for name in names if getattr(self, name) is None]:
+            raise InvalidSpec(f"it does not exist, and creating it needs {' and '.join(missing)}")
+
+
+def _checked(model: type[BaseModel], build: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    try:
+        return build(*args, **kwargs)
+    except ValidationError as error:
+        problems = error.errors(include_input=False)
+    # Raised out here so that pydantic's error, which keeps the input, is not its context.
+    described = "; ".join(_describe(model, problem) for problem in problems)
+    raise InvalidSpec(f"{model.__name__}: {described}")
+
+
+def _describe(model: type[BaseModel], problem: ErrorDetails) -> str:
+    place = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(place, model.model_fields, n=1)
+        return f"unknown field {place!r}" + (f" (did you mean {close[0]!r}?)" if close else "")
+    message = problem["msg"].removeprefix("Value error, ")
+    return f"{place}: {message}" if place else message

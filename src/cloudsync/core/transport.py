@@ -1,0 +1,208 @@
+"""One HTTP attempt, with an honest account of whether it was sent. Nothing here retries."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import aiohttp
+from yarl import URL
+
+from cloudsync.core.endpoint import Endpoint
+from cloudsync.core.errors import AuthenticationFailed, CloudsyncError, ConnectionFailed
+from cloudsync.core.explanation import format_seconds
+from cloudsync.core.failures import Failure, Verdict
+from cloudsync.core.first_contact import FirstContact
+from cloudsync.core.operation import Operation
+from cloudsync.core.pacing import RetryPolicy
+from cloudsync.core.progress import now
+from cloudsync.core.retry_after import retry_after
+from cloudsync.core.text import printable
+
+T = TypeVar("T")
+
+_log = logging.getLogger("cloudsync.http")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    what: str
+    """What to call it in logs and explanations."""
+    method: str
+    url: URL
+    headers: Mapping[str, str] = field(repr=False)
+    body: bytes | None = field(default=None, repr=False)
+    writes: bool = False
+    long_poll: float = 0
+    """How long the server may hold it open. A long poll has a connection of its own."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    headers: Mapping[str, str] = field(repr=False)
+    body: bytes = field(repr=False)
+
+
+class Garbled(Exception):
+    """A decoder's word that the reply is not in its protocol, as with a proxy's HTML page."""
+
+
+class _Dropped(Exception):
+    """A dropped connection, in a form that aiohttp will not answer by resending the request."""
+
+
+async def _never_resend(
+    request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    try:
+        return await handler(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError):
+        raise _Dropped from None
+
+
+class Transport:
+    """A client's connection pool, and the pause that a throttle imposes on all who use it."""
+
+    def __init__(
+        self, endpoint: Endpoint, policy: RetryPolicy, *, api: str, connections: int
+    ) -> None:
+        self._endpoint = endpoint
+        self._policy = policy
+        self._api = api
+        self._server = str(endpoint.url.origin())
+        if endpoint.proxy:
+            self._server += f" through the proxy {endpoint.proxy.origin()}"
+        # Our own limit in place of the pool's, so that time in the queue is not request time.
+        self._slots = asyncio.Semaphore(connections)
+        self._contact = FirstContact(policy.first_contact_timeout)
+        self._throttle: tuple[float, CloudsyncError] | None = None
+        self._http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=endpoint.tls),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": "cloudsync"},
+            middlewares=(_never_resend,),
+        )
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def send(self, op: Operation, request: Request, decode: Callable[[Reply], T]) -> T:
+        """Raise `Failure` unless `decode`, which raises the cloud's own failures, is content."""
+        async with self._turn(op, request):
+            limit = min(self._contact.allowance(op), self._policy.request_timeout)
+            if request.writes:
+                op.about_to_write()
+            with op.waiting("reply", f"the reply to {request.what}"):
+                reply = await self._exchange(request, limit + request.long_poll)
+        if isinstance(reply, Failure):
+            raise reply
+        if _log.isEnabledFor(logging.DEBUG):
+            _log.debug("%s", printable(f"{op.name}: {request.what}: HTTP {reply.status}"))
+        try:
+            decoded = decode(reply)
+        except Garbled:
+            failure = self._foreign_reply(reply)
+        except Failure as refusal:
+            failure, self._contact.answered = refusal, True
+        else:
+            self._contact.answered = True
+            return decoded
+        failure.retry_after = retry_after(reply.headers) or failure.retry_after
+        if failure.verdict is Verdict.THROTTLED:
+            until = now() + (failure.retry_after or self._policy.initial_backoff)
+            if not self._throttle or until > self._throttle[0]:
+                self._throttle = until, failure.error
+        raise failure
+
+    @asynccontextmanager
+    async def _turn(self, op: Operation, request: Request) -> AsyncIterator[None]:
+        slot = asyncio.Semaphore() if request.long_poll else self._slots
+        while True:
+            with op.waiting("reply", f"a free connection for {request.what}"):
+                await slot.acquire()
+            if not self._throttle or (pause := round(self._throttle[0] - now(), 6)) <= 0:
+                break
+            slot.release()
+            refusal = self._throttle[1]
+            op.accept_pause(pause, refusal)
+            with op.waiting("throttle", "a throttle to lift", last_seen=str(refusal)):
+                await asyncio.sleep(pause)
+        try:
+            yield
+        finally:
+            slot.release()
+
+    async def _exchange(self, request: Request, limit: float) -> Reply | Failure:
+        """Failures are returned, not chained: aiohttp's errors carry the request's headers."""
+        connect = min(limit / 2, self._policy.first_contact_timeout)
+        timeout = aiohttp.ClientTimeout(total=limit, connect=connect, ceil_threshold=limit + 1)
+        try:
+            async with self._http.request(
+                request.method,
+                request.url,
+                headers=request.headers,
+                data=request.body,
+                proxy=self._endpoint.proxy,
+                timeout=timeout,
+                allow_redirects=False,
+            ) as response:
+                return Reply(response.status, response.headers, await response.read())
+        except (aiohttp.ClientError, OSError, _Dropped) as error:
+            return self._no_reply(error, request, limit)
+
+    def _no_reply(self, error: Exception, request: Request, limit: float) -> Failure:
+        verdict, cause = Verdict.RETRY, "could not connect in time"
+        match error:
+            case aiohttp.ClientConnectorCertificateError():
+                reason = getattr(error.certificate_error, "verify_message", "verification failed")
+                return self._untrusted(f"{reason}. Pass its authority as ca_file=")
+            case aiohttp.ServerFingerprintMismatch():
+                return self._untrusted(f"its thumbprint is {error.got.hex(':').upper()}")
+            case aiohttp.ClientHttpProxyError(status=407):
+                return self._denied(error.status)
+            case aiohttp.ClientHttpProxyError():
+                cause = f"the proxy answered HTTP {error.status}"
+            case aiohttp.ClientConnectorError():
+                cause = f"could not connect ({error.os_error.strerror or 'no reason given'})"
+            case aiohttp.ConnectionTimeoutError():
+                pass
+            case TimeoutError():
+                verdict, cause = Verdict.UNKNOWN, f"no reply within {format_seconds(limit)}"
+            case aiohttp.ClientPayloadError():
+                verdict, cause = Verdict.UNKNOWN, "the reply was cut off"
+                self._contact.answered = True
+            case _:
+                verdict, cause = Verdict.UNKNOWN, "the connection dropped"
+        message = f"{request.what} at {self._server}: {cause}"
+        return self._contact.failure(verdict, ConnectionFailed(message))
+
+    def _untrusted(self, reason: str) -> Failure:
+        message = f"the certificate of {self._server} is not trusted: {reason}"
+        return Failure(Verdict.FATAL, ConnectionFailed(message))
+
+    def _denied(self, status: int) -> Failure:
+        who = "the proxy" if status == 407 else "the server, or a front end before it,"
+        message = f"{self._server}: {who} refused the credentials"
+        return Failure(Verdict.FATAL, AuthenticationFailed(message, status=status))
+
+    def _foreign_reply(self, reply: Reply) -> Failure:
+        """Judge by HTTP alone a reply that did not come from the API itself."""
+        status = reply.status
+        if status in (401, 403, 407):
+            return self._denied(status)
+        error = ConnectionFailed(
+            f"the reply from {self._server} is not from {self._api}", status=status
+        )
+        if status in (408, 429) or status >= 500:
+            error = ConnectionFailed(f"{self._server} cannot serve the request", status=status)
+            # Without TLS a proxy answers in its own name, even for a host that does not exist.
+            if not (self._endpoint.proxy and self._endpoint.url.scheme == "http"):
+                self._contact.answered = True
+        elif status >= 300:
+            return Failure(Verdict.FATAL, error)
+        return self._contact.failure(Verdict.THROTTLED if status == 429 else Verdict.UNKNOWN, error)

@@ -1,0 +1,92 @@
+"""What `Runtime(on_event=...)` is told. Events name resources and fields, never their values."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from cloudsync.core.explanation import WaitKind, format_seconds
+
+__all__ = ["Event", "Finished", "Retrying", "Started", "WaitBegan", "WaitEnded", "Writing"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """The base of all events. Later releases may add kinds, so ignore those you do not know."""
+
+    operation: str
+    """The call, such as `ensure subnet demo/net/frontend`."""
+    operation_id: int
+    """The same for all events of one call, and unique in this process."""
+    at: float
+    """The time on the event loop's clock."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Started(Event):
+    """A call began."""
+
+    def __str__(self) -> str:
+        return f"{self.operation}: started"
+
+
+@dataclass(frozen=True, kw_only=True)
+class WaitBegan(Event):
+    """The call began to wait."""
+
+    kind: WaitKind
+    what: str
+
+    def __str__(self) -> str:
+        return f"{self.operation}: waiting for {self.what}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class WaitEnded(Event):
+    """The wait ended, well or badly."""
+
+    kind: WaitKind
+    what: str
+    seconds: float
+
+    def __str__(self) -> str:
+        return f"{self.operation}: waited {format_seconds(self.seconds)} for {self.what}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Writing(Event):
+    """The call is about to change something."""
+
+    step: str
+    fields: tuple[str, ...]
+
+    def __str__(self) -> str:
+        fields = f" ({', '.join(self.fields)})" if self.fields else ""
+        return f"{self.operation}: {self.step}{fields}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retrying(Event):
+    """A request failed in a way that the call can get past."""
+
+    reason: str
+    attempt: int
+    """How many tries in a row have failed."""
+    pause: float
+    """The least number of seconds before the next try."""
+    code: str | None
+    request_id: str | None
+
+    def __str__(self) -> str:
+        return f"{self.operation}: trying again after {format_seconds(self.pause)}: {self.reason}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finished(Event):
+    """The caller got its answer, or left. Wait events can follow while the cloud finishes."""
+
+    outcome: Literal["succeeded", "failed", "cancelled"]
+    seconds: float
+    error: str | None = None
+
+    def __str__(self) -> str:
+        cause = f": {self.error}" if self.error else ""
+        return f"{self.operation}: {self.outcome} after {format_seconds(self.seconds)}{cause}"

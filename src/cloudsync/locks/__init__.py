@@ -1,0 +1,1 @@
+"""The lock registry and its stores. Private: import `LockRegistry` from `cloudsync`."""

@@ -1,0 +1,124 @@
+"""One hold: its keys taken from the table and then from the store, and given back."""
+
+import asyncio
+from collections.abc import Iterable
+from contextvars import ContextVar
+
+from cloudsync.core.errors import LockOrderError
+from cloudsync.core.progress import Progress
+from cloudsync.locks.keys import Lock
+from cloudsync.locks.store import Lease
+from cloudsync.locks.table import Claim, LockTable
+
+# Tasks inherit their creator's context, so those started inside a hold count as inside it.
+_enclosing: ContextVar[tuple["Holding", ...]] = ContextVar("cloudsync_holds", default=())
+
+
+class Holding:
+    """Call `release` after `acquire`, however that ended."""
+
+    def __init__(
+        self, table: LockTable, lease: Lease | None, locks: Iterable[Lock], progress: Progress
+    ) -> None:
+        # Sorting puts a key's exclusive form last, so that is the one that stays.
+        self._locks = {lock.key: lock for lock in sorted(locks)}
+        self._table = table
+        self._lease = lease
+        self._progress = progress
+        self._held = False
+        outer = [each for each in _enclosing.get() if each._held and each._table is table]
+        for each in outer:
+            self._check_order(each)
+        self._claim: Claim = Claim(progress, tuple(each._claim for each in outer))
+
+    async def acquire(self) -> None:
+        self._request(self._locks.values())
+        await self._granted()
+        while self._lease and (refused := await self._take_stored(self._lease)):
+            # Another process is keeping this key for long. Wait with nothing else in hand:
+            # our other keys would block bystanders, and could deadlock with nested holds.
+            self._lease.keep_only(())
+            self._request([refused])
+            await self._granted()
+            await self._lease.take(refused, self._progress)
+            self._request(self._locks.values())
+            if not self._claim.granted:
+                self._lease.keep_only(())
+                await self._granted()
+        self._held = True
+        self._progress.holds += [lock.label for lock in self._locks.values()]
+        _enclosing.set((*(each for each in _enclosing.get() if each._held), self))
+
+    def release(self) -> None:
+        if self._held:
+            self._held = False
+            for lock in self._locks.values():
+                self._progress.holds.remove(lock.label)
+            # Not `reset`: an exit stack or a fixture may leave in another context.
+            _enclosing.set(tuple(each for each in _enclosing.get() if each._held))
+        try:
+            if self._lease:
+                self._lease.keep_only(())
+        finally:
+            self._table.release(self._claim)
+
+    def verify(self) -> None:
+        if self._lease:
+            self._lease.verify()
+
+    def _check_order(self, outer: "Holding") -> None:
+        if not (self._locks and outer._locks):
+            return
+        if again := sorted(self._locks.keys() & outer._locks.keys()):
+            raise LockOrderError(
+                f"{self._locks[again[0]].label} is already held by {outer._progress.name}, "
+                "around this call, so waiting for it would never end"
+            )
+        first, last = min(self._locks.values()), max(outer._locks.values())
+        if first.key < last.key:
+            raise LockOrderError(
+                f"cannot take {first.label} inside {outer._progress.name}, which holds "
+                f"{last.label}: a nested hold may only take keys that sort later. "
+                "Take them all in one hold()"
+            )
+
+    def _request(self, locks: Iterable[Lock]) -> None:
+        self._table.request(self._claim, [(lock.key, lock.exclusive) for lock in locks])
+
+    async def _granted(self) -> None:
+        claim = self._claim
+        if claim.granted:
+            return
+        granted = asyncio.Event()
+        claim.on_grant = granted.set
+
+        def what() -> str:
+            key, _ = claim.parked_at or claim.wants[0]
+            return f"the lock on {self._locks[key].label}"
+
+        def behind() -> Iterable[Progress]:
+            return (other.owner for other in self._table.blockers(claim))
+
+        with self._progress.waiting("lock", what, behind=behind):
+            await granted.wait()
+
+    async def _take_stored(self, lease: Lease) -> Lock | None:
+        """Take the keys from the store in order. Return the one that outlasts our patience."""
+        locks = list(self._locks.values())
+        give_up_at = asyncio.get_running_loop().time() + self._claim.patience
+        for position, lock in enumerate(locks):
+            if await lease.try_take(lock):
+                continue
+            lease.keep_only([earlier.key for earlier in locks[:position]])
+            try:
+                async with asyncio.timeout_at(give_up_at if len(locks) > 1 else None):
+                    await lease.take(lock, self._progress)
+            except TimeoutError:
+                return lock
+        return None
+
+
+def verify_locks() -> None:
+    """Raise `LockLost` unless every hold around the current task still excludes others."""
+    for holding in _enclosing.get():
+        holding.verify()

@@ -1,0 +1,44 @@
+"""Lock keys, their one global order, and the names under which stores know them."""
+
+import hashlib
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class Rank(IntEnum):
+    """Keys are taken by rank, then by name, so `ensure` works inside a caller's own `hold`."""
+
+    CALLER = 0
+    RESOURCE = 10
+    # What many resources edit briefly while they hold their own key, such as a cluster's groups.
+    SHARED_PARENT = 20
+
+
+class Key(NamedTuple):
+    rank: Rank
+    name: str
+
+    @property
+    def stored_name(self) -> str:
+        """A stored format: releases exclude each other only while this stays as it is."""
+        return f"{'caller' if self.rank is Rank.CALLER else 'cloud'}:{self.name}"
+
+    @property
+    def digest(self) -> int:
+        """The first 60 bits of the stored name's SHA-256. Also a stored format."""
+        name = self.stored_name.encode("utf-8", "surrogatepass")
+        return int.from_bytes(hashlib.sha256(name).digest()[:8], "big") >> 4
+
+
+class Lock(NamedTuple):
+    """One key that an operation needs, and what to call it in an explanation."""
+
+    key: Key
+    exclusive: bool
+    label: str
+
+
+def cloud_lock(
+    name: str, label: str, *, exclusive: bool = True, rank: Rank = Rank.RESOURCE
+) -> Lock:
+    return Lock(Key(rank, name), exclusive, label)

@@ -1,0 +1,151 @@
+import asyncio
+import os
+import signal
+import sys
+
+import pytest
+
+from cloudsync import DeadlineExceeded, InvalidSetting, LockLost, LockRegistry
+from cloudsync.locks.keys import Key, Rank
+from tests.locks.support import churn, use
+
+POLL = 0.25
+
+HOLDER = """
+import asyncio, os, sys
+from cloudsync import LockRegistry
+
+async def main():
+    async with LockRegistry(sys.argv[1]) as locks, locks.hold("a", shared=["s"]):
+        if os.fork() == 0:
+            sys.stdin.read()
+            os._exit(0)
+        print("held", flush=True)
+        sys.stdin.read()
+
+asyncio.run(main())
+"""
+
+
+async def test_registries_exclude_each_other_and_share_shared_keys(registries):
+    one, two, three = registries
+    _, writer, reader = await asyncio.gather(
+        use(one, "a", shared=["s"], lasting=60), use(two, "a", at=1), use(three, shared=["s"], at=1)
+    )
+    assert 60 <= writer <= 60 + POLL
+    assert reader == 1
+
+
+async def test_a_process_with_a_long_queue_does_not_keep_the_key(registries):
+    one, two, _ = registries
+    hogs = [churn(one, "a", lasting=2, until=100) for _ in range(3)]
+    *_, other = await asyncio.gather(*hogs, use(two, "a", at=1))
+    assert other <= 2 + POLL
+
+
+async def test_a_writer_is_not_starved_by_another_process_s_readers(registries):
+    one, two, _ = registries
+    readers = [churn(one, shared=["a"], at=at, lasting=10, until=100) for at in (0, 5)]
+    *_, writer = await asyncio.gather(*readers, use(two, "a", at=6))
+    assert writer <= 15 + POLL
+
+
+async def test_a_wide_request_is_not_starved_by_two_other_processes(registries):
+    one, two, three = registries
+    *_, wide = await asyncio.gather(
+        churn(one, "a", lasting=10, until=200),
+        churn(two, "b", at=5, lasting=10, until=200),
+        use(three, "a", "b", at=6),
+    )
+    assert wide <= 40
+
+
+@pytest.mark.parametrize("where", [1, 2], ids=["same process", "third process"])
+@pytest.mark.parametrize(("long_held", "other"), ["ab", "ba"])
+async def test_a_bystander_does_not_wait_for_another_process_s_long_hold(
+    registries, where, long_held, other
+):
+    _, wide, bystander = await asyncio.gather(
+        use(registries[0], long_held, lasting=60),
+        use(registries[1], "a", "b", at=1),
+        use(registries[where], other, at=1.5),
+    )
+    assert 60 <= wide <= 60 + POLL
+    assert bystander <= 2 + POLL
+
+
+@pytest.mark.real_time
+async def test_killing_the_holder_frees_its_keys_even_if_it_forked(tmp_path):
+    pipe = asyncio.subprocess.PIPE
+    command = sys.executable, "-W", "ignore", "-c", HOLDER, tmp_path.as_uri()
+    holder = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
+    try:
+        assert await holder.stdout.readline() == b"held\n"
+        async with LockRegistry(tmp_path.as_uri()) as locks:
+            await use(locks, shared=["s"], timeout=0)
+            with pytest.raises(DeadlineExceeded) as caught:
+                await use(locks, "a", timeout=0)
+            assert sys.platform != "linux" or f"held by process {holder.pid}" in str(caught.value)
+            os.kill(holder.pid, signal.SIGKILL)
+            await use(locks, "a", "s", timeout=60)
+    finally:
+        holder.stdin.close()
+        await holder.communicate()
+
+
+async def test_many_keys_need_one_descriptor_and_one_file(registries, tmp_path):
+    before = len(os.listdir("/dev/fd"))
+    async with registries[0].hold(*map(str, range(2000))):
+        assert len(os.listdir("/dev/fd")) == before
+    assert os.listdir(tmp_path) == ["cloudsync.lock"]
+
+
+async def test_closing_one_registry_keeps_another_s_locks(registries, tmp_path):
+    holder = asyncio.create_task(use(registries[0], "a", lasting=10))
+    await asyncio.sleep(1)
+    async with LockRegistry(tmp_path.as_uri()) as passing:
+        await use(passing, "b")
+    assert await use(registries[1], "a") >= 10
+    await holder
+
+
+async def test_a_holder_is_told_if_the_lock_file_is_deleted(registries, tmp_path):
+    with pytest.raises(LockLost, match="deleted or replaced"):
+        async with registries[0].hold("a"):
+            (tmp_path / "cloudsync.lock").unlink()
+    one, two, _ = registries
+    _, second = await asyncio.gather(use(one, "a", lasting=10), use(two, "a", at=1))
+    assert second >= 10
+
+
+@pytest.mark.parametrize("url", ["file://~/my locks", "file:///~/my%20locks"])
+async def test_the_folder_may_start_at_home(url, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    async with LockRegistry(url):
+        assert os.listdir(tmp_path / "my locks") == ["cloudsync.lock"]
+
+
+@pytest.mark.parametrize(
+    "url", ["/tmp/locks", "file://relative/dir", "redis://me:hunter2@host", ""]
+)
+def test_other_urls_are_refused_without_quoting_them(url):
+    with pytest.raises(InvalidSetting, match="file:///absolute/dir") as caught:
+        LockRegistry(url)
+    assert "hunter2" not in str(caught.value)
+
+
+async def test_a_folder_that_cannot_be_made_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InvalidSetting, match=r"cannot open the lock file .*file/cloudsync\.lock"):
+        await LockRegistry((tmp_path / "file").as_uri()).__aenter__()
+
+
+async def test_a_store_that_was_not_opened_locks_nothing(tmp_path):
+    with pytest.raises(InvalidSetting, match="async with"):
+        await use(LockRegistry(tmp_path.as_uri()), "a")
+
+
+def test_the_stored_format_of_keys():
+    # The first 15 hex digits of `printf caller:deploy | sha256sum`, and so on.
+    assert Key(Rank.CALLER, "deploy").digest == 0x5F8C7EBC642420A
+    assert Key(Rank.RESOURCE, "azure:/subscriptions/s").digest == 0x05752D49671D1DE
