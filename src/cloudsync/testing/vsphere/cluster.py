@@ -1,0 +1,183 @@
+"""A DRS cluster: its hosts, groups, rules and modules, and where it places a VM."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pyVmomi import vim
+
+from cloudsync.testing.vsphere.inventory import Entity
+from cloudsync.testing.vsphere.objects import invalid_argument, replace, soap
+from cloudsync.testing.vsphere.tasks import Work
+
+
+class VmHolder(Entity):
+    """A host or a resource pool: it lists VMs, whose parent is a folder."""
+
+    def __init__(self, cluster: "Cluster", ref: Any, name: str, **properties: Any) -> None:
+        self.cluster = cluster
+        self.vms: dict[str, Entity] = {}
+        super().__init__(
+            cluster, ref, name, vm=lambda: [vm.ref for vm in self.vms.values()], **properties
+        )
+
+    def contents(self) -> list[Entity]:
+        return list(self.vms.values())
+
+    def take(self, vm: Entity) -> None:
+        self.vms[vm.id] = vm
+        self.announce("vm")
+
+    def release(self, vm: Entity) -> None:
+        self.vms.pop(vm.id, None)
+        self.announce("vm")
+
+
+class Cluster(Entity):
+    def __init__(self, folder: Entity, name: str, host_names: list[str], **shared: Any) -> None:
+        """`shared` are the properties that the cluster and its hosts have in common."""
+        new_id = folder.world.new_id
+        super().__init__(
+            folder,
+            vim.ClusterComputeResource(new_id("domain-c")),
+            name,
+            host=lambda: [host.ref for host in self.hosts],
+            resourcePool=lambda: self.pool.ref,
+            configurationEx=vim.cluster.ConfigInfoEx(
+                vmSwapPlacement="vmDirectory",
+                dasConfig=vim.cluster.DasConfigInfo(enabled=False),
+                drsConfig=vim.cluster.DrsConfigInfo(
+                    enabled=True, defaultVmBehavior="fullyAutomated"
+                ),
+            ),
+            **shared,
+        )
+        self.hosts: list[VmHolder] = [
+            VmHolder(self, vim.HostSystem(new_id("host-")), host, **shared) for host in host_names
+        ]
+        self.pool: VmHolder = VmHolder(
+            self,
+            vim.ResourcePool(new_id("resgroup-")),
+            "Resources",
+            owner=self.ref,
+            resourcePool=[],
+        )
+        self.modules: dict[str, list[str]] = {}
+        """The ids of each cluster module's VMs."""
+        self.placed: dict[str, VmHolder] = {}
+        """The host of each VM that runs or is starting."""
+
+    @soap("ReconfigureComputeResource_Task", writes=True)
+    def reconfigure_cluster(self, spec: Any, modify: bool) -> Any:
+        def work() -> Work:
+            if not isinstance(spec, vim.cluster.ConfigSpecEx):
+                raise invalid_argument("spec")
+            for change in [*spec.groupSpec, *spec.rulesSpec]:
+                for member in [*getattr(change.info, "vm", ()), *getattr(change.info, "host", ())]:
+                    self.world.get(member, Entity)  # a guess: a deleted member fails the edit
+            yield
+            self.apply(spec, modify)
+
+        # Edits neither wait for each other nor carry a version: the last one wins (vcsim).
+        method = "ReconfigureComputeResource_Task"
+        return self.task_manager.submit(self, method, work(), exclusive=False)
+
+    def apply(self, spec: Any, modify: bool) -> None:
+        old = self["configurationEx"]
+        groups = _edited(old.group if modify else [], spec.groupSpec, "name", lambda group: group)
+        rules = _edited(old.rule if modify else [], spec.rulesSpec, "key", self._numbered)
+        if len({rule.name for rule in rules}) < len(rules):
+            raise invalid_argument("rulesSpec.info.name")
+        self._publish(groups, rules)
+
+    def _numbered(self, rule: Any) -> Any:
+        return replace(rule, key=int(self.world.new_id("")), ruleUuid=self.world.new_uuid())
+
+    def _publish(self, groups: list[Any], rules: list[Any]) -> None:
+        def without_deleted(item: Any) -> Any:
+            members = getattr(item, "vm", [])
+            alive = {vm._moId: vm for vm in members if vm._moId in self.world.objects}
+            if len(alive) == len(members):
+                return item
+            return replace(item, vm=vim.VirtualMachine.Array(alive.values()))
+
+        self.patch(
+            "configurationEx",
+            group=[without_deleted(group) for group in groups],
+            rule=[rule for rule in map(without_deleted, rules) if getattr(rule, "vm", True)],
+        )
+
+    def forget(self, vm: Entity) -> None:
+        """A deleted VM leaves its groups, rules and modules: a guess, for vcsim keeps it."""
+        self._publish(self["configurationEx"].group, self["configurationEx"].rule)
+        self.placed.pop(vm.id, None)
+        for members in self.modules.values():
+            if vm.id in members:
+                members.remove(vm.id)
+
+    def members(self, kind: str) -> dict[str, list[str]]:
+        """The ids in each group of this `kind`, "vm" or "host"."""
+        return {
+            group.name: [member._moId for member in getattr(group, kind)]
+            for group in self["configurationEx"].group
+            if hasattr(group, kind)
+        }
+
+    def groups_of(self, vm: Entity) -> frozenset[str]:
+        return frozenset(name for name, ids in self.members("vm").items() if vm.id in ids)
+
+    def modules_of(self, vm: Entity) -> frozenset[str]:
+        return frozenset(module for module, ids in self.modules.items() if vm.id in ids)
+
+    def place(self, vm: Entity, asked: VmHolder | None) -> VmHolder:
+        """Any host that the mandatory rules allow now; the others are preferences."""
+        hosts = [asked] if asked else self.hosts
+        for mandatory, suitable in sorted(self._constraints(vm), key=lambda each: not each[0]):
+            if narrowed := [host for host in hosts if host.id in suitable]:
+                hosts = narrowed
+            elif mandatory:  # which fault this gives is a guess
+                raise vim.fault.NoCompatibleHost(msg="No host satisfies the VM's mandatory rules.")
+        self.placed[vm.id] = self.world.random.choice(hosts)
+        return self.placed[vm.id]
+
+    def _constraints(self, vm: Entity) -> list[tuple[bool, set[str]]]:
+        """For each rule and module that binds `vm`: whether it must hold, and on which hosts."""
+        everywhere = {host.id for host in self.hosts}
+        groups, host_groups = self.groups_of(vm), self.members("host")
+
+        def running(ids: list[str]) -> set[str]:
+            return {self.placed[id].id for id in ids if id in self.placed and id != vm.id}
+
+        found = []
+        for rule in self["configurationEx"].rule:
+            peers = [peer._moId for peer in getattr(rule, "vm", ())]
+            if not rule.enabled:
+                continue
+            if getattr(rule, "vmGroupName", None) in groups:
+                wanted = set(host_groups.get(rule.affineHostGroupName, everywhere))
+                suitable = wanted - set(host_groups.get(rule.antiAffineHostGroupName, ()))
+            elif vm.id not in peers:
+                continue
+            elif isinstance(rule, vim.cluster.AntiAffinityRuleSpec):
+                suitable = everywhere - running(peers)
+            else:
+                suitable = running(peers) or everywhere
+            found.append((bool(rule.mandatory), suitable))
+        modules = [ids for ids in self.modules.values() if vm.id in ids]
+        return found + [(False, everywhere - running(ids)) for ids in modules]
+
+
+def _edited(items: list[Any], changes: list[Any], key: str, new: Callable[[Any], Any]) -> list[Any]:
+    """Apply `ArrayUpdateSpec`s. An edit replaces the whole item, members and all (vcsim)."""
+    by_key = {getattr(item, key): item for item in items}
+    for change in changes:
+        if change.operation == "remove":
+            if by_key.pop(change.removeKey, None) is None:
+                raise invalid_argument("removeKey")
+            continue
+        if change.info is None:
+            raise invalid_argument("info")
+        item = new(change.info) if change.operation == "add" else change.info
+        if (getattr(item, key) in by_key) != (change.operation == "edit"):
+            raise invalid_argument(f"info.{key}")
+        by_key[getattr(item, key)] = item
+    return list(by_key.values())

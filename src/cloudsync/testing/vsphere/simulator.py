@@ -1,0 +1,246 @@
+"""The simulator that tests hold: its endpoints, and the ways to steer and inspect it."""
+
+import asyncio
+import dataclasses
+import hashlib
+import math
+import re
+import ssl
+from collections.abc import Mapping
+from ipaddress import ip_interface
+from typing import Any, Literal, get_args
+from urllib.parse import unquote, urlsplit
+
+from pyVmomi import vim, vmodl
+
+from cloudsync.testing.faults import Reply
+from cloudsync.testing.server import Call, Incoming, Simulator
+from cloudsync.testing.vsphere import soap
+from cloudsync.testing.vsphere.guest import Family, Script
+from cloudsync.testing.vsphere.inventory import escape
+from cloudsync.testing.vsphere.objects import WRITES, World
+from cloudsync.testing.vsphere.rest import RestApi
+from cloudsync.testing.vsphere.sessions import Sessions
+from cloudsync.testing.vsphere.snapshots import SimulatedVm
+from cloudsync.testing.vsphere.tasks import Task
+from cloudsync.testing.vsphere.vcenter import VCenter
+from cloudsync.testing.vsphere.vm import VirtualMachine
+
+_COOKIE = "vmware_soap_session"
+
+
+class VSphereSimulator(Simulator):
+    """A vCenter on a loopback port, which speaks SOAP and the cluster-module REST API over TLS.
+
+    It starts with the datacenter `dc`, the datastore `datastore`, the port group `VM Network`,
+    the template `/dc/vm/ubuntu` and the DRS cluster `cluster`. Mandatory rules keep the VM group
+    `zone-a` on the host group `zone-a-hosts` (`esx-a1`, `esx-a2`), and `zone-b` on `zone-b-hosts`
+    (`esx-b1`, `esx-b2`). A VM in neither may power on anywhere.
+
+    A method that is not modelled (snapshots, migration, events, tags) gives `MethodNotFound`, a
+    property that is not modelled reads as unset, and a clone's customization is ignored.
+
+    Args:
+        time_scale: Multiplies the time that tasks and guests take. Sessions, long polls and
+            finished tasks (10 minutes) keep their full lifetimes.
+        seed: Decides UUIDs and the choice of hosts.
+        session_timeout: Seconds after which an idle session ends.
+        page_size: The most objects in one page of properties or one set of updates.
+    """
+
+    _path = "/sdk"
+
+    def __init__(
+        self,
+        *,
+        time_scale: float = 1.0,
+        seed: int = 0,
+        session_timeout: float = 1800,
+        page_size: int = 100,
+    ) -> None:
+        super().__init__(tls=True, time_scale=time_scale)
+        if page_size < 1:
+            raise ValueError(f"page_size must be at least 1, got {page_size!r}")
+        self.username = "administrator@vsphere.local"
+        self.password = "simulated-password"
+        self._world = World(seed=seed, time_scale=time_scale, schedule=self._schedule)
+        self._vcenter = VCenter(self._world, self.username)
+        self._sessions = Sessions(
+            self._world, self.username, self.password, session_timeout, page_size
+        )
+        self._rest = RestApi(self._sessions, self._vcenter.cluster)
+        self._down_until = -math.inf
+
+    @property
+    def thumbprint(self) -> str:
+        """The SHA-256 digest of the server's certificate, in hex with colons."""
+        if self._certificate is None:
+            raise RuntimeError("start VSphereSimulator with `async with` first")
+        der = ssl.PEM_cert_to_DER_cert(self._certificate.cert_chain_pems[0].bytes().decode())
+        return hashlib.sha256(der).digest().hex(":").upper()
+
+    @property
+    def open_sessions(self) -> int:
+        """How many sessions are logged in, over SOAP and REST together."""
+        self._sessions.end_idle()
+        return len(self._sessions.by_key)
+
+    def env(self) -> dict[str, str]:
+        return {
+            "VSPHERE_SERVER": urlsplit(self.url).netloc,
+            "VSPHERE_USER": self.username,
+            "VSPHERE_PASSWORD": self.password,
+            "GOVC_TLS_CA_CERTS": str(self.ca_file),
+        }
+
+    def vms(self) -> list[SimulatedVm]:
+        """Every VM as it is now, oldest first, without templates and unfinished clones."""
+        return [
+            vm.snapshot() for vm in self._world.all(VirtualMachine) if not vm["config"].template
+        ]
+
+    def vm_group(self, name: str) -> list[str]:
+        """The names of a VM group's members. Raises `KeyError` if there is no such group."""
+        return self._names(self._vcenter.cluster.members("vm")[name])
+
+    def cluster_module(self, id: str) -> list[str]:
+        """The names of a cluster module's members. Raises `KeyError` if there is no such module."""
+        return self._names(self._vcenter.cluster.modules[id])
+
+    def add_vm(
+        self,
+        name: str,
+        *,
+        power: Literal["on", "off"] = "off",
+        template: bool = False,
+        extra_config: Mapping[str, str] | None = None,
+    ) -> SimulatedVm:
+        """Put a VM or a template in `/dc/vm` at once, as if someone else had made it."""
+        if power != "off" and (power != "on" or template):
+            raise ValueError(f"power must be 'off', or 'on' if it is no template, got {power!r}")
+        options = [vim.option.OptionValue(key=k, value=v) for k, v in (extra_config or {}).items()]
+        spec = vim.vm.ConfigSpec(extraConfig=options)
+        vm = self._vcenter.add_vm(escape(name), template=template, spec=spec)
+        if power == "on":
+            vm.start(*vm.place(None))
+        return vm.snapshot()
+
+    def add_network(self, name: str) -> None:
+        """Put a port group in `/dc/network`."""
+        self._vcenter.add_network(escape(name))
+
+    def script_guest(
+        self,
+        name: str | None = None,
+        *,
+        address_after: float | None = Script.address_after,
+        route_after: float | None = Script.route_after,
+        family: Family = "ipv4",
+        address: str | None = None,
+        docker_bridge: bool = False,
+        link_local_first: bool = False,
+    ) -> None:
+        """Say what a VM's guest reports from its next power-on. The VM need not exist yet.
+
+        Args:
+            name: The VM; by default every VM without a script of its own.
+            address_after: Seconds from power-on until `guest.net` has the address; `None` is never.
+            route_after: The same for the default route in `guest.ipStack`.
+            family: "ipv4" leases from 10.164.80.0/20, starting at 10.164.93.152, behind
+                10.164.80.1. "ipv6" leases from 2001:db8:a4::/64, behind fe80::1. Or "both".
+            address: An address with its prefix, such as "172.18.5.20/24", in place of the lease.
+                An IPv4 gateway is the first address of its subnet.
+            docker_bridge: List 172.17.0.1 first, on an interface that is no virtual NIC.
+            link_local_first: Report 169.254.12.7 until the address arrives.
+        """
+        if family not in get_args(Family):
+            raise ValueError(f"family must be one of {get_args(Family)}, got {family!r}")
+        fixed = ip_interface(address) if address else None
+        if fixed and fixed.network.num_addresses == 1:
+            raise ValueError(f"address needs the prefix of its subnet, got {address!r}")
+        self._vcenter.guests.scripts[name] = Script(
+            address_after, route_after, family, fixed, docker_bridge, link_local_first
+        )
+
+    def set_task_duration(self, method: str, seconds: float) -> None:
+        """Say how long later tasks of a method run. "CloneVM_Task" takes 45 s, the rest 1 to 3."""
+        self._vcenter.tasks.seconds[self._task_method(method)] = seconds
+
+    def fail_next_task(self, method: str, fault: Exception, *, at_once: bool = False) -> None:
+        """Make the next task of a method run, change nothing, and end with a pyvmomi fault.
+
+        With `at_once`, the call itself is refused and there is no task. Call this again to fail
+        the task after that too.
+        """
+        if not isinstance(fault, vmodl.MethodFault):
+            raise TypeError(f"expected a fault such as vim.fault.InvalidState(), got {fault!r}")
+        soap.encode_fault(fault)  # a missing field should fail here, not in a later reply
+        self._vcenter.tasks.failures[self._task_method(method)].append((fault, at_once))
+
+    def expire_sessions(self) -> None:
+        """End every session with its collectors and views. Open polls get `RequestCanceled`."""
+        self._sessions.end_all()
+
+    def restart(self, *, downtime: float = 0) -> None:
+        """Lose every session and task, and answer HTTP 503 for `downtime` seconds (not scaled).
+
+        The work of unfinished tasks still lands, so a client has to look for their outcome.
+        """
+        self._sessions.end_all()
+        for task in self._world.all(Task):
+            task.remove()
+        self._down_until = asyncio.get_running_loop().time() + downtime
+
+    def _names(self, ids: list[str]) -> list[str]:
+        return [unquote(self._world.objects[id]["name"]) for id in ids]
+
+    def _task_method(self, method: str) -> str:
+        if method not in (known := self._vcenter.tasks.seconds):
+            raise ValueError(f"method must be one of {', '.join(known)}; got {method!r}")
+        return method
+
+    def _decode(self, incoming: Incoming) -> Call:
+        if incoming.path.startswith("/rest/"):
+            call = self._rest.decode(incoming)
+        elif (incoming.method, incoming.path.rstrip("/")) == ("POST", self._path):
+            call = self._decode_soap(incoming)
+        elif (incoming.method, incoming.path) == ("GET", "/sdk/vimServiceVersions.xml"):
+            call = _answer(incoming, soap.SERVICE_VERSIONS)
+        else:
+            call = _answer(incoming, Reply(404, error="HTTP 404"))
+
+        async def run_unless_down() -> Reply:
+            if asyncio.get_running_loop().time() < self._down_until:
+                return Reply(503, b"503 Service Unavailable", error="HTTP 503")
+            return await call.run()
+
+        return dataclasses.replace(call, run=run_unless_down)
+
+    def _decode_soap(self, incoming: Incoming) -> Call:
+        try:
+            request = soap.decode(incoming.body, incoming.headers.get("SOAPAction", ""))
+        except vmodl.MethodFault as fault:
+            return _answer(incoming, soap.encode_fault(fault))
+        cookie = re.search(f'{_COOKIE}="?([^";]*)', incoming.headers.get("Cookie", ""))
+
+        async def run() -> Reply:
+            session = self._sessions.resume(cookie[1] if cookie else "", "soap")
+            try:
+                result = await session.invoke(request)
+            except vmodl.MethodFault as fault:
+                return soap.encode_fault(fault, request.version)
+            headers = {}
+            if request.method == "Login":
+                headers["Set-Cookie"] = f'{_COOKIE}="{session.key}"; Path=/; HttpOnly; Secure'
+            return soap.encode_result(request, result, headers)
+
+        arguments: dict[str, Any] = dict(request.arguments)
+        arguments.pop("password", None)
+        return Call(request.method, request.this._moId, request.method in WRITES, run, arguments)
+
+
+def _answer(incoming: Incoming, reply: Reply) -> Call:
+    async def run() -> Reply:
+        return reply
+
+    return Call(f"{incoming.method} {incoming.path}", "", False, run)

@@ -1,0 +1,108 @@
+"""The server's side of vSphere SOAP, with pyvmomi as the codec."""
+
+import copy
+from dataclasses import dataclass
+from io import StringIO
+from typing import Any
+from xml.sax.saxutils import escape
+
+from lxml import etree
+from pyVmomi import SoapAdapter, VmomiSupport, vmodl
+from pyVmomi.VmomiSupport import F_OPTIONAL, ManagedObject, Object
+
+from cloudsync.testing.faults import Reply
+
+API_VERSION = "8.0.3.0"
+NAMESPACE = "urn:vim25"
+
+_OUR_VERSION = VmomiSupport.versionMap[f"vim25/{API_VERSION}"]
+_HEADERS = {"Content-Type": "text/xml; charset=utf-8"}
+_PARSER = etree.XMLParser(resolve_entities=False)
+# What pyvmomi sends to read an attribute. It is in no WSDL.
+_FETCH = Object(params=[Object(name="prop", type=str, flags=0)], result=object)
+
+SERVICE_VERSIONS = Reply(
+    200,
+    f'<namespaces version="1.0"><namespace><name>{NAMESPACE}</name>'
+    f"<version>{API_VERSION}</version><priorVersions><version>8.0.0.0</version>"
+    "<version>7.0.3.0</version><version>6.7</version><version>6.5</version>"
+    "</priorVersions></namespace></namespaces>".encode(),
+    _HEADERS,
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    this: Any
+    arguments: dict[str, Any]
+    """Every parameter in the WSDL's order, `None` or empty if it was left out."""
+    result_type: Any
+    version: str
+
+
+def decode(body: bytes, soap_action: str) -> Request:
+    """Raises the fault `InvalidRequest` if `body` is not a well-formed call."""
+    try:
+        (call,) = etree.fromstring(body, _PARSER).iterfind("{*}Body/*")
+        method = etree.QName(call).localname
+        info = _FETCH if method == "Fetch" else VmomiSupport.GetWsdlMethod(NAMESPACE, method).info
+        this = _parameter(call, Object(name="_this", type=ManagedObject, flags=0))
+        arguments = {parameter.name: _parameter(call, parameter) for parameter in info.params}
+    except (etree.XMLSyntaxError, AttributeError, KeyError, TypeError, ValueError) as error:
+        raise vmodl.fault.InvalidRequest(msg=f"Cannot parse the request: {error!r}") from None
+    version = VmomiSupport.versionMap.get(soap_action.strip('"').removeprefix("urn:"))
+    if version is None or not VmomiSupport.IsChildVersion(_OUR_VERSION, version):
+        version = _OUR_VERSION
+    return Request(method, this, arguments, info.result, version)
+
+
+def _parameter(call: etree._Element, info: Any) -> Any:
+    is_list = issubclass(info.type, list)
+    values = [
+        SoapAdapter.Deserialize(
+            etree.tostring(element, with_tail=False), info.type.Item if is_list else info.type
+        )
+        for element in call.iterfind(f"{{*}}{info.name}")
+    ]
+    if not values and not info.flags & F_OPTIONAL:
+        raise ValueError(f"required parameter {info.name} is missing")
+    return values if is_list else next(iter(values), None)
+
+
+def encode_result(request: Request, result: Any, headers: dict[str, str]) -> Reply:
+    xml = StringIO()
+    info = Object(
+        name="returnval", type=request.result_type, version=request.version, flags=F_OPTIONAL
+    )
+    _serializer(xml, request.version).Serialize(result, info)
+    tag = f"{request.method}Response"
+    body = _envelope(f'<{tag} xmlns="{NAMESPACE}">{xml.getvalue()}</{tag}>')
+    return Reply(200, body, _HEADERS | headers)
+
+
+def encode_fault(fault: Any, version: str = _OUR_VERSION) -> Reply:
+    name = fault._wsdlName
+    bare = copy.copy(fault)
+    bare.msg = None  # the message travels as the faultstring
+    xml = StringIO()
+    info = Object(name=f"{name}Fault", type=object, version=version, flags=0)
+    _serializer(xml, version).SerializeFaultDetail(bare, info)
+    detail = xml.getvalue().replace(" ", f' xmlns="{NAMESPACE}" ', 1)
+    body = _envelope(
+        "<soapenv:Fault><faultcode>ServerFaultCode</faultcode>"
+        f"<faultstring>{escape(fault.msg or name)}</faultstring>"
+        f"<detail>{detail}</detail></soapenv:Fault>"
+    )
+    return Reply(500, body, _HEADERS, error=name)
+
+
+def _serializer(xml: StringIO, version: str) -> Any:
+    serializer = SoapAdapter.SoapSerializer(xml, version, SoapAdapter.SOAP_NSMAP | {NAMESPACE: ""})
+    serializer.outermostAttrs = ""  # the envelope declares the namespaces
+    return serializer
+
+
+def _envelope(content: str) -> bytes:
+    declaration = '<?xml version="1.0" encoding="UTF-8"?>\n'
+    return f"{declaration}{SoapAdapter.SOAP_START}{content}{SoapAdapter.SOAP_END}".encode()

@@ -1,0 +1,108 @@
+"""The ServiceInstance, and the inventory that every simulator starts with."""
+
+from typing import Any
+
+from pyVmomi import vim, vmodl
+
+from cloudsync.testing.vsphere import vm_config
+from cloudsync.testing.vsphere.cluster import Cluster
+from cloudsync.testing.vsphere.guest import Guests
+from cloudsync.testing.vsphere.inventory import Entity, Folder, SearchIndex
+from cloudsync.testing.vsphere.objects import Managed, World, now, soap
+from cloudsync.testing.vsphere.soap import API_VERSION
+from cloudsync.testing.vsphere.tasks import TaskManager
+from cloudsync.testing.vsphere.vm import VirtualMachine
+
+_ZONES = {"zone-a": ["esx-a1", "esx-a2"], "zone-b": ["esx-b1", "esx-b2"]}
+
+
+class VCenter(Managed):
+    def __init__(self, world: World, username: str) -> None:
+        self.root = Folder(world, "Datacenters", [vim.Folder, vim.Datacenter])
+        self.tasks = TaskManager(world, username)
+        self.guests = Guests()
+        content = vim.ServiceInstanceContent(
+            rootFolder=self.root.ref,
+            searchIndex=SearchIndex(self.root).ref,
+            taskManager=self.tasks.ref,
+            propertyCollector=vmodl.query.PropertyCollector("propertyCollector"),
+            viewManager=vim.view.ViewManager("ViewManager"),
+            sessionManager=vim.SessionManager("SessionManager"),
+            about=vim.AboutInfo(
+                name="VMware vCenter Server",
+                fullName="VMware vCenter Server (simulated by cloudsync)",
+                vendor="VMware, Inc.",
+                version=API_VERSION.rpartition(".")[0],
+                build="0",
+                osType="linux-x64",
+                productLineId="vpx",
+                apiType="VirtualCenter",
+                apiVersion=API_VERSION,
+                instanceUuid=world.new_uuid(),
+            ),
+        )
+        super().__init__(world, vim.ServiceInstance("ServiceInstance"), content=content)
+        self._build_datacenter()
+
+    @soap("RetrieveServiceContent")
+    def retrieve_content(self) -> Any:
+        return self["content"]
+
+    @soap("CurrentTime")
+    def current_time(self) -> Any:
+        return now()
+
+    def add_network(self, name: str) -> Entity:
+        self._folders["network"].require_unused(name)
+        return Entity(self._folders["network"], vim.Network(self.world.new_id("network-")), name)
+
+    def add_vm(self, name: str, *, template: bool, spec: Any) -> VirtualMachine:
+        folder = self._folders["vm"]
+        folder.require_unused(name)
+        config = vm_config.with_identity(self.world, self._ubuntu, name, template=template)
+        config = vm_config.reconfigured(self.world, config, spec)
+        return VirtualMachine(folder, config, self.cluster.hosts[0], self.guests)
+
+    def _build_datacenter(self) -> None:
+        new_id = self.world.new_id
+        shared = {
+            "datastore": lambda: self._folders["datastore"]["childEntity"],
+            "network": lambda: self._folders["network"]["childEntity"],
+        }
+        datacenter = Entity(self.root, vim.Datacenter(new_id("datacenter-")), "dc", **shared)
+        self._folders: dict[str, Folder] = {}
+        for name, kind in [
+            ("vm", vim.VirtualMachine),
+            ("host", vim.ComputeResource),
+            ("datastore", vim.Datastore),
+            ("network", vim.Network),
+        ]:
+            self._folders[name] = Folder(datacenter, name, [vim.Folder, kind])
+            datacenter.assign(f"{name}Folder", self._folders[name].ref)
+        store = Entity(self._folders["datastore"], vim.Datastore(new_id("datastore-")), "datastore")
+        network = self.add_network("VM Network")
+        hosts = [host for zone in _ZONES.values() for host in zone]
+        self.cluster = Cluster(self._folders["host"], "cluster", hosts, **shared)
+        self.cluster.apply(_zones(self.cluster), modify=True)
+        self._ubuntu = vm_config.ubuntu_config(store.ref, network.ref, network["name"])
+        self.add_vm("ubuntu", template=True, spec=vim.vm.ConfigSpec())
+
+
+def _zones(cluster: Cluster) -> Any:
+    spec = vim.cluster.ConfigSpecEx()
+    for zone, names in _ZONES.items():
+        hosts = [cluster.children[name].ref for name in names]
+        for group in (
+            vim.cluster.HostGroup(name=f"{zone}-hosts", host=hosts),
+            vim.cluster.VmGroup(name=zone),
+        ):
+            spec.groupSpec.append(vim.cluster.GroupSpec(operation="add", info=group))
+        rule = vim.cluster.VmHostRuleInfo(
+            name=f"{zone}-rule",
+            enabled=True,
+            mandatory=True,
+            vmGroupName=zone,
+            affineHostGroupName=f"{zone}-hosts",
+        )
+        spec.rulesSpec.append(vim.cluster.RuleSpec(operation="add", info=rule))
+    return spec
