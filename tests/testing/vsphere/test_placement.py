@@ -90,6 +90,18 @@ async def test_an_anti_affinity_rule_spreads_its_vms(client, simulator):
     assert len({vm.host for vm in simulator.vms()}) == 4
 
 
+async def test_a_failed_power_on_does_not_keep_its_host(client, simulator):
+    vms, host = [client.vm("a"), client.vm("b")], await client.find("/dc/host/cluster/esx-b1")
+    rule = vim.cluster.AntiAffinityRuleSpec(name="apart", enabled=True, mandatory=True, vm=vms)
+    spec = vim.cluster.ConfigSpecEx(rulesSpec=[vim.cluster.RuleSpec(operation="add", info=rule)])
+    await client.finish(client.cluster.ReconfigureEx(spec, True))
+    simulator.fail_next_task("PowerOnVM_Task", vim.fault.InvalidState())
+    with pytest.raises(vim.fault.InvalidState):
+        await client.finish(vms[0].PowerOn(host))
+    await client.finish(vms[1].PowerOn(host))
+    assert [len(vm.power_ons) for vm in simulator.vms()] == [0, 1]
+
+
 async def test_a_module_spreads_its_vms_even_if_they_start_together(client, simulator, rest):
     vms = [client.vm(name) for name in "abcd"]
     module = await rest("POST", MODULES, {"spec": {"cluster": client.cluster._moId}})

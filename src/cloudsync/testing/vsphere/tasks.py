@@ -144,6 +144,7 @@ class Task(Managed):
 
     def _finish(self, **outcome: Any) -> None:
         self.finished = True
+        self._work.close()
         if self._entity.busy_with is self:
             self._entity.busy_with = None
         self.patch("info", completeTime=now(), progress=None, cancelable=False, **outcome)

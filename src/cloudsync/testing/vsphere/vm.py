@@ -93,7 +93,11 @@ class VirtualMachine(Entity):
             self._refuse_if_template()
             self._require_power("poweredOff", requested="poweredOn")
             placement = self.place(host)
-            yield
+            try:
+                yield
+            except GeneratorExit:  # the task failed
+                self._cluster.placed.pop(self.id, None)
+                raise
             self.start(*placement)
 
         return self.task_manager.submit(self, "PowerOnVM_Task", work())
