@@ -5,14 +5,15 @@ report one mistake once for each member of the union.
 """
 
 import ipaddress
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, NoReturn, TypeVar, get_args
 
-from pydantic import AfterValidator, Field, GetCoreSchemaHandler, Strict
+from pydantic import AfterValidator, BeforeValidator, Field, GetCoreSchemaHandler, Strict
 from pydantic_core import CoreSchema, core_schema
 
-from cloudsync.core.merging import REMOVE, Exactly, Remove
+from cloudsync.core.merging import REMOVE, Exactly, Remove, unwrap
 from cloudsync.core.text import MASK, names_a_secret
 
 T = TypeVar("T")
@@ -83,17 +84,34 @@ def _write_exactly(value: Any, inner: Inner) -> Any:
     return {"$exactly": inner(value.value)} if isinstance(value, Exactly) else inner(value)
 
 
-def reference(*typed: type) -> Around:
-    """Marks a union of a spec, its result and the plain types that users type in their place."""
+def reference(*typed: type, fields: Callable[[Any], dict[str, Any]] | None = None) -> Around:
+    """Marks a union of a spec, its result and the plain types that users type in their place.
+
+    `fields` gives the spec that such a plain value stands for, so that it is checked as one.
+    """
 
     def read(value: Any, inner: Inner) -> Any:
         if type(value) not in typed:
             return inner(value)
         if value == "" or (isinstance(value, int) and value < 0):
             raise ValueError(f"{value!r} is not a name or an id")
+        if fields:
+            inner(fields(value))
         return value
 
     return Around(read, lambda value, inner: value if type(value) in typed else inner(value))
+
+
+def distinct(identity: Callable[[Any], Any]) -> AfterValidator:
+    """Refuses two children with one identity, of which the second would silently win."""
+
+    def check(children: Any) -> Any:
+        counts = Counter(map(identity, unwrap(children)[0]))
+        if repeated := [name for name, count in counts.items() if count > 1 and name is not None]:
+            raise ValueError(f"{repeated[0]!r} is given twice")
+        return children
+
+    return AfterValidator(check)
 
 
 def _valid_text(text: str) -> str:
@@ -102,7 +120,7 @@ def _valid_text(text: str) -> str:
     return text
 
 
-def _cidr(text: str) -> str:
+def cidr(text: str) -> str:
     if "/" not in text:
         raise ValueError(f"{text!r} is not a CIDR range: it lacks a prefix length, as in /24")
     try:
@@ -114,13 +132,18 @@ def _cidr(text: str) -> str:
     return str(interface.network)
 
 
-Text = Annotated[str, Strict(), Field(min_length=0), AfterValidator(_valid_text)]
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+Text = Annotated[str, Strict(), AfterValidator(_valid_text)]
 Name = Annotated[str, Strict(), Field(min_length=1), AfterValidator(_valid_text)]
 Flag = Annotated[bool, Strict()]
 Count = Annotated[int, Strict(), Field(gt=0)]
-Cidr = Annotated[str, Strict(), AfterValidator(_cidr)]
+Cidr = Annotated[str, Strict(), AfterValidator(cidr)]
 IpAddress = Annotated[str, Strict(), AfterValidator(lambda text: str(ipaddress.ip_address(text)))]
 
+AnyCase = Annotated[T, BeforeValidator(_lower)]
 Removable = Annotated[T | Remove, Around(_read_removable, _write_removable)]
 Values = Annotated[Sequence[T], AfterValidator(tuple)]
 """Plain values, which replace the list that is there."""

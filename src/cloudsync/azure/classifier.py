@@ -1,0 +1,88 @@
+"""From an ARM error to what happens next. The code decides first, and the status second."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from cloudsync.core.errors import AuthenticationFailed, CloudsyncError, NotFound, OperationFailed
+from cloudsync.core.failures import Failure, Verdict
+
+_ID = r"(/subscriptions/[^\s,']+?)\.?(?=[\s,']|$)"
+_BLOCKERS = {
+    "AnotherOperationInProgress": r"use uri: (\S+?)\.?$",
+    "RetryableErrorDueToAnotherOperation": rf"is updating resource {_ID}",
+    "ReferencedResourceNotProvisioned": rf"resource {_ID} used by resource",
+}
+_USER = re.compile(
+    r"(?:in use by|following resources:|used by existing resource|allocated to resource|"
+    rf"attached to VM) {_ID}"
+)
+_MISSING = re.compile(rf"Resource {_ID} referenced by")
+_THROTTLE_HINT = re.compile(r"try again after '([0-9]{1,9})' seconds")
+_BAD_TOKEN = ("ExpiredAuthenticationToken", "InvalidAuthenticationToken", "AuthenticationFailed")
+_NIC_RESERVATION = 180
+
+
+def classify(status: int | None, error: Any, *, request_id: str | None, hinted: bool) -> Failure:
+    """Judge a refusal, or with no `status`, an operation that was accepted and ended badly.
+
+    A fatal failure can have a `blocker` too: the user of what we tried to delete, or the
+    reference that was not found. Only the resource knows whether that is worth waiting for.
+    """
+    causes = dict(_causes(error))
+    code = next(iter(causes), None)
+    message = " ".join(filter(None, dict.fromkeys(causes.values()))) or "Azure gave no reason"
+
+    def failure(
+        verdict: Verdict, kind: type[CloudsyncError] = OperationFailed, **details: Any
+    ) -> Failure:
+        return Failure(
+            verdict, kind(message, code=code, status=status, request_id=request_id), **details
+        )
+
+    if "CanceledAndSupersededDueToAnotherOperation" in causes:
+        return failure(Verdict.UNKNOWN)
+    for cause, pattern in _BLOCKERS.items():
+        if cause in causes:
+            if "is in Failed state" in causes[cause]:
+                return failure(Verdict.FATAL)
+            return failure(Verdict.BUSY, blocker=_find(pattern, causes[cause]))
+    if code == "RetryableError":
+        return failure(Verdict.BUSY)
+    if code == "NicReservedForAnotherVm":
+        return failure(Verdict.BUSY, patience=2 * _NIC_RESERVATION)
+    if code == "InvalidResourceReference":
+        return failure(Verdict.FATAL, NotFound, blocker=_find(_MISSING, message))
+    if status is None:
+        return failure(Verdict.FATAL)
+    if status == 401:
+        verdict = Verdict.LOG_IN if code in _BAD_TOKEN else Verdict.FATAL
+        return failure(verdict, AuthenticationFailed)
+    if status == 404:
+        return failure(
+            Verdict.FATAL if code == "SubscriptionNotFound" else Verdict.ABSENT, NotFound
+        )
+    if status == 412:
+        return failure(Verdict.CONFLICT)
+    if status == 429:
+        hint = _find(_THROTTLE_HINT, message)
+        return failure(Verdict.THROTTLED, retry_after=float(hint) if hint else None)
+    if status == 408 or status >= 500:
+        return failure(Verdict.UNKNOWN)
+    if hinted:
+        return failure(Verdict.RETRY)
+    return failure(Verdict.FATAL, blocker=_find(_USER, message))
+
+
+def _causes(error: Any) -> Iterator[tuple[str, str]]:
+    """Each code and message, from the outermost error inwards."""
+    if isinstance(error, dict):
+        if error.get("code"):
+            yield str(error["code"]), str(error.get("message") or "")
+        details = error.get("details")
+        for detail in details if isinstance(details, list) else ():
+            yield from _causes(detail)
+
+
+def _find(pattern: str | re.Pattern[str], text: str) -> str | None:
+    return match[1] if (match := re.search(pattern, text)) else None

@@ -1,0 +1,94 @@
+"""ARM ids: taking them apart, putting them together, and comparing them without case."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Self
+
+GROUP_TYPE = "resourceGroups"
+
+_SEGMENT = r"(?!\.\.?(?:/|$))[^/?#%\\\x00-\x1f]+"
+_ID = re.compile(
+    rf"/subscriptions/(?P<subscription>{_SEGMENT})/resourceGroups/(?P<group>{_SEGMENT})"
+    rf"(?:/providers/(?P<provider>{_SEGMENT})(?P<path>(?:/{_SEGMENT}/{_SEGMENT})+))?/?",
+    re.IGNORECASE,
+)
+_API_VERSIONS = {
+    "": "2021-04-01",
+    "microsoft.network": "2025-05-01",
+    "microsoft.compute": "2025-04-01",
+}
+_KINDS = {
+    "resourcegroups": "resource group",
+    "virtualnetworks": "vnet",
+    "subnets": "subnet",
+    "networksecuritygroups": "NSG",
+    "routetables": "route table",
+    "publicipaddresses": "public IP",
+    "networkinterfaces": "NIC",
+    "virtualnetworkgateways": "gateway",
+    "virtualmachines": "VM",
+}
+
+
+@dataclass(frozen=True)
+class ArmId:
+    subscription: str
+    """Empty in a spec that leaves it to the client."""
+    group: str
+    provider: str = ""
+    path: tuple[tuple[str, str], ...] = ()
+    """The type and name at each level, such as a vnet and then its subnet."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not (match := _ID.fullmatch(text.strip())):
+            raise ValueError(f"{text!r} is not an ARM id (/subscriptions/.../resourceGroups/...)")
+        parts = (match["path"] or "").split("/")[1:]
+        path = tuple(zip(parts[::2], parts[1::2], strict=True))
+        return cls(match["subscription"], match["group"], match["provider"] or "", path)
+
+    def __str__(self) -> str:
+        text = f"/subscriptions/{self.subscription}/resourceGroups/{self.group}"
+        if self.path:
+            text += f"/providers/{self.provider}" + "".join(f"/{t}/{n}" for t, n in self.path)
+        return text
+
+    @property
+    def key(self) -> str:
+        """The same for every spelling of one id."""
+        return str(self).lower()
+
+    @property
+    def name(self) -> str:
+        return self.path[-1][1] if self.path else self.group
+
+    @property
+    def type(self) -> str:
+        return "/".join([self.provider, *(t for t, _ in self.path)]) if self.path else GROUP_TYPE
+
+    @property
+    def label(self) -> str:
+        """Short enough for a log line: `subnet demo/net/frontend`."""
+        kind = self.type.rpartition("/")[2]
+        names = "/".join([self.group, *(name for _, name in self.path)])
+        return f"{_KINDS.get(kind.lower(), kind)} {names}"
+
+    @property
+    def api_version(self) -> str | None:
+        return _API_VERSIONS.get(self.provider.lower())
+
+    @property
+    def top(self) -> Self:
+        """The top-level resource, which is what ARM serialises writes on."""
+        return replace(self, path=self.path[:1])
+
+    @property
+    def resource_group(self) -> Self:
+        return replace(self, provider="", path=())
+
+    def child(self, type: str, name: str) -> Self:
+        provider, _, rest = type.partition("/")
+        return replace(self, provider=provider, path=(*self.path, (rest.split("/")[-1], name)))
+
+    def within(self, subscription: str) -> Self:
+        return self if self.subscription else replace(self, subscription=subscription)

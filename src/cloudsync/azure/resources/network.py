@@ -1,0 +1,65 @@
+"""Virtual networks."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import Field
+
+from cloudsync.azure.documents import Body, dig, names
+from cloudsync.azure.resources.draft import Draft, unordered
+from cloudsync.azure.resources.group import GroupedSpec, LocatedResult
+from cloudsync.azure.resources.resource import ArmResource, basics
+from cloudsync.azure.resources.spec import BY_ID
+from cloudsync.azure.session import AzureSession
+from cloudsync.core.fields import Cidr, IpAddress, Values
+from cloudsync.core.operation import Operation
+from cloudsync.core.resource import Options
+
+_ADDRESS_SPACE = "properties.addressSpace.addressPrefixes"
+_DNS_SERVERS = "properties.dhcpOptions.dnsServers"
+
+
+class VirtualNetworkResult(LocatedResult):
+    address_space: tuple[str, ...]
+    dns_servers: tuple[str, ...]
+    subnets: tuple[str, ...]
+    """Their names."""
+
+
+class VirtualNetwork(GroupedSpec):
+    """A virtual network. Creating one needs `address_space`."""
+
+    _kind = "virtual network"
+    _type = "Microsoft.Network/virtualNetworks"
+    _result = VirtualNetworkResult
+
+    address_space: Annotated[Values[Cidr], Field(min_length=1)] | None = None
+    dns_servers: Values[IpAddress] | None = None
+    """In order of preference. An empty list goes back to Azure's own."""
+
+    def _bind(self, session: AzureSession, op: Operation, options: Options) -> "_Network":
+        return _Network(self, session, op, options)
+
+
+NetworkReference = Annotated[VirtualNetwork | VirtualNetworkResult | str, BY_ID]
+
+
+class _Network(ArmResource[VirtualNetwork, VirtualNetworkResult]):
+    model = "VirtualNetwork"
+
+    def edit(self, draft: Draft) -> None:
+        draft.require(address_space=self.spec.address_space)
+        draft.set("address_space", _ADDRESS_SPACE, self.spec.address_space, unordered)
+        draft.set("dns_servers", _DNS_SERVERS, self.spec.dns_servers)
+
+    async def contents(self, body: Body) -> Sequence[str]:
+        subnets = [f"subnet {name}" for name in names(body, "properties.subnets")]
+        return subnets + [f"peering {n}" for n in names(body, "properties.virtualNetworkPeerings")]
+
+    def describe(self, body: Body) -> VirtualNetworkResult:
+        return VirtualNetworkResult(
+            **basics(body),
+            address_space=dig(body, _ADDRESS_SPACE) or (),
+            dns_servers=dig(body, _DNS_SERVERS) or (),
+            subnets=names(body, "properties.subnets"),
+        )

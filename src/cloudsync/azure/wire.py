@@ -1,0 +1,120 @@
+"""ARM's HTTP and JSON."""
+
+import json
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+
+from yarl import URL
+
+from cloudsync.azure.classifier import classify
+from cloudsync.azure.credentials import Credential, Tokens
+from cloudsync.azure.documents import Body
+from cloudsync.azure.ids import ArmId
+from cloudsync.core.failures import Failure, Verdict
+from cloudsync.core.operation import Operation
+from cloudsync.core.retry import retrying
+from cloudsync.core.retry_after import retry_after
+from cloudsync.core.session import Session
+from cloudsync.core.transport import Garbled, Reply, Request
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    headers: Mapping[str, str]
+    body: Body
+
+    @property
+    def request_id(self) -> str | None:
+        return self.headers.get("x-ms-request-id") or self.headers.get(
+            "x-ms-correlation-request-id"
+        )
+
+
+class Wire:
+    def __init__(self, session: Session, credential: Credential) -> None:
+        self._session = session
+        self._tokens = Tokens(session, credential)
+
+    def url_of(self, id: ArmId, below: str = "", *, api_version: str | None = None) -> URL:
+        url = self._session.url.with_path(f"{id}/{below}" if below else str(id))
+        return url.with_query({"api-version": api_version or id.api_version or ""})
+
+    def follow(self, link: str) -> URL:
+        """A link from a reply, unchanged but for its host: the token goes only to our endpoint."""
+        tail = URL(link, encoded=True).raw_path_qs.lstrip("/")
+        return URL(f"{self._session.url.origin()}/{tail}", encoded=True)
+
+    async def send(
+        self,
+        op: Operation,
+        method: str,
+        url: URL,
+        *,
+        body: Body | None = None,
+        headers: Mapping[str, str] | None = None,
+        needs_body: bool = False,
+    ) -> Answer:
+        """One attempt."""
+        token = await self._tokens.get(op)
+        request = Request(
+            what=f"{method} {url.path.rpartition('/providers/')[2]}",
+            method=method,
+            url=url,
+            headers={
+                "Authorization": f"Bearer {token}",
+                "Accept": "application/json",
+                "Content-Type": "application/json",
+                **(headers or {}),
+            },
+            body=None if body is None else json.dumps(body).encode(),
+            writes=method != "GET",
+        )
+        try:
+            return await self._session.transport.send(
+                op, request, lambda reply: _decode(reply, needs_body)
+            )
+        except Failure as failure:
+            if failure.verdict is Verdict.LOG_IN:
+                self._tokens.rejected(token)
+            raise
+
+    async def get(self, op: Operation, url: URL) -> Answer:
+        return await retrying(op, lambda: self.send(op, "GET", url))
+
+    async def read(self, op: Operation, url: URL) -> Body | None:
+        """What is at `url`, or `None` if it, its parent or its group does not exist."""
+
+        async def attempt() -> Body | None:
+            try:
+                return (await self.send(op, "GET", url, needs_body=True)).body
+            except Failure as failure:
+                if failure.verdict is Verdict.ABSENT:
+                    return None
+                raise
+
+        return await retrying(op, attempt)
+
+    async def pages(self, op: Operation, url: URL | None) -> AsyncIterator[Body]:
+        """Every member of a collection. A page can be empty and still have a successor."""
+        while url and (page := await self.read(op, url)):
+            for member in page.get("value") or ():
+                yield member
+            url = self.follow(page["nextLink"]) if page.get("nextLink") else None
+
+
+def _decode(reply: Reply, needs_body: bool) -> Answer:
+    try:
+        body = json.loads(reply.body.strip() or "{}") or {}
+    except ValueError:
+        raise Garbled from None
+    if not isinstance(body, dict) or (needs_body and not body):
+        raise Garbled
+    answer = Answer(reply.status, reply.headers, body)
+    if 200 <= reply.status < 300:
+        return answer
+    error = body.get("error", body)
+    if not (isinstance(error, dict) and error.get("code")):
+        raise Garbled
+    hinted = retry_after(reply.headers) is not None
+    raise classify(reply.status, error, request_id=answer.request_id, hinted=hinted)
