@@ -94,6 +94,8 @@ def _resolve(
     if not link.binding and old and (link, reference["id"]) in old.references():
         return
 
+    # A message names the NIC, not its IP configuration.
+    user_id = user.id if user.kind.noun else user.id.rsplit("/", 2)[0]
     target = cloud.find(reference["id"])
     if (
         target is None
@@ -102,7 +104,7 @@ def _resolve(
     ):
         raise invalid(
             "InvalidResourceReference",
-            f"Resource {reference['id']} referenced by resource {user.id} was not found. Please "
+            f"Resource {reference['id']} referenced by resource {user_id} was not found. Please "
             "make sure that the referenced resource exists, and that both resources are in the "
             "same region.",
         )
@@ -111,7 +113,7 @@ def _resolve(
     record = cloud.record_of(target.id)
     if (state := record.state_of(target)) != "Succeeded":
         culprit = record.occupied_by[0].name if record.occupied_by else record.last_operation
-        raise not_provisioned(target.id, state, culprit, user.id, user.kind)
+        raise not_provisioned(target.id, state, culprit, user_id, user.kind)
     if link.taken is None:
         return
     for other in cloud.users_of(target.id):

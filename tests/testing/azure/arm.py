@@ -1,0 +1,147 @@
+"""A bare HTTP client for the simulator, which never retries, and request bodies for it."""
+
+import asyncio
+import json
+import ssl
+from collections.abc import Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import aiohttp
+
+from cloudsync.testing.azure import AzureSimulator
+
+
+@dataclass
+class Answer:
+    status: int
+    headers: Mapping[str, str]
+    body: dict | None
+
+    @property
+    def code(self):
+        return self.body["error"]["code"]
+
+    @property
+    def detail(self):
+        return self.body["error"]["details"][0]
+
+    @property
+    def properties(self):
+        return self.body["properties"]
+
+
+class Arm:
+    def __init__(self, sim, session):
+        self.sim = sim
+        self.session = session
+        self.group = f"/subscriptions/{sim.subscription_id}/resourceGroups/rg"
+
+    def id(self, path):
+        provider = "Compute" if path.startswith(("disks", "virtualMachines")) else "Network"
+        return f"{self.group}/providers/Microsoft.{provider}/{path}"
+
+    def ref(self, path):
+        return {"id": self.id(path)}
+
+    async def send(self, method, target, body=None, headers=None):
+        """`target` is a URL, an id, or a path under the provider in the group `rg`."""
+        url = target
+        if not target.startswith("https://"):
+            url = self.sim.url + (target if target.startswith("/") else self.id(target))
+            url += f"{'&' if '?' in url else '?'}api-version=2025-05-01"
+        assert url.startswith(f"{self.sim.url}/")
+        token = await self.sim.credential.get_token()
+        headers = {"Authorization": f"Bearer {token.token}", **(headers or {})}
+        async with self.session.request(method, url, json=body, headers=headers) as response:
+            content = await response.read()
+        return Answer(response.status, response.headers, json.loads(content) if content else None)
+
+    async def get(self, target):
+        return await self.send("GET", target)
+
+    async def put(self, target, body, headers=None):
+        return await self.send("PUT", target, body, headers)
+
+    async def delete(self, target):
+        return await self.send("DELETE", target)
+
+    async def outcome(self, answer):
+        """Poll an accepted write to its end, and return the last status."""
+        assert answer.status < 300, answer.body
+        if "Azure-AsyncOperation" not in answer.headers:
+            return {"status": "Succeeded"}
+        while True:
+            poll = await self.get(answer.headers["Azure-AsyncOperation"])
+            if poll.body["status"] != "InProgress":
+                return poll.body
+            await asyncio.sleep(int(poll.headers.get("Retry-After", 5)))
+
+    async def create(self, target, body):
+        assert (await self.outcome(await self.put(target, body)))["status"] == "Succeeded"
+        return await self.get(target)
+
+
+@asynccontextmanager
+async def simulated(**options):
+    async with AzureSimulator(**options) as sim:
+        connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=sim.ca_file))
+        async with aiohttp.ClientSession(connector=connector) as session:
+            yield Arm(sim, session)
+
+
+@asynccontextmanager
+async def with_network(**options):
+    """A simulator with the group `rg`, and in it `net` with the subnet `a` (10.0.0.0/24)."""
+    async with simulated(**options) as arm:
+        await arm.put(arm.group, {"location": "West US"})
+        await arm.create(NET, network(a="10.0.0.0/24"))
+        yield arm
+
+
+NET = "virtualNetworks/net"
+SUBNET = f"{NET}/subnets/a"
+
+
+def resource(**properties):
+    return {"location": "West US", "properties": properties}
+
+
+def child(name=None, **properties):
+    return {"name": name, "properties": properties}
+
+
+def network(space="10.0.0.0/16", **subnets):
+    return resource(
+        addressSpace={"addressPrefixes": [space]},
+        subnets=[child(name, addressPrefix=prefix) for name, prefix in subnets.items()],
+    )
+
+
+def public_ip():
+    return resource(publicIPAllocationMethod="Static") | {"sku": {"name": "Standard"}}
+
+
+def interface(subnet, **configuration):
+    return resource(ipConfigurations=[child("main", subnet=subnet, **configuration)])
+
+
+def gateway(subnet, address, sku="Basic"):
+    configuration = child("config1", subnet=subnet, publicIPAddress=address)
+    return resource(sku={"name": sku}, ipConfigurations=[configuration])
+
+
+def rule(name=None, priority=100):
+    anything = ("sourcePortRange", "destinationPortRange")
+    anything += ("sourceAddressPrefix", "destinationAddressPrefix")
+    fixed = {"protocol": "Tcp", "access": "Allow", "direction": "Inbound"}
+    return child(name, priority=priority, **fixed, **dict.fromkeys(anything, "*"))
+
+
+def machine(nic, **storage):
+    return resource(
+        hardwareProfile={"vmSize": "Standard_D2s_v3"},
+        networkProfile={"networkInterfaces": [nic]},
+        osProfile={"computerName": "vm", "adminUsername": "admin", "adminPassword": "hunter2"},
+        storageProfile={"imageReference": {"offer": "UbuntuServer"}, **storage},
+    )
