@@ -224,7 +224,8 @@ async def test_the_simulator_answers_as_azure_did(recording, name):
     script = SCRIPTS[name]
     differences = await replay(recording(f"azure/{name}"), script)
     assert unexcused(differences, script) == []
-    needless = [p for p in script.excused if not any(matches(d, p) for d in differences)]
+    certain = [pattern for pattern, reason in script.excused.items() if reason != RANDOM_WAIT]
+    needless = [pattern for pattern in certain if not any(matches(d, pattern) for d in differences)]
     assert needless == []
 
 

@@ -62,6 +62,7 @@ OTHER = f"{NET}/subnets/b"
             "SecurityRuleInvalidPriority",
         ),
         (IP, resource(), "IPv4BasicSkuPublicIpCountLimitReached"),
+        ("disks/d", resource(diskSizeGB="4"), "InvalidParameter"),
         ("loadBalancers/lb", resource(), "InvalidResourceType"),
     ],
 )

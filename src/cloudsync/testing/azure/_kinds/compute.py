@@ -1,5 +1,6 @@
 """Managed disks and virtual machines."""
 
+import re
 from dataclasses import replace
 
 from cloudsync.testing.azure._cloud import Cloud, Record
@@ -15,8 +16,19 @@ _NIC_RESERVATION_SECONDS = 180
 _POWER_AFTER = {"poweroff": "stopped", "deallocate": "deallocated"}
 
 
+def _require(valid: object, parameter: str) -> None:
+    if not valid:
+        raise ArmError(400, "InvalidParameter", f"The value of parameter {parameter} is invalid.")
+
+
+def _check_size(disk: Json) -> None:
+    size = disk.get("diskSizeGB")
+    _require(isinstance(size, int) and size > 0, "diskSizeGB")
+
+
 def _prepare_disk(disk: Resource, old: Resource | None, cloud: Cloud) -> None:
     properties = disk.properties
+    _check_size(properties)
     if old and properties["diskSizeGB"] < old.properties["diskSizeGB"]:
         raise ArmError(400, "BadRequest", f"Disk {disk.name} cannot be resized down.")
     sku = disk.envelope.get("sku", {}).get("name", "Standard_LRS")
@@ -70,8 +82,7 @@ DISK = Kind(
 def _prepare_machine(machine: Resource, old: Resource | None, cloud: Cloud) -> None:
     properties = machine.properties
     for required in ("hardwareProfile.vmSize", f"{_NICS}.id"):
-        if not any(dig(properties, required)):
-            raise ArmError(400, "InvalidParameter", f"Required parameter '{required}' is missing.")
+        _require(any(dig(properties, required)), required)
     for nic_id in dig(properties, f"{_NICS}.id"):
         refuse_if_reserved(nic_id, cloud, unless_for=machine.key)
 
@@ -96,9 +107,13 @@ def _prepare_machine(machine: Resource, old: Resource | None, cloud: Cloud) -> N
     storage["dataDisks"] = [
         merged(known.get(d["lun"], {}), d) for d in storage.get("dataDisks", [])
     ]
-    for disk in storage["dataDisks"]:
-        if "id" not in disk.setdefault("managedDisk", {}) and not disk.get("diskSizeGB", 0) > 0:
-            raise ArmError(400, "InvalidParameter", "Required parameter 'diskSizeGB' is missing.")
+    for disk in _disks(properties):
+        managed = disk.setdefault("managedDisk", {})
+        if not managed.get("id"):
+            _check_size(disk)
+            _require(re.fullmatch(r"[-\w.]+", disk.get("name", "unnamed")), "disk.name")
+            sku = managed.setdefault("storageAccountType", "Standard_LRS")
+            _require(sku.endswith("RS"), "managedDisk.storageAccountType")
 
     if "osProfile" in properties:
         generated = {
@@ -144,7 +159,7 @@ def _create_disks(record: Record, cloud: Cloud) -> None:
         managed["id"] = f"{group_id}/providers/{DISK.type}/{entry['name']}"
         if not cloud.find(managed["id"]):
             body = {
-                "sku": {"name": managed.get("storageAccountType", "Standard_LRS")},
+                "sku": {"name": managed["storageAccountType"]},
                 "properties": {
                     "creationData": {"createOption": entry.get("createOption", "Empty")},
                     "diskSizeGB": entry["diskSizeGB"],

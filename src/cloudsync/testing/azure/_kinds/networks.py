@@ -10,7 +10,7 @@ from cloudsync.testing.azure._kinds.common import (
     subnet_ranges,
 )
 from cloudsync.testing.azure._model import Kind, Link, Resource, Timing, root_key
-from cloudsync.testing.azure._wire import Json, invalid, merged
+from cloudsync.testing.azure._wire import Json, invalid
 
 _TYPE = "Microsoft.Network/virtualNetworks"
 
@@ -76,7 +76,7 @@ def _decorate_peering(body: Json, record: Record, cloud: Cloud) -> None:
         return
     mutual = root_key(body["id"]) in map(_remote_key, remote.children_of(PEERING))
     properties["peeringState"] = "Connected" if mutual else "Initiated"
-    properties["remoteAddressSpace"] = merged({}, remote.properties["addressSpace"])
+    properties["remoteAddressSpace"] = {"addressPrefixes": list(map(str, _address_space(remote)))}
 
 
 PEERING = Kind(
