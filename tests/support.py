@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import contextmanager
 
 
 def now():
@@ -13,3 +14,19 @@ async def after(seconds, awaitable):
 def use_env(monkeypatch, variables):
     for name, value in variables.items():
         monkeypatch.setenv(name, str(value))
+
+
+@contextmanager
+def no_writes(simulator):
+    before = len(simulator.writes)
+    yield
+    assert simulator.writes[before:] == []
+
+
+def sent(simulator, operation):
+    return [request for request in simulator.requests if request.operation == operation]
+
+
+def of(operation):
+    """For `inject(when=...)`."""
+    return lambda request: request.operation == operation

@@ -1,6 +1,6 @@
 """How a spec's mappings and named children combine with what exists."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Final, Generic, Literal, TypeVar
@@ -44,8 +44,8 @@ def merge_entries(
     wanted: Mapping[str, Any] | Exactly[Mapping[str, Any]] | None,
     *,
     fold: Callable[[str], str] = str,
-    same: Callable[[Any, Any], bool] = lambda have, want: bool(have == want),
-    generated: Collection[str] = (),
+    same: Callable[[str, Any, Any], bool] = lambda key, have, want: bool(have == want),
+    generated: Callable[[str], object] = lambda key: False,
 ) -> tuple[dict[str, Any], list[Change]]:
     """The mapping to write, and how it differs from `current`.
 
@@ -58,13 +58,13 @@ def merge_entries(
     targets = {spelling.get(fold(key), key): v for key, v in entries.items() if v is not None}
     if exactly:
         named = {fold(key) for key in entries}
-        omitted = (key for key in current if fold(key) not in named and key not in generated)
+        omitted = (key for key in current if fold(key) not in named and not generated(key))
         targets.update(dict.fromkeys(omitted, REMOVE))
     for key, value in targets.items():
         if value is REMOVE:
             if key in merged:
                 changes.append(_change(field, key, merged.pop(key), None))
-        elif key not in current or not same(current[key], value):
+        elif key not in current or not same(key, current[key], value):
             changes.append(_change(field, key, current.get(key), value))
             merged[key] = value
     return merged, changes

@@ -55,7 +55,7 @@ class Retrier:
             code=error.code,
             request_id=error.request_id,
         )
-        if failure.blocker and self._watch_blocker:
+        if verdict is Verdict.BUSY and failure.blocker and self._watch_blocker:
             await self._watch_blocker(op, failure.blocker)
         if due > now():
             with op.waiting(_WAIT_KINDS.get(verdict, "backoff"), "the next try", last_seen=reason):

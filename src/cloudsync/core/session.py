@@ -1,6 +1,5 @@
 """An open client's state. Each cloud extends this with its wire protocol and watcher."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 from cloudsync.core.endpoint import Endpoint
@@ -11,7 +10,7 @@ from cloudsync.core.tasks import Tasks
 from cloudsync.core.transport import Transport
 
 
-class Session(ABC):
+class Session:
     def __init__(
         self,
         runtime: Runtime,
@@ -34,9 +33,8 @@ class Session(ABC):
         op.secrets += self.secrets
         return op
 
-    @abstractmethod
     async def watch_blocker(self, op: Operation, blocker: str) -> None:
         """Return once what the classifier named as a blocker is out of the way."""
 
-    async def log_out(self) -> None:  # noqa: B027
+    async def log_out(self) -> None:
         """Give up what the server keeps for this client. All other tasks have ended by now."""

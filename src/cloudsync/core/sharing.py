@@ -1,7 +1,7 @@
 """One attempt on behalf of everyone who needs its result at the same moment."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from cloudsync.core.operation import Operation
@@ -20,12 +20,23 @@ class SharedAttempts:
     def __init__(self, tasks: Tasks, new_operation: Callable[[str], Operation]) -> None:
         self._tasks = tasks
         self._new_operation = new_operation
-        self._under_way: dict[Hashable, asyncio.Task[Any]] = {}
+        self._under_way: dict[str, asyncio.Task[Any]] = {}
 
     async def join(
-        self, op: Operation, what: str, attempt: Callable[[Operation], Awaitable[T]]
+        self,
+        op: Operation,
+        what: str,
+        attempt: Callable[[Operation], Awaitable[T]],
+        *,
+        fresh: bool = False,
     ) -> T:
-        """`what` both describes the attempt and tells it from others."""
+        """`what` both describes the attempt and tells it from others.
+
+        A `fresh` attempt begins after this call does, so it sees all that was written before.
+        """
+        if fresh and (stale := self._under_way.get(what)):
+            with op.waiting("reply", what):
+                await asyncio.wait([stale])
         task: asyncio.Task[T] | None = self._under_way.get(what)
         if task is None or task.done():
             task = self._tasks.start(self._run(what, attempt), name=f"cloudsync: {what}")

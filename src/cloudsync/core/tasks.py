@@ -21,6 +21,19 @@ class Tasks:
         task.add_done_callback(self._running.discard)
         return task
 
+    async def race(self, *coroutines: Coroutine[Any, Any, None], name: str) -> None:
+        """Run them side by side until one ends, and end as it did."""
+        racers = [self.start(each, name=name) for each in coroutines]
+        try:
+            await asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for racer in racers:
+                racer.cancel()
+            outcomes = await asyncio.gather(*racers, return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+
     async def stop(self) -> None:
         while self._running:
             for task in self._running:

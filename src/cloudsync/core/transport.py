@@ -45,6 +45,12 @@ class Reply:
     headers: Mapping[str, str] = field(repr=False)
     body: bytes = field(repr=False)
 
+    @property
+    def cookies(self) -> dict[str, str]:
+        """The `name=value` pairs that it sets, by name and exactly as they were sent."""
+        lines = (value for name, value in self.headers.items() if name.lower() == "set-cookie")
+        return {line.partition("=")[0]: line.partition(";")[0] for line in lines}
+
 
 class Garbled(Exception):
     """A decoder's word that the reply is not in its protocol, as with a proxy's HTML page."""

@@ -138,9 +138,15 @@ class Run(Generic[State]):
             elif failure.verdict is Verdict.ABSENT and not step.creates:
                 # Someone deleted it since our read. The next read decides what that means.
                 return Failure(Verdict.CONFLICT, failure.error, patience=10)
+            elif failure.verdict is Verdict.FATAL and step.look_for and self._was_lost(step):
+                # What refused it may be the first request, which landed where we cannot see yet.
+                return Failure(Verdict.CONFLICT, failure.error, patience=step.shows_within)
             return failure
         self._record(step, lost=None)
         return None
+
+    def _was_lost(self, step: Step) -> bool:
+        return _key(step) in self._sent and self._sent[_key(step)].lost is not None
 
     def _record(self, step: Step, *, lost: CloudsyncError | None) -> None:
         earlier = self._sent.get(_key(step))

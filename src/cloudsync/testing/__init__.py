@@ -1,7 +1,30 @@
 """Simulated clouds, faults and virtual time, for your tests as well as ours."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from cloudsync.testing.faults import Fault
 from cloudsync.testing.server import LoggedRequest
 from cloudsync.testing.virtual_time import run_in_virtual_time
 
-__all__ = ["Fault", "LoggedRequest", "run_in_virtual_time"]
+__all__ = [
+    "AzureSimulator",
+    "Fault",
+    "LoggedRequest",
+    "OpenNebulaSimulator",
+    "VSphereSimulator",
+    "run_in_virtual_time",
+]
+
+if TYPE_CHECKING:
+    from cloudsync.testing.azure import AzureSimulator
+    from cloudsync.testing.opennebula import OpenNebulaSimulator
+    from cloudsync.testing.vsphere import VSphereSimulator
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Each simulator loads its vendor's SDK, so it is imported only when it is used."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        cloud = name.removesuffix("Simulator").lower()
+        return getattr(importlib.import_module(f"{__name__}.{cloud}"), name)

@@ -129,6 +129,11 @@ class Simulator(ABC):
     def _decode(self, incoming: Incoming) -> Call:
         """Understand a request without acting on it: a fault may yet stop or delay it."""
 
+    def _client_options(self, login: Mapping[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+        """Trust this server's certificate and go through no proxy, unless told otherwise."""
+        trust = {} if given.keys() & {"thumbprint", "verify_tls"} else {"ca_file": self.ca_file}
+        return {**login, **trust, "proxy": "", **given}
+
     def _later(self, seconds: float, action: Callable[[], object]) -> None:
         """Run `action` after the time that the real cloud would take, scaled by `time_scale`."""
         self._schedule(seconds * self._time_scale, action)

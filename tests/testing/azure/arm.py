@@ -83,11 +83,16 @@ class Arm:
 
 
 @asynccontextmanager
+async def bare_client(sim):
+    connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=sim.ca_file))
+    async with aiohttp.ClientSession(connector=connector) as session:
+        yield Arm(sim, session)
+
+
+@asynccontextmanager
 async def simulated(**options):
-    async with AzureSimulator(**options) as sim:
-        connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=sim.ca_file))
-        async with aiohttp.ClientSession(connector=connector) as session:
-            yield Arm(sim, session)
+    async with AzureSimulator(**options) as sim, bare_client(sim) as arm:
+        yield arm
 
 
 @asynccontextmanager

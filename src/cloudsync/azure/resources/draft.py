@@ -107,7 +107,7 @@ class Draft:
     ) -> dict[str, Any] | None:
         """The merged mapping, if it differs. Azure ignores the case of keys."""
         merged, changes = merge_entries(
-            field, current, wanted, fold=str.lower, same=lambda a, b: form(a) == form(b)
+            field, current, wanted, fold=str.lower, same=lambda _, a, b: form(a) == form(b)
         )
         self.changes += changes
         return merged if changes else None

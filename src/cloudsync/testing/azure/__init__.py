@@ -1,5 +1,5 @@
 """A simulated Azure Resource Manager."""
 
-from cloudsync.testing.azure._simulator import AzureSimulator
+from cloudsync.testing.azure.simulator import AzureSimulator
 
 __all__ = ["AzureSimulator"]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self, get_args
 
+from cloudsync.opennebula import OpenNebula
 from cloudsync.testing.faults import Reply
 from cloudsync.testing.opennebula import inventory, wire
 from cloudsync.testing.opennebula.database import Database, Owned, User
@@ -67,6 +68,11 @@ class OpenNebulaSimulator(Simulator):
         self._started = asyncio.get_running_loop().time()
         (self._folder / "one_auth").write_text(f"{self.username}:{self.password}\n")
         return self
+
+    def client(self, **options: Any) -> OpenNebula:
+        """A client for this simulator, not yet open. `options` go to its constructor."""
+        login = {"url": self.url, "username": self.username, "password": self.password}
+        return OpenNebula(**self._client_options(login, options))
 
     def env(self) -> dict[str, str]:
         env = {"ONE_XMLRPC": self.url, "ONE_AUTH": str(self._folder / "one_auth")}

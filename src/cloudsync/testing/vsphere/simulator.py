@@ -25,6 +25,7 @@ from cloudsync.testing.vsphere.snapshots import SimulatedVm
 from cloudsync.testing.vsphere.tasks import Task
 from cloudsync.testing.vsphere.vcenter import VCenter
 from cloudsync.testing.vsphere.vm import VirtualMachine
+from cloudsync.vsphere import VSphere
 
 _COOKIE = "vmware_soap_session"
 
@@ -84,6 +85,11 @@ class VSphereSimulator(Simulator):
         """How many sessions are logged in, over SOAP and REST together."""
         self._sessions.end_idle()
         return len(self._sessions.by_key)
+
+    def client(self, **options: Any) -> VSphere:
+        """A client for this simulator, not yet open. `options` go to its constructor."""
+        login = {"url": self.url, "username": self.username, "password": self.password}
+        return VSphere(**self._client_options(login, options))
 
     def env(self) -> dict[str, str]:
         return {

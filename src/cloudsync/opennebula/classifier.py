@@ -1,0 +1,61 @@
+"""From an oned refusal to what happens next. The code says little, so the message decides."""
+
+import re
+
+from cloudsync.core.errors import (
+    AlreadyExists,
+    AuthenticationFailed,
+    CloudsyncError,
+    NotFound,
+    OperationFailed,
+)
+from cloudsync.core.failures import Failure, Verdict
+
+_CODES = {
+    256: "AUTHENTICATION",
+    512: "AUTHORIZATION",
+    1024: "NO_EXISTS",
+    2048: "ACTION",
+    4096: "RPC_API",
+    8192: "INTERNAL",
+    16384: "ALLOCATE",
+    32768: "LOCKED",
+    65536: "REPLICATION",
+}
+# Anchored, because other messages quote users' names, which can say anything.
+_NOT_RUN = re.compile(
+    r"\[[\w.]+\] ([^\"']*(election mode|no leader found|is replicating log|zone disabled)"
+    r"|.*libcurl failed.*(Failed to|Couldn't) connect)",
+    re.DOTALL,
+)
+_MAYBE_RUN = re.compile(r"libcurl failed|RPC call timed out")
+_WRONG_STATE = re.compile(r"in state\b|for state\b|wrong state", re.IGNORECASE)
+# A context that does not parse is quoted whole, secrets included.
+_QUOTED_CONTEXT = re.compile(r"(?<=Error parsing): .*(?=\. syntax error)", re.DOTALL)
+_FOLLOWER_LAG = 10
+
+
+def classify(code: int, message: str) -> Failure:
+    message = _QUOTED_CONTEXT.sub(" the context", message)
+
+    def failure(
+        verdict: Verdict,
+        kind: type[CloudsyncError] = OperationFailed,
+        patience: float | None = None,
+    ) -> Failure:
+        return Failure(verdict, kind(message, code=_CODES.get(code, str(code))), patience=patience)
+
+    if code == 256:
+        return failure(Verdict.FATAL, AuthenticationFailed)
+    if code == 1024:
+        return failure(Verdict.ABSENT, NotFound)
+    if code == 8192 and _NOT_RUN.match(message):
+        return failure(Verdict.RETRY)
+    if code == 8192 and _MAYBE_RUN.search(message):
+        return failure(Verdict.UNKNOWN)
+    # In both cases our read missed something. A new one finds it, or waits for the state to pass.
+    if "NAME is already taken" in message:
+        return failure(Verdict.CONFLICT, AlreadyExists, _FOLLOWER_LAG)
+    if _WRONG_STATE.search(message):
+        return failure(Verdict.BUSY, patience=_FOLLOWER_LAG)
+    return failure(Verdict.FATAL, NotFound if "does not exist" in message else OperationFailed)

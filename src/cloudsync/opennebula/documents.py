@@ -1,0 +1,58 @@
+"""Reading the XML documents that oned returns."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from lxml import etree
+
+from cloudsync.opennebula.templates import Template, Vector
+
+# A pool of some thousand VMs is past lxml's default limits.
+_PARSER = etree.XMLParser(resolve_entities=False, no_network=True, huge_tree=True)
+
+
+@dataclass(frozen=True)
+class Document:
+    element: etree._Element
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(etree.fromstring(text.encode(), _PARSER))
+
+    @property
+    def id(self) -> int:
+        return self.number("ID")
+
+    @property
+    def name(self) -> str:
+        return self.text("NAME")
+
+    def text(self, path: str) -> str:
+        return self.element.findtext(path) or ""
+
+    def number(self, path: str) -> int:
+        return int(self.text(path) or 0)
+
+    def all(self, path: str) -> list["Document"]:
+        return [Document(element) for element in self.element.iterfind(path)]
+
+    def vector(self, path: str = ".") -> Vector:
+        """The keys and values directly under `path`; empty if there is no such section."""
+        return {child.tag: child.text or "" for child in self.element.iterfind(f"{path}/*")}
+
+    def template(self, path: str) -> Template:
+        """All of a template, in a form that can be written back."""
+        template: Template = {}
+        for child in self.element.iterfind(f"{path}/*"):
+            value = Document(child).vector() if len(child) else child.text or ""
+            template.setdefault(child.tag, []).append(value)
+        return template
+
+    def xml(self) -> bytes:
+        return etree.tostring(self.element)
+
+
+def vendor_object(xml: bytes) -> Any:
+    from pyone import bindings  # It pulls in gRPC, so only for those who ask.
+
+    return bindings.parseString(xml)

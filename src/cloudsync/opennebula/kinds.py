@@ -1,0 +1,27 @@
+"""The kinds of object in oned's API, and the calls that read each."""
+
+from dataclasses import dataclass
+
+MINE, VISIBLE = -3, -2
+
+
+@dataclass(frozen=True)
+class Kind:
+    label: str
+    prefix: str
+    owned: bool = True
+
+    def method(self, verb: str) -> str:
+        return f"one.{self.prefix}.{verb}"
+
+    def listing(self, whose: int, first: int = -1, last: int = -1) -> tuple[str, *tuple[int, ...]]:
+        """The call that lists its pool. For VMs it leaves out those that are DONE."""
+        params = (whose, first, last, *([-1] if self is VM else [])) if self.owned else ()
+        return f"one.{self.prefix}pool.info", *params
+
+
+VM = Kind("VM", "vm")
+IMAGE = Kind("image", "image")
+NETWORK = Kind("network", "vn")
+DATASTORE = Kind("datastore", "datastore", owned=False)
+GROUP = Kind("group", "group", owned=False)

@@ -1,0 +1,62 @@
+"""Writing OpenNebula's templates so that text arrives as it was typed, or is refused."""
+
+import re
+from collections.abc import Mapping, Sequence
+from xml.sax.saxutils import escape
+
+from cloudsync.core.errors import InvalidSpec
+
+Vector = dict[str, str]
+Template = dict[str, list[str | Vector]]
+
+# oned's XML-RPC library refuses anything above U+FFFF, and XML has no way to carry the others.
+_UNSENDABLE = re.compile(r"[^\t\n\x20-\ud7ff\ue000-\ufffd]")
+
+
+def storable(text: str) -> str:
+    """Check a user's value. Line breaks at its ends, as from a key file, are dropped."""
+    text = text.strip("\r\n")
+    problem = None
+    if "]]>" in text:
+        problem = "cannot store ']]>'"
+    elif "\r" in text:
+        problem = "would turn CRLF line endings into LF"
+    elif found := _UNSENDABLE.search(text):
+        problem = f"cannot store the character U+{ord(found[0]):04X}"
+    elif text != text.strip(" \t\n"):
+        problem = "would trim the white space at either end"
+    if problem:
+        raise ValueError(f"OpenNebula {problem}. Change the text, or encode it as base64")
+    return text
+
+
+def write(template: Mapping[str, Sequence[str | Mapping[str, str]]]) -> str:
+    """Each key maps to all of its values, since keys such as `DISK` repeat."""
+    attributes = [(key, v) for key, values in template.items() for v in values if v != {}]
+    leaves = [
+        leaf
+        for key, value in attributes
+        for leaf in ([(key, value)] if isinstance(value, str) else value.items())
+    ]
+    # Neither syntax can carry everything: a final backslash escapes the closing quote in the
+    # first, and the second drops a key whose value is empty.
+    if not (slashed := [key for key, value in leaves if value.endswith("\\")]):
+        return "\n".join(_assignment(key, value) for key, value in attributes)
+    if empty := [key for key, value in leaves if not value]:
+        raise InvalidSpec(
+            f"OpenNebula cannot take {slashed[0]}, which ends in a backslash, together with the "
+            f"empty {empty[0]}. Drop the backslash, or encode the value as base64"
+        )
+    return "<TEMPLATE>" + "".join(_element(key, value) for key, value in attributes) + "</TEMPLATE>"
+
+
+def _assignment(key: str, value: str | Mapping[str, str]) -> str:
+    if isinstance(value, str):
+        return '{}="{}"'.format(key, value.replace('"', '\\"'))
+    return f"{key}=[" + ",\n".join(_assignment(*pair) for pair in value.items()) + "]"
+
+
+def _element(key: str, value: str | Mapping[str, str]) -> str:
+    if isinstance(value, str):
+        return f"<{key}>{escape(value)}</{key}>"
+    return f"<{key}>" + "".join(_element(*pair) for pair in value.items()) + f"</{key}>"

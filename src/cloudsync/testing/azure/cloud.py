@@ -1,0 +1,124 @@
+"""The state of one subscription, and how it reads."""
+
+from __future__ import annotations
+
+import copy
+import random
+import uuid
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from cloudsync.testing.azure.clock import Clock
+from cloudsync.testing.azure.model import Resource, group_key, root_key
+from cloudsync.testing.azure.wire import ArmError, Json, dig
+
+if TYPE_CHECKING:
+    from cloudsync.testing.azure.operations import Operation
+
+
+@dataclass(eq=False)
+class Record:
+    """A top-level resource and its progress. Its children share its etag and its state."""
+
+    resource: Resource
+    etag: str = ""
+    version: int = 0
+    outcome: str = "Succeeded"
+    last_operation: str = ""
+    running: list[Operation] = field(default_factory=list)
+    occupied_by: list[Operation] = field(default_factory=list)
+    """Operations on other resources that keep this one busy, as a gateway's do its vnet."""
+    power: str | None = None
+
+    @property
+    def location(self) -> str:
+        return str(self.resource.envelope["location"])
+
+    def state_of(self, member: Resource) -> str:
+        for operation in self.running:
+            if operation.target.lower() in (member.key, self.resource.key):
+                return operation.state
+        if self.running or (self.occupied_by and member.key == self.resource.key):
+            return "Updating"
+        return self.outcome
+
+
+class Cloud:
+    def __init__(self, clock: Clock, seed: int, *, allow_retired_skus: bool) -> None:
+        self.clock = clock
+        self.random = random.Random(seed)
+        self.allow_retired_skus = allow_retired_skus
+        self.subscription_id = self.guid()
+        self.groups: dict[str, Json] = {}
+        self.records: dict[str, Record] = {}
+        self.reserved_nics: dict[str, str] = {}
+        self._users: defaultdict[str, dict[str, Resource]] = defaultdict(dict)
+
+    def guid(self) -> str:
+        return str(uuid.UUID(int=self.random.getrandbits(128), version=4))
+
+    def group_of(self, resource_id: str) -> Json:
+        if group := self.groups.get(group_key(resource_id)):
+            return group
+        raise self.group_not_found(resource_id)
+
+    def group_not_found(self, resource_id: str) -> ArmError:
+        message = f"Resource group '{resource_id.split('/')[4]}' could not be found."
+        return ArmError(404, "ResourceGroupNotFound", message)
+
+    def record_of(self, resource_id: str) -> Record:
+        return self.records[root_key(resource_id)]
+
+    def find(self, resource_id: str) -> Resource | None:
+        record = self.records.get(root_key(resource_id))
+        if record is None:
+            return None
+        key = resource_id.lower()
+        return record.resource if key == record.resource.key else record.resource.children.get(key)
+
+    def under(self, scope: str) -> list[Record]:
+        prefix = scope.lower() + "/"
+        return [record for key, record in self.records.items() if key.startswith(prefix)]
+
+    def users_of(self, resource_id: str) -> list[Resource]:
+        """The resources whose binding links point here."""
+        return list(self._users.get(resource_id.lower(), {}).values())
+
+    def store(self, record: Record, resource: Resource) -> None:
+        self._forget_links(record.resource)
+        record.resource = resource
+        self.records[resource.key] = record
+        for member in resource.family():
+            for link, target in member.references():
+                if link.binding:
+                    self._users[target.lower()][member.key] = member
+
+    def remove(self, record: Record) -> None:
+        self._forget_links(record.resource)
+        del self.records[record.resource.key]
+
+    def _forget_links(self, resource: Resource) -> None:
+        for member in resource.family():
+            for _, target in member.references():
+                self._users[target.lower()].pop(member.key, None)
+
+    def change_etag(self, record: Record) -> None:
+        record.version += 1
+        counted = record.resource.kind.etag == "counter"
+        record.etag = f'"{record.version}"' if counted else f'W/"{self.guid()}"'
+
+    def render(self, resource: Resource) -> Json:
+        """The body of a GET."""
+        kind, record = resource.kind, self.record_of(resource.id)
+        body: Json = {"name": resource.name, "id": resource.id, "type": kind.type}
+        if kind.etag:
+            body["etag"] = record.etag
+        body |= copy.deepcopy({**resource.envelope, "properties": resource.properties})
+        body["properties"]["provisioningState"] = record.state_of(resource)
+        for child_kind in kind.children:
+            for holder in dig(body["properties"], child_kind.within):
+                children = resource.children_of(child_kind)
+                holder[child_kind.collection] = [self.render(child) for child in children]
+        kind.decorate(body, record, self)
+        return body

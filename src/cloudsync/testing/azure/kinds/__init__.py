@@ -1,0 +1,28 @@
+"""The kinds of top-level resource. To add one, describe it as a `Kind` and list it here.
+
+Defaults, timings and messages follow traffic recorded by the test suites of Azure Service
+Operator, the Azure CLI and cloud-provider-azure. That traffic has few validation errors: the
+others carry the codes that users of Azure report, and their wording is approximate.
+"""
+
+from cloudsync.testing.azure.kinds.compute import DISK, VIRTUAL_MACHINE
+from cloudsync.testing.azure.kinds.gateways import LOCAL_GATEWAY, VIRTUAL_GATEWAY
+from cloudsync.testing.azure.kinds.interfaces import NETWORK_INTERFACE, PUBLIC_IP
+from cloudsync.testing.azure.kinds.networks import VIRTUAL_NETWORK
+from cloudsync.testing.azure.kinds.routes import ROUTE_TABLE
+from cloudsync.testing.azure.kinds.security import SECURITY_GROUP
+
+KINDS = {
+    kind.type.lower(): kind
+    for kind in (
+        DISK,
+        LOCAL_GATEWAY,
+        NETWORK_INTERFACE,
+        PUBLIC_IP,
+        ROUTE_TABLE,
+        SECURITY_GROUP,
+        VIRTUAL_GATEWAY,
+        VIRTUAL_MACHINE,
+        VIRTUAL_NETWORK,
+    )
+}

@@ -1,0 +1,114 @@
+"""Network security groups and their rules."""
+
+from cloudsync.testing.azure.cloud import Cloud, Record
+from cloudsync.testing.azure.kinds.common import list_users, refuse_while_used
+from cloudsync.testing.azure.model import Kind, Resource, Timing
+from cloudsync.testing.azure.wire import Json, invalid, merged
+
+_TYPE = "Microsoft.Network/networkSecurityGroups"
+_QUICK = Timing(1, retry_after=1)
+_PLURALS = {
+    "sourcePortRange": "sourcePortRanges",
+    "destinationPortRange": "destinationPortRanges",
+    "sourceAddressPrefix": "sourceAddressPrefixes",
+    "destinationAddressPrefix": "destinationAddressPrefixes",
+}
+_VNET = "VirtualNetwork"
+# Name, priority, source, destination, and the end of the description.
+_DEFAULT_RULES = (
+    ("AllowVnetInBound", 65000, _VNET, _VNET, "from all VMs in VNET"),
+    ("AllowAzureLoadBalancerInBound", 65001, "AzureLoadBalancer", "*", "from azure load balancer"),
+    ("DenyAllInBound", 65500, "*", "*", ""),
+    ("AllowVnetOutBound", 65000, _VNET, _VNET, "from all VMs to all VMs in VNET"),
+    ("AllowInternetOutBound", 65001, "*", "Internet", "from all VMs to Internet"),
+    ("DenyAllOutBound", 65500, "*", "*", ""),
+)
+
+
+def _prepare_rule(rule: Resource, old: Resource | None, cloud: Cloud) -> None:
+    properties = rule.properties
+    for name in ("protocol", "access", "direction", "priority", *_PLURALS):
+        if name not in properties and not properties.get(_PLURALS.get(name, name)):
+            message = f"Required security rule parameter {name} is missing for {rule.id}."
+            raise invalid("SecurityRuleParametersMissing", message)
+    if not 100 <= properties["priority"] <= 4096:
+        raise invalid(
+            "SecurityRuleInvalidPriority",
+            f"Security rule has invalid Priority. Value provided: {properties['priority']} "
+            "Allowed range 100-4096.",
+        )
+
+
+RULE = Kind(
+    type=f"{_TYPE}/securityRules",
+    noun="SecurityRule",
+    create=_QUICK,
+    update=_QUICK,
+    delete=Timing(1, retry_after=10),
+    guid=None,
+    defaults={plural: [] for plural in _PLURALS.values()},
+    prepare=_prepare_rule,
+)
+
+
+def _prepare_group(group: Resource, old: Resource | None, cloud: Cloud) -> None:
+    slots: dict[tuple[str, int], Resource] = {}
+    for rule in group.children_of(RULE):
+        slot = rule.properties["direction"].lower(), rule.properties["priority"]
+        if (other := slots.setdefault(slot, rule)) is not rule:
+            raise invalid(
+                "SecurityRuleConflict",
+                f"Security rule {other.name} conflicts with rule {rule.name}. Rules cannot have "
+                "the same Priority and Direction.",
+            )
+
+
+def _decorate_group(body: Json, record: Record, cloud: Cloud) -> None:
+    list_users(body, cloud, "subnets")
+    list_users(body, cloud, "networkInterfaces")
+    body["properties"]["defaultSecurityRules"] = [_default_rule(body, *r) for r in _DEFAULT_RULES]
+
+
+def _default_rule(
+    group: Json, name: str, priority: int, source: str, destination: str, scope: str
+) -> Json:
+    direction = "Inbound" if name.endswith("InBound") else "Outbound"
+    traffic = f"{direction.lower()} traffic"
+    properties = {
+        "provisioningState": group["properties"]["provisioningState"],
+        "description": f"Allow {traffic} {scope}" if scope else f"Deny all {traffic}",
+        "access": "Allow" if scope else "Deny",
+        "priority": priority,
+        "direction": direction,
+        "protocol": "*",
+        "sourcePortRange": "*",
+        "destinationPortRange": "*",
+        "sourceAddressPrefix": source,
+        "destinationAddressPrefix": destination,
+    }
+    return {
+        "name": name,
+        "id": f"{group['id']}/defaultSecurityRules/{name}",
+        "etag": group["etag"],
+        "type": f"{_TYPE}/defaultSecurityRules",
+        "properties": merged(RULE.defaults, properties),
+    }
+
+
+SECURITY_GROUP = Kind(
+    type=_TYPE,
+    noun="NetworkSecurityGroup",
+    create=_QUICK,
+    update=_QUICK,
+    delete=_QUICK,
+    read_only=("defaultSecurityRules", "subnets", "networkInterfaces"),
+    children=(RULE,),
+    prepare=_prepare_group,
+    decorate=_decorate_group,
+    check_removal=refuse_while_used(
+        "InUseNetworkSecurityGroupCannotBeDeleted",
+        "Network security group {id} cannot be deleted because it is in use by the following "
+        "resources: {users}. In order to delete the Network security group, remove the association "
+        "with the resource(s). To learn how to do this, see aka.ms/deletensg.",
+    ),
+)

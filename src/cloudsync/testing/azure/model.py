@@ -1,0 +1,138 @@
+"""What a kind of resource is, and what one resource of that kind holds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Literal
+
+from cloudsync.testing.azure.wire import Json, dig
+
+if TYPE_CHECKING:
+    from cloudsync.testing.azure.cloud import Cloud, Record
+    from cloudsync.testing.azure.operations import Operation
+
+NETWORK = "Microsoft.Network"
+COMPUTE = "Microsoft.Compute"
+
+
+@dataclass(frozen=True)
+class Timing:
+    """How one sort of write runs. A Retry-After of zero is not sent."""
+
+    seconds: float
+    retry_after: int = 0
+    poll_hints: tuple[int, ...] = (10, 20, 20, 40, 40, 80, 160, 100)
+    """The Retry-After of each poll that finds it running. The last one repeats."""
+    monitored: bool = True
+    """Whether the reply names an operation. If not, only `provisioningState` tells."""
+
+
+@dataclass(frozen=True)
+class Link:
+    """A property that refers to another resource by `{"id": ...}`."""
+
+    path: str
+    type: str
+    binding: bool = True
+    """Whether the target must be in the same region, and cannot be deleted meanwhile."""
+    taken: str | None = None
+    """The error code for a second user, if the target can have only one."""
+    occupies: bool = False
+    """Whether the target's parent is `Updating`, and refuses writes, while the user is written."""
+
+
+def _nothing(*_: object) -> None:
+    pass
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Kind:
+    type: str
+    noun: str = ""
+    """As in `PutSubnetOperation`. A child without one is written only through its parent."""
+
+    create: Timing = Timing(3, retry_after=3)
+    update: Timing = Timing(3, retry_after=3)
+    retag: Timing = Timing(0)
+    """A PUT that changes nothing, or only tags."""
+    delete: Timing = Timing(8, retry_after=10)
+    actions: Mapping[str, Timing] = field(default_factory=dict)
+
+    defaults: Json = field(default_factory=dict)
+    read_only: tuple[str, ...] = ()
+    """Properties that the server makes, and ignores when they are sent back."""
+    guid: str | None = "resourceGuid"
+    links: tuple[Link, ...] = ()
+    children: tuple[Kind, ...] = ()
+    within: str = ""
+    """The parent's property that holds the list of these children, if it is nested."""
+    survives_omission: bool = False
+    """Whether these children are kept by a PUT of the parent that has no list of them."""
+
+    etag: Literal["weak", "counter"] | None = "weak"
+    etag_header: bool = True
+    creating: str = "Updating"
+    put_answers_202: bool = False
+    operations_path: str = "operations"
+
+    prepare: Callable[[Resource, Resource | None, Cloud], None] = _nothing
+    """Validate and complete a new version, given the old. Runs again when a child is written."""
+    decorate: Callable[[Json, Record, Cloud], None] = _nothing
+    """Add to a reply what follows from other state, such as back references."""
+    check_removal: Callable[[Resource, Cloud], None] = _nothing
+    finished: Callable[[Record, Operation, Cloud], None] = _nothing
+
+    @property
+    def provider(self) -> str:
+        return self.type.partition("/")[0]
+
+    @property
+    def collection(self) -> str:
+        return self.type.rpartition("/")[2]
+
+
+@dataclass
+class Resource:
+    """One version of a resource with its children. Once stored, it is replaced, never changed."""
+
+    kind: Kind
+    id: str
+    envelope: Json
+    """The members beside `properties`: location, tags, sku and so on."""
+    properties: Json
+    children: dict[str, Resource] = field(default_factory=dict)
+
+    @property
+    def key(self) -> str:
+        return self.id.lower()
+
+    @property
+    def name(self) -> str:
+        return self.id.rpartition("/")[2]
+
+    def children_of(self, kind: Kind) -> list[Resource]:
+        return [child for child in self.children.values() if child.kind is kind]
+
+    def family(self) -> list[Resource]:
+        return [self, *self.children.values()]
+
+    def with_child(self, child: Resource) -> Resource:
+        return replace(self, children={**self.children, child.key: child})
+
+    def without_child(self, key: str) -> Resource:
+        return replace(self, children={k: v for k, v in self.children.items() if k != key})
+
+    def references(self) -> Iterator[tuple[Link, str]]:
+        for link in self.kind.links:
+            for target in dig(self.properties, f"{link.path}.id"):
+                yield link, target
+
+
+def group_key(resource_id: str) -> str:
+    return "/".join(resource_id.lower().split("/")[:5])
+
+
+def root_key(resource_id: str) -> str:
+    """The key of the top-level resource that an id names, or lies under."""
+    return "/".join(resource_id.lower().split("/")[:9])

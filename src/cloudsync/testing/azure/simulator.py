@@ -1,0 +1,207 @@
+"""The simulator's public face, and the front door that every request passes."""
+
+import copy
+import json
+import re
+from dataclasses import replace
+from typing import Any
+from urllib.parse import parse_qsl
+
+from azure.core.credentials_async import AsyncTokenCredential
+
+from cloudsync.azure import Azure
+from cloudsync.testing.azure.address import Address
+from cloudsync.testing.azure.clock import Clock
+from cloudsync.testing.azure.cloud import Cloud
+from cloudsync.testing.azure.contention import Overlap
+from cloudsync.testing.azure.groups import Groups
+from cloudsync.testing.azure.identity import Credential, Entra
+from cloudsync.testing.azure.operations import Operations
+from cloudsync.testing.azure.reads import Reads
+from cloudsync.testing.azure.throttle import Throttle
+from cloudsync.testing.azure.wire import ArmError, Request, redacted, unsupported
+from cloudsync.testing.azure.writes import Writes
+from cloudsync.testing.faults import Reply
+from cloudsync.testing.server import Call, Incoming, Simulator
+
+_TOKEN_PATH = re.compile(r"/([^/]+)/oauth2/v2\.0/token")
+_READS = ("GET", "HEAD")
+
+
+class AzureSimulator(Simulator):
+    """Azure Resource Manager for one subscription, and its token endpoint, over TLS on loopback.
+
+    It keeps resource groups; virtual networks, subnets and peerings; security groups and rules;
+    route tables and routes; public IPs; network interfaces; virtual and local network gateways;
+    disks and virtual machines. Each write takes about as long as it does on Azure.
+
+    Args:
+        time_scale: Multiplies every duration, Retry-After and the throttles' refill time. A
+            Retry-After that rounds down to zero is left out.
+        overlap: What a Network write meets while its resource, its parent or a sibling is being
+            written. Azure does all four: `"409"` (`AnotherOperationInProgress`), `"429"`
+            (`RetryableError`), `"accept"`, or `"supersede"`, which cancels the earlier operation
+            and, if that wrote a child, loses its change.
+        seed: Fixes the ids, etags and addresses that the simulator makes up.
+        page_size: The most items in one page of a list.
+        allow_retired_skus: Create Basic public IPs and non-AZ VPN gateways, as Azure once did.
+    """
+
+    def __init__(
+        self,
+        *,
+        time_scale: float = 1.0,
+        overlap: Overlap = "409",
+        seed: int = 0,
+        page_size: int = 1000,
+        allow_retired_skus: bool = False,
+    ) -> None:
+        super().__init__(tls=True, time_scale=time_scale)
+        clock = Clock(time_scale, self._later)
+        self._cloud = Cloud(clock, seed, allow_retired_skus=allow_retired_skus)
+        self._entra = Entra(self._cloud.guid)
+        self._throttle = Throttle(clock, self._cloud.subscription_id)
+        self._operations = Operations(self._cloud)
+        self._groups = Groups(self._cloud, self._operations)
+        self._reads = Reads(self._cloud, page_size)
+        self._writes = Writes(self._cloud, self._operations, overlap)
+        self._planned_lags: list[float] = []
+
+        self.subscription_id: str = self._cloud.subscription_id
+        self.tenant_id: str = self._entra.tenant_id
+        self.client_id: str = self._entra.client_id
+        self.client_secret: str = self._entra.client_secret
+        self.credential: AsyncTokenCredential = Credential(self._entra)
+        """Gives a valid token without a request."""
+
+    def client(self, **options: Any) -> Azure:
+        """A client for this simulator, not yet open. `options` go to its constructor."""
+        login = {
+            "subscription_id": self.subscription_id,
+            "credential": self.credential,
+            "endpoint": self.url,
+        }
+        return Azure(**self._client_options(login, options))
+
+    def env(self) -> dict[str, str]:
+        """The environment variables that point `from_env()` at this simulator."""
+        return {
+            "AZURE_SUBSCRIPTION_ID": self.subscription_id,
+            "AZURE_TENANT_ID": self.tenant_id,
+            "AZURE_CLIENT_ID": self.client_id,
+            "AZURE_CLIENT_SECRET": self.client_secret,
+            "AZURE_AUTHORITY_HOST": self.url,
+            "AZURE_RESOURCE_MANAGER_URL": self.url,
+            "AZURE_CA_FILE": str(self.ca_file),
+        }
+
+    def resource(self, id: str) -> dict[str, Any] | None:
+        """A copy of the JSON that a GET would give, or `None`. It is not logged, nor hidden."""
+        if resource := self._cloud.find(id):
+            return self._cloud.render(resource)
+        return copy.deepcopy(self._cloud.groups.get(id.lower()))
+
+    def resources(self) -> list[str]:
+        """The sorted ids of all groups, resources, and children that have a PUT of their own."""
+        ids = [group["id"] for group in self._cloud.groups.values()]
+        for record in self._cloud.records.values():
+            ids += [member.id for member in record.resource.family() if member.kind.noun]
+        return sorted(ids)
+
+    def fail_next_operation(self, code: str, message: str, *, target: str | None = None) -> None:
+        """Accept the next write (to the id `target`, if given), and let its operation fail.
+
+        The resource stays, in state `Failed`. A group's PUT has no operation, so it is not struck.
+        """
+        self._operations.plan_failure(target, code, message)
+
+    def hide_next_create(self, seconds: float) -> None:
+        """Let whatever a PUT creates next read as 404, and be left out of lists, for `seconds`.
+
+        Writes see it all along. `time_scale` does not apply.
+        """
+        self._planned_lags.append(seconds)
+
+    def expire_tokens(self) -> None:
+        """Answer 401 to every token issued so far. Tokens never expire otherwise."""
+        self._entra.expire_tokens()
+
+    def _decode(self, incoming: Incoming) -> Call:
+        method, path = incoming.method, incoming.path
+        if method == "POST" and (login := _TOKEN_PATH.fullmatch(path)):
+            form = dict(parse_qsl(incoming.body.decode(errors="replace")))
+
+            async def grant() -> Reply:
+                return self._entra.grant(login[1], form)
+
+            return Call(method, path, False, grant, redacted(form))
+
+        try:
+            content = json.loads(incoming.body)
+        except ValueError:
+            content = None
+        # ARM forgives stray slashes, which SDKs produce when they join an endpoint and an id.
+        tidy = "/" + path.strip("/")
+        request = Request(method, self.url, tidy, incoming.query, incoming.headers, content)
+
+        async def answer() -> Reply:
+            return self._answer(request)
+
+        return Call(method, path, method not in _READS, answer, redacted(content))
+
+    def _answer(self, request: Request) -> Reply:
+        headers = {"x-ms-request-id": self._cloud.guid()}
+        try:
+            self._entra.authenticate(request)
+            headers |= self._throttle.charge(request)
+            is_new = request.method == "PUT" and not self._exists(request.path)
+            reply = self._route(request)
+            if is_new and self._planned_lags:
+                self._hide(request.path.lower(), self._planned_lags.pop(0))
+        except ArmError as error:
+            reply = error.reply()
+        if request.method == "HEAD":
+            reply = Reply(
+                204 if reply.status == 200 else reply.status, b"", reply.headers, reply.error
+            )
+        return replace(reply, headers={**headers, **reply.headers})
+
+    def _exists(self, path: str) -> bool:
+        return path.lower() in self._cloud.groups or self._cloud.find(path) is not None
+
+    def _hide(self, key: str, seconds: float) -> None:
+        self._reads.hidden.add(key)
+        self._schedule(seconds, lambda: self._reads.hidden.discard(key))
+
+    def _route(self, request: Request) -> Reply:
+        if "api-version" not in request.query:
+            message = (
+                "The api-version query parameter (?api-version=) is required for all requests."
+            )
+            raise ArmError(400, "MissingApiVersionParameter", message)
+        match request.path.lower().split("/")[1:]:
+            case ["subscriptions", subscription, *parts]:
+                if subscription != self.subscription_id:
+                    message = f"The subscription '{subscription}' could not be found."
+                    raise ArmError(404, "SubscriptionNotFound", message)
+            case _:
+                raise unsupported(request)
+        if parts[:1] == ["resourcegroups"] and len(parts) > 2:
+            self._cloud.group_of(request.path)  # A missing group comes before any other complaint.
+
+        reading = request.method in _READS
+        match parts:
+            case ["operationresults", _] | ["providers", _, "locations", _, _, _] if reading:
+                return self._operations.poll(request)
+            case ["resourcegroups"] if reading:
+                return self._reads.groups(request)
+            case ["resources"] | ["resourcegroups", _, "resources"] if reading:
+                return self._reads.contents(request)
+            case ["resourcegroups", _]:
+                return self._reads.group(request) if reading else self._groups.write(request)
+        address = Address.parse(request.path)
+        if reading:
+            return self._reads.resource(request, address)
+        if address.is_collection or not address.kind.noun:
+            raise unsupported(request)
+        return self._writes.handle(request, address)

@@ -1,0 +1,104 @@
+"""vCenter's SOAP endpoint, and the one login that all of a client's calls share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pyVmomi import vim
+
+from cloudsync.core.failures import Failure, Verdict
+from cloudsync.core.operation import Operation
+from cloudsync.core.retry import retrying
+from cloudsync.core.session import Session
+from cloudsync.core.transport import Reply, Request
+from cloudsync.vsphere.classifier import classify
+from cloudsync.vsphere.codec import Codec, Ref
+
+
+@dataclass(eq=False)
+class Login:
+    codec: Codec
+    content: Any = None
+    user: str = ""
+    cookie: str = field(default="", repr=False)
+    views: dict[str, Ref] = field(default_factory=dict)
+    """Views die with their session, so they are kept here."""
+
+
+class Wire:
+    def __init__(self, session: Session, username: str, password: str) -> None:
+        self._session = session
+        self._username = username
+        self._password = password
+        self._login: Login | None = None
+
+    async def login(self, op: Operation) -> Login:
+        """One attempt, if there is no session."""
+        return self._login or await self._session.shared.join(op, "a login", self._log_in)
+
+    async def content(self, op: Operation) -> Any:
+        """vCenter's directory of its services."""
+        return (await retrying(op, lambda: self.login(op))).content
+
+    async def read(self, op: Operation, method: str, this: Ref, **arguments: Any) -> Any:
+        return await retrying(op, lambda: self.send(op, method, this, arguments))
+
+    async def write(self, op: Operation, method: str, this: Ref, **arguments: Any) -> Any:
+        """One attempt."""
+        return await self.send(op, method, this, arguments, writes=True)
+
+    async def send(
+        self,
+        op: Operation,
+        method: str,
+        this: Ref,
+        arguments: dict[str, Any],
+        *,
+        writes: bool = False,
+        long_poll: float = 0,
+        check: Callable[[Any], None] = lambda result: None,
+        login: Login | None = None,
+    ) -> Any:
+        """One attempt. `check` may raise for a fault that hides inside a result."""
+        current = login or await self.login(op)
+        headers = {"Content-Type": "text/xml; charset=utf-8", "SOAPAction": current.codec.versionId}
+        request = Request(
+            what=f"{method} on {this._moId}",
+            method="POST",
+            url=self._session.url,
+            headers=headers | ({"Cookie": current.cookie} if current.cookie else {}),
+            body=current.codec.encode(method, this, arguments),
+            writes=writes,
+            long_poll=long_poll,
+        )
+
+        def decode(reply: Reply) -> Any:
+            result = current.codec.decode(method, reply)
+            if reply.status != 200:
+                raise classify(result)
+            current.cookie = reply.cookies.get("vmware_soap_session", current.cookie)
+            check(result)
+            return result
+
+        try:
+            return await self._session.transport.send(op, request, decode)
+        except Failure as failure:
+            if failure.verdict is Verdict.LOG_IN and self._login is current:
+                self._login = None
+            raise
+
+    async def log_out(self, op: Operation) -> None:
+        if login := self._login:
+            await self.send(op, "Logout", login.content.sessionManager, {}, login=login)
+
+    async def _log_in(self, op: Operation) -> Login:
+        """From a clean slate: vCenter refuses a login that carries a live session's cookie."""
+        versions = self._session.url / "vimServiceVersions.xml"
+        request = Request(what="the API's versions", method="GET", url=versions, headers={})
+        login = Login(await self._session.transport.send(op, request, Codec.for_server))
+        instance = vim.ServiceInstance("ServiceInstance")
+        login.content = await self.send(op, "RetrieveServiceContent", instance, {}, login=login)
+        credentials = {"userName": self._username, "password": self._password}
+        user = await self.send(op, "Login", login.content.sessionManager, credentials, login=login)
+        login.user, self._login = user.userName, login
+        return login

@@ -1,0 +1,96 @@
+"""Case 5: a VM must be in its zone's group, and its module, before it is ever on."""
+
+import asyncio
+
+import pytest
+
+from cloudsync import InvalidSpec, NotFound, Runtime
+from cloudsync.testing import Fault, VSphereSimulator
+from cloudsync.vsphere import FailureDomain, VirtualMachine
+from tests.support import no_writes
+
+ZONE_A = FailureDomain(cluster="cluster", vm_group="zone-a")
+ZONE_B = FailureDomain(cluster="cluster", vm_group="zone-b")
+
+
+def assert_placed(vm, zone, module):
+    (power_on,) = vm.power_ons
+    assert (set(power_on.groups), set(power_on.modules)) == ({f"zone-{zone}"}, {module.id})
+    assert vm.host.startswith(f"esx-{zone}")
+
+
+async def test_twenty_at_once_are_placed_before_they_are_on(vcenter):
+    async with vcenter.client(failure_domain=ZONE_A) as vsphere:
+        module = await vsphere.create_cluster_module("cluster")
+        own = [{}, {"failure_domain": ZONE_B}, {}, {"vm_group": "zone-b"}]
+        specs = [
+            VirtualMachine(
+                name=f"vm-{n}", template="ubuntu", cluster_module=module.id, **own[n % 4]
+            )
+            for n in range(20)
+        ]
+        results = await asyncio.gather(*map(vsphere.ensure, specs))
+
+        vms = {vm.name: vm for vm in vcenter.vms()}
+        assert len(vcenter.vms()) == 20
+        for n, result in enumerate(results):
+            assert_placed(vms[result.name], "ab"[n % 2], module)
+            assert result.host == vms[result.name].host
+        assert [len(vcenter.vm_group(name)) for name in ("zone-a", "zone-b")] == [10, 10]
+        assert len(vcenter.cluster_module(module.id)) == 20
+        assert [request.error for request in vcenter.writes if request.error] == []
+        with no_writes(vcenter):
+            await asyncio.gather(*map(vsphere.ensure, specs))
+
+
+@pytest.mark.parametrize(
+    ("placement", "error", "message"),
+    [
+        ({"vm_group": "zone-c"}, NotFound, "no VM group 'zone-c'.*has zone-a, zone-b"),
+        ({"vm_group": "zone-a-hosts"}, InvalidSpec, "is a host group"),
+        ({"failure_domain": FailureDomain(cluster="other")}, NotFound, "no cluster 'other'"),
+        ({"cluster_module": "52a1b2"}, NotFound, "no cluster module 52a1b2"),
+    ],
+)
+async def test_a_domain_that_cannot_be_settled_creates_nothing(
+    vcenter, vsphere, placement, error, message
+):
+    with no_writes(vcenter), pytest.raises(error, match=message):
+        await vsphere.ensure(VirtualMachine(name="vm", template="ubuntu", **placement))
+
+
+async def place_one(vcenter, prepare):
+    async with vcenter.client(runtime=Runtime()) as vsphere:
+        module = await vsphere.create_cluster_module()
+    vcenter.requests.clear()
+    spec = VirtualMachine(name="vm", template="ubuntu", cluster_module=module)
+    await prepare(spec)
+    async with vcenter.client(runtime=Runtime(), failure_domain=ZONE_B) as vsphere:
+        assert (await vsphere.ensure(spec)).address
+    (vm,) = vcenter.vms()
+    assert_placed(vm, "b", module)
+    assert "cloudsync.unfinished" not in vm.extra_config
+
+
+@pytest.mark.parametrize("mishap", ["drop_before", "drop_after", "cut_off", "crash"])
+async def test_a_mishap_at_each_request_in_turn_leaves_one_well_placed_vm(mishap):
+    async with VSphereSimulator() as vcenter:
+        await place_one(vcenter, lambda spec: asyncio.sleep(0))
+        requests = len(vcenter.requests) - 2  # Without the logouts.
+
+    async def strike(number):
+        async def inject(spec):
+            vcenter.inject(getattr(Fault, mishap)(), when=lambda request: request.number == number)
+
+        async def crash(spec):
+            async with vcenter.client(runtime=Runtime(), failure_domain=ZONE_B) as doomed:
+                run = asyncio.create_task(doomed.ensure(spec))
+                vcenter.inject(
+                    Fault.hang(acts=True), when=lambda r: r.number == number and run.cancel()
+                )
+                await asyncio.wait([run])
+
+        async with VSphereSimulator() as vcenter:
+            await place_one(vcenter, crash if mishap == "crash" else inject)
+
+    await asyncio.gather(*map(strike, range(requests)))
