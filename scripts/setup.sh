@@ -1,0 +1,56 @@
+# Sourced by the other scripts: makes .venv, and installs system packages where it is allowed to.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# Fails, and never prompts, if this is not Debian or we have no root.
+apt_install() {
+    local as_root=()
+    command -v apt-get >/dev/null || return 1
+    if [ "$(id -u)" != 0 ]; then
+        sudo -n true 2>/dev/null || return 1
+        as_root=(sudo -n)
+    fi
+    echo "Installing $*" >&2
+    "${as_root[@]}" apt-get update -qq >/dev/null || true
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+find_python() {
+    for python in ${PYTHON:-python3 python3.14 python3.13 python3.12 python3.11}; do
+        if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+            echo "$python"
+            return
+        fi
+    done
+    echo "cloudsync needs Python 3.11 or later. Set PYTHON if it is not on the PATH." >&2
+    return 1
+}
+
+make_venv() {
+    local python package
+    python=$(find_python)
+    if "$python" -c 'import ensurepip' 2>/dev/null; then
+        "$python" -m venv --clear .venv
+        return
+    fi
+    # Debian ships Python without the part that puts pip into a virtual environment.
+    package=$("$python" -c 'import sys; print("python%d.%d-venv" % sys.version_info[:2])')
+    "$python" -m venv --clear --without-pip .venv
+    .venv/bin/python scripts/get_pip.py && return
+    apt_install "$package" && "$python" -m venv --clear .venv && return
+    echo "Could not set up pip. Run: sudo apt-get install $package" >&2
+    return 1
+}
+
+# install_project . | install_project '.[dev]'. Does nothing if that is up to date.
+install_project() {
+    local wanted stamp=.venv/installed
+    wanted="$1 $PWD $(cksum <pyproject.toml)"
+    .venv/bin/python -m pip --version >/dev/null 2>&1 || make_venv
+    if ! grep -qxF "$wanted" "$stamp" 2>/dev/null; then
+        echo "Installing cloudsync and its dependencies into .venv" >&2
+        .venv/bin/python -m pip install --quiet --disable-pip-version-check --editable "$1"
+        echo "$wanted" >>"$stamp"
+    fi
+}
