@@ -5,9 +5,7 @@ depend on what else the recording subscription was doing. `retry-after` is compa
 whose recorder kept it.
 """
 
-import os
 import re
-from pathlib import Path
 
 import pytest
 
@@ -229,9 +227,8 @@ async def test_the_simulator_answers_as_azure_did(recording, name):
     assert needless == []
 
 
-def test_every_recording_is_accounted_for(recording):
-    folder = Path(os.environ["CLOUDSYNC_RECORDINGS"]).expanduser() / "azure"
-    assert {path.stem for path in folder.glob("*.jsonl")} == SCRIPTS.keys() | NOT_REPLAYED.keys()
+def test_every_recording_is_accounted_for(recorded_names):
+    assert set(recorded_names("azure")) == SCRIPTS.keys() | NOT_REPLAYED.keys()
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,7 @@ get their recorded ids, so that documents and messages can be compared as they a
 """
 
 import asyncio
-import os
 from functools import partial
-from pathlib import Path
 
 import aiohttp
 import pytest
@@ -147,10 +145,8 @@ async def test_the_simulator_answers_as_oned_did(stage, name):
     await stage.run(stage.load(name), before=await SCENARIOS[name](stage))
 
 
-@pytest.mark.usefixtures("recording")
-def test_no_recording_is_left_out():
-    folder = Path(os.environ["CLOUDSYNC_RECORDINGS"]).expanduser() / "opennebula"
-    assert {path.stem for path in folder.glob("*.jsonl")} == set(SCENARIOS)
+def test_no_recording_is_left_out(recorded_names):
+    assert set(recorded_names("opennebula")) == set(SCENARIOS)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import aiohttp
 from azure.core.credentials import TokenCredential
 from azure.core.credentials_async import AsyncTokenCredential
 from azure.core.exceptions import ServiceRequestError, ServiceResponseError
@@ -21,6 +22,7 @@ from cloudsync.core.operation import Operation
 from cloudsync.core.progress import now
 from cloudsync.core.session import Session
 from cloudsync.core.settings import flag, required_setting, setting
+from cloudsync.core.text import redact
 
 Credential = AsyncTokenCredential | TokenCredential
 
@@ -125,8 +127,15 @@ class Tokens:
         return await token if inspect.isawaitable(token) else token
 
     def _classify(self, error: Exception) -> Failure:
-        cause = " ".join(str(error).split()) or "no answer in time"
+        secrets = [setting("AZURE_CLIENT_SECRET") or ""]
+        cause = redact(" ".join(str(error).split()), secrets) or "no answer in time"
         status = getattr(error, "status_code", None) or 0
+        if isinstance(
+            inner := getattr(error, "inner_exception", None), aiohttp.ClientHttpProxyError
+        ):
+            cause = f"the proxy answered HTTP {inner.status}"
+            if inner.status == 407:
+                return Failure(Verdict.FATAL, AuthenticationFailed(cause, status=407))
         passing = ServiceRequestError | ServiceResponseError | TimeoutError | ConnectionError
         if isinstance(error, passing) or status == 429 or status >= 500:
             unreachable = ConnectionFailed(f"could not get an access token: {cause}")

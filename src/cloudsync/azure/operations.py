@@ -70,9 +70,9 @@ async def _pause(
 
     A gateway's operation asks for up to 160 s between polls. That binds only its own URL.
     """
-    due = now() + seconds
-    while resource and due - now() > op.policy.max_poll_interval:
-        await asyncio.sleep(op.policy.max_poll_interval)
+    due, gap = now() + seconds, op.policy.max_poll_interval
+    while resource and due - now() > gap + op.policy.min_poll_interval:
+        await asyncio.sleep(gap)
         body = await session.wire.read(op, resource)
         if body and not is_busy(body) and not has_failed(body):
             return True

@@ -40,7 +40,7 @@ class AzureSession(Session):
         with suppress(OperationFailed, ValueError):
             if "/operations/" in blocker.lower():
                 await self.watcher.until_ended(op, blocker)
-            elif (id := ArmId.parse(blocker).top).api_version:
+            elif (id := ArmId.parse(blocker)).api_version:
                 await self.watcher.until_idle(op, id)
 
     async def log_out(self) -> None:

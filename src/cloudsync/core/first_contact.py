@@ -5,7 +5,7 @@ import math
 from cloudsync.core.errors import CloudsyncError
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
-from cloudsync.core.progress import now
+from cloudsync.core.progress import next_id, now
 
 _SHORTEST_TRY = 2.0
 
@@ -17,13 +17,13 @@ class FirstContact:
         self.answered = False
         self._seconds = seconds
         self._closes_at = -math.inf
-        self._gave_up: tuple[float, CloudsyncError] | None = None
+        self._gave_up: tuple[int, CloudsyncError] | None = None
 
     def allowance(self, op: Operation) -> float:
         """How long the request that is about to be sent may take."""
         if self.answered:
             return math.inf
-        if self._gave_up and op.started < self._gave_up[0]:
+        if self._gave_up and op.id < self._gave_up[0]:
             raise Failure(Verdict.FATAL, self._gave_up[1])
         if now() > self._closes_at + _SHORTEST_TRY:
             self._closes_at = now() + self._seconds
@@ -35,6 +35,6 @@ class FirstContact:
             return Failure(verdict, error)
         left = round(self._closes_at - now(), 3)
         if left <= 0:
-            self._gave_up, self._closes_at = (now(), error), -math.inf
+            self._gave_up, self._closes_at = (next_id(), error), -math.inf
             return Failure(Verdict.FATAL, error)
         return Failure(verdict, error, patience=left)

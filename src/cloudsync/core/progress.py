@@ -11,7 +11,9 @@ from cloudsync.core.errors import DeadlineExceeded
 from cloudsync.core.explanation import Activity, Explanation, Wait, WaitKind
 from cloudsync.events import Event, WaitBegan, WaitEnded
 
-_ids = itertools.count(1)
+next_id = itertools.count(1).__next__
+"""Ids only rise, so a new one marks a moment: all that has a lower id began before it."""
+
 # A lock can have thousands of holders, each with waits of its own.
 _SHOWN_BEHIND = 3
 _SHOWN_DEPTH = 4
@@ -37,7 +39,7 @@ class Progress:
     """What an activity holds and waits for."""
 
     def __init__(self, name: str, listener: Callable[[Event], None] | None = None) -> None:
-        self.id = next(_ids)
+        self.id = next_id()
         self.name = name
         self.holds: list[str] = []
         self._clock = asyncio.get_running_loop().time

@@ -4,7 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+from cloudsync.core.errors import AuthenticationFailed
+from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
+from cloudsync.core.progress import next_id
 from cloudsync.core.tasks import Tasks
 
 T = TypeVar("T")
@@ -21,6 +24,7 @@ class SharedAttempts:
         self._tasks = tasks
         self._new_operation = new_operation
         self._under_way: dict[str, asyncio.Task[Any]] = {}
+        self._refused: tuple[int, Failure] | None = None
 
     async def join(
         self,
@@ -37,6 +41,8 @@ class SharedAttempts:
         if fresh and (stale := self._under_way.get(what)):
             with op.waiting("reply", what):
                 await asyncio.wait([stale])
+        if self._refused and op.id < self._refused[0]:
+            raise self._refused[1]  # It was queued meanwhile. More tries could lock the account.
         task: asyncio.Task[T] | None = self._under_way.get(what)
         if task is None or task.done():
             task = self._tasks.start(self._run(what, attempt), name=f"cloudsync: {what}")
@@ -47,7 +53,14 @@ class SharedAttempts:
         return task.result()
 
     async def _run(self, what: str, attempt: Callable[[Operation], Awaitable[T]]) -> T:
-        return await attempt(self._new_operation(what))
+        try:
+            result = await attempt(self._new_operation(what))
+        except Failure as failure:
+            if failure.verdict is Verdict.FATAL and isinstance(failure.error, AuthenticationFailed):
+                self._refused = next_id(), failure
+            raise
+        self._refused = None
+        return result
 
     def _forget(self, what: str, task: asyncio.Task[Any]) -> None:
         if self._under_way.get(what) is task:

@@ -20,7 +20,8 @@ def printable(text: str) -> str:
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:
-    """Mask secrets that a server or a library quoted back."""
+    """Mask secrets that a server or a library quoted back, and the login in any URL."""
+    text = re.sub(r"(?<=://)[^/\s]+@", f"{MASK}@", text)
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         # Masking every "a" would both garble the message and spell out the secret.
         edge = r"(?<!\w){}(?!\w)" if len(secret) < 8 else "{}"

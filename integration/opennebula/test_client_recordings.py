@@ -1,0 +1,172 @@
+"""The client, answered only with replies that a real oned gave.
+
+The recorded client polled with `info`. Ours polls a pool, so a poll gets the recorded document
+inside a pool's element.
+"""
+
+import re
+import xmlrpc.client
+from contextlib import asynccontextmanager
+
+import pytest
+
+from cloudsync import REMOVE, AuthenticationFailed, OperationFailed
+from cloudsync.core.failures import Failure, Verdict
+from cloudsync.core.transport import Reply as Received
+from cloudsync.opennebula import (
+    AddressRange,
+    Disk,
+    Expand,
+    Image,
+    Nic,
+    OpenNebula,
+    VirtualMachine,
+    VirtualNetwork,
+)
+from cloudsync.opennebula.wire import _decode
+from cloudsync.testing.faults import Reply
+from cloudsync.testing.opennebula.syntax import parse
+from integration.scripted import Scripted
+
+POLLS = {"VM": "one.vmpool.infoset", "IMAGE": "one.imagepool.info", "VNET": "one.vnpool.info"}
+
+
+class RecordedOned(Scripted):
+    _path = "/RPC2"
+
+    def _decode(self, incoming):
+        (_, *params), method = xmlrpc.client.loads(incoming.body)
+        return self.call(method, method, "", ".info" not in method, params)
+
+
+def value(exchange):
+    return xmlrpc.client.loads(exchange["reply"])[0][0][1]
+
+
+def polled(*exchanges):
+    for exchange in exchanges:
+        tag = re.match(r"<(\w+)>", value(exchange))[1]
+        pool = f"<{tag}_POOL>{value(exchange)}</{tag}_POOL>"
+        reply = xmlrpc.client.dumps(([True, pool, 0],), methodresponse=True)
+        yield {"method": POLLS[tag], "reply": reply}
+
+
+@asynccontextmanager
+async def replaying(*script):
+    async with RecordedOned(tls=False) as oned:
+        for each in script:
+            oned.add(each["method"], Reply(200, each["reply"].encode()))
+        async with OpenNebula(url=oned.url, username="oneadmin", password="pw") as nebula:
+            yield oned, nebula
+
+
+async def test_every_recorded_document_of_a_kind_that_we_have(recording, recorded_names):
+    kinds = {"one.vm.info": VirtualMachine, "one.image.info": Image, "one.vn.info": VirtualNetwork}
+    states = set()
+    for name in recorded_names("opennebula"):
+        for each in recording(f"opennebula/{name}"):
+            if each["method"] not in kinds or "<ID>" not in each["reply"].replace(
+                "&lt;", "<"
+            ).replace("&gt;", ">"):
+                continue
+            async with replaying(each) as (_, nebula):
+                result = await nebula.get(kinds[each["method"]](id=each["params"][0]))
+            if result is None:
+                assert "<STATE>6</STATE><LCM_STATE>" in value(each)
+                continue
+            assert (result.id, result.name) == (result.raw.ID, result.raw.NAME)
+            states.add(result.state)
+    assert states >= {"HOLD", "PENDING", "RUNNING", "HOTPLUG", "POWEROFF", "LOCKED", "USED_PERS"}
+    assert not any(state.startswith(("STATE", "LCM_STATE")) for state in states)
+
+
+async def test_a_boot_is_followed_to_running_and_the_spec_then_matches(recording):
+    r = recording("opennebula/vm_lifecycle")
+    spec = VirtualMachine(
+        id=1,
+        cpu=0.5,
+        vcpu=2,
+        memory_mb=512,
+        context={"NETWORK": "YES", "SET_HOSTNAME": Expand("$NAME"), "ROLE": "web"},
+        graphics={"type": "vnc", "listen": "127.0.0.1"},
+        os={"arch": "x86_64", "boot": "disk0"},
+        disks=[Disk(image=0, target="sda")],
+        nics=[Nic(network="net-a")],
+    )
+    async with replaying(r[1], r[1], *polled(*r[1:6]), r[5]) as (_, nebula):
+        vm = await nebula.ensure(spec)
+        assert (await nebula.ensure(spec)).changes == ()
+    assert (vm.state, vm.address) == ("RUNNING", vm.raw.TEMPLATE["NIC"]["IP"])
+    assert vm.host == vm.raw.HISTORY_RECORDS.HISTORY[-1].HOSTNAME
+
+
+async def test_a_terminate_is_followed_to_done(recording):
+    r = recording("opennebula/vm_lifecycle")
+    script = r[18], r[18], r[20], *polled(r[18], *r[22:25]), r[24]
+    async with replaying(*script) as (oned, nebula):
+        assert await nebula.delete(VirtualMachine(id=1))
+    assert [write.arguments for write in oned.writes] == [["terminate-hard", 1]]
+
+
+async def test_removing_context_keys_sends_what_made_the_real_guest_notice(recording):
+    r = recording("opennebula/vm_updateconf")
+    spec = VirtualMachine(id=4, context={"SET_HOSTNAME": REMOVE, "SSH_PUBLIC_KEY": REMOVE})
+    async with replaying(r[2], r[2], r[3], r[5], *polled(r[5], r[6]), r[6]) as (oned, nebula):
+        assert (await nebula.ensure(spec)).state == "RUNNING"
+    ((id, text, mode),) = (write.arguments for write in oned.writes)
+    assert [id, parse(text), mode] == [4, parse(r[3]["params"][1]), 0]
+
+
+async def test_an_image_is_made_persistent_and_deleted(recording):
+    r = recording("opennebula/image")
+    async with replaying(r[11], r[11], r[13], r[16]) as (_, nebula):
+        image = await nebula.ensure(Image(id=1, datastore="default", persistent=True))
+        with pytest.raises(OperationFailed, match="used by VM 0"):
+            await nebula.delete(Image(id=1))
+    assert (image.persistent, image.datastore, image.size_mb) == (True, 1, 1024)
+    emptied = {"method": POLLS["IMAGE"], "reply": r[31]["reply"]}
+    async with replaying(r[21], r[21], r[22], r[24], *polled(r[24]), emptied, r[25]) as (_, nebula):
+        assert await nebula.delete(Image(id=1))
+
+
+async def test_a_network_s_ranges_and_users_are_read(recording):
+    r = recording("opennebula/vnet")
+    ranges = AddressRange(first="192.0.2.10", size=100), AddressRange(first="198.51.100.10", size=4)
+    async with replaying(r[16]) as (_, nebula):
+        network = await nebula.ensure(VirtualNetwork(id=0, bridge="br0", ranges=ranges))
+        with pytest.raises(OperationFailed, match="used by the reservation 1"):
+            await nebula.delete(VirtualNetwork(id=0), cascade=True)
+    assert (network.ranges, network.changes) == (ranges, ())
+
+
+async def test_a_wrong_password(recording):
+    refusal = recording("opennebula/errors")[0] | {"method": "one.user.info"}
+    async with replaying(refusal) as (_, nebula):
+        with pytest.raises(AuthenticationFailed, match="couldn't be authenticated"):
+            await nebula.ensure(VirtualMachine(name="web"))
+
+
+def test_every_recorded_refusal_is_classified(recording, recorded_names):
+    verdicts = {}
+    for name in recorded_names("opennebula"):
+        for each in recording(f"opennebula/{name}"):
+            try:
+                if each["method"] != "system.multicall":
+                    _decode(Received(200, {}, each["reply"].encode()), False)
+            except Failure as failure:
+                verdicts[failure.error.message] = failure.verdict, failure.error.code
+
+    def judged(text):
+        return {verdict for message, verdict in verdicts.items() if text in message}
+
+    assert {verdict for verdict, _ in judged("Error getting")} == {Verdict.ABSENT}
+    assert {verdict for verdict, _ in judged("already taken")} == {Verdict.CONFLICT}
+    assert judged("cannot be updated in state HOTPLUG") == {(Verdict.BUSY, "INTERNAL")}
+    assert judged("clone image in state: LOCKED") == {(Verdict.BUSY, "ALLOCATE")}
+    assert judged("not available for state") == {(Verdict.BUSY, "ACTION")}
+    assert judged("quota") | judged("Not authorized") == {(Verdict.FATAL, "AUTHORIZATION")}
+    assert {verdict for verdict, _ in judged("Parse error")} == {Verdict.FATAL}
+    assert judged("Error parsing the context") == {(Verdict.FATAL, "INTERNAL")}
+    assert judged("pa$$word") == set()
+    # None of these came from a cluster in trouble, so none may be retried without end.
+    assert not {verdict for verdict, _ in verdicts.values()} & {Verdict.RETRY, Verdict.UNKNOWN}

@@ -1,0 +1,101 @@
+import asyncio
+import json
+
+import pytest
+from azure.core.credentials import AccessToken
+
+from cloudsync import AuthenticationFailed, InvalidSetting
+from cloudsync.azure import Azure, PublicIP
+from cloudsync.testing import Fault
+from tests.support import of, use_env
+
+SUBSCRIPTION = "11111111-2222-3333-4444-555555555555"
+
+
+class Counting:
+    def __init__(self, inner):
+        self.inner, self.scopes = inner, []
+
+    async def get_token(self, scope):
+        self.scopes.append(scope)
+        return await self.inner.get_token(scope)
+
+
+async def test_all_calls_share_one_token_and_one_renewal(arm, group):
+    credential = Counting(arm.credential)
+    async with arm.client(credential=credential) as azure:
+        for renewals in (1, 2):
+            assert all(await asyncio.gather(*(azure.get(group) for _ in range(50))))
+            assert credential.scopes == ["https://management.azure.com/.default"] * renewals
+            arm.expire_tokens()
+
+
+async def test_a_token_is_renewed_before_it_expires(arm, group):
+    credential = Counting(arm.credential)
+    async with arm.client(credential=credential) as azure:
+        await azure.get(group)
+        await asyncio.sleep(2 * 86_400)
+        await azure.get(group)
+    assert len(credential.scopes) == 2
+
+
+@pytest.mark.real_time
+async def test_a_blocking_credential_works_and_a_dead_token_is_final(arm):
+    class Blocking:
+        def get_token(self, scope):
+            return AccessToken("nonsense", 2**40)
+
+    async with arm.client(credential=Blocking()) as azure:
+        with pytest.raises(AuthenticationFailed, match="InvalidAuthenticationToken"):
+            await azure.get(PublicIP(group="rg", name="ip"))
+    assert len(arm.requests) == 3
+
+
+async def test_the_token_goes_only_to_the_configured_endpoint(arm, azure, group):
+    async with type(arm)() as elsewhere:
+        link = f"{elsewhere.url}/subscriptions/s/providers/x/operations/1?api-version=1&s=a%2Bb"
+        updating = json.dumps({"properties": {"provisioningState": "Updating"}})
+        headers = {"Azure-AsyncOperation": link}
+        arm.inject(Fault.reply(201, updating, headers=headers, acts=True), when=of("PUT"))
+        assert (await azure.ensure(PublicIP(group=group, name="ip"))).created
+    assert elsewhere.requests == []
+    assert "/subscriptions/s/providers/x/operations/1" in [r.target for r in arm.requests]
+
+
+@pytest.mark.parametrize(
+    ("authority", "endpoint"),
+    [
+        ("", "management.azure.com"),
+        ("login.microsoftonline.us", "management.usgovcloudapi.net"),
+        ("https://login.chinacloudapi.cn/", "management.chinacloudapi.cn"),
+    ],
+)
+def test_the_authority_selects_the_endpoint(monkeypatch, authority, endpoint):
+    use_env(monkeypatch, {"AZURE_SUBSCRIPTION_ID": SUBSCRIPTION, "AZURE_AUTHORITY_HOST": authority})
+    assert Azure.from_env()._endpoint.url.host == endpoint  # Never opened, so nothing is sent.
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"AZURE_SUBSCRIPTION_ID": ""}, "set AZURE_SUBSCRIPTION_ID"),
+        ({"AZURE_SUBSCRIPTION_ID": "Production"}, "must be a GUID"),
+        ({"AZURE_CLIENT_SECRET": "s", "AZURE_CLIENT_ID": "c"}, "set AZURE_TENANT_ID"),
+        ({"AZURE_RESOURCE_MANAGER_URL": "http://127.0.0.1"}, "must use https"),
+    ],
+)
+def test_a_bad_environment(monkeypatch, variables, message):
+    use_env(monkeypatch, {"AZURE_SUBSCRIPTION_ID": SUBSCRIPTION} | variables)
+    with pytest.raises(InvalidSetting, match=message):
+        Azure.from_env()
+
+
+async def test_a_certificates_path_may_start_at_home(arm, monkeypatch, tmp_path):
+    variables = {
+        "HOME": tmp_path,
+        "AZURE_CLIENT_SECRET": "",
+        "AZURE_CLIENT_CERTIFICATE_PATH": "~/sp.pem",
+    }
+    use_env(monkeypatch, arm.env() | variables)
+    with pytest.raises(InvalidSetting, match=f"No such file.*{tmp_path}/sp.pem"):
+        await Azure.from_env().__aenter__()
