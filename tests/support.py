@@ -1,6 +1,8 @@
 import asyncio
 from contextlib import contextmanager
 
+from cloudsync import LockRegistry, Runtime
+
 
 def now():
     return asyncio.get_running_loop().time()
@@ -30,3 +32,8 @@ def sent(simulator, operation):
 def of(operation):
     """For `inject(when=...)`."""
     return lambda request: request.operation == operation
+
+
+def apart():
+    """A runtime that shares no locks with any other, as in another process or tool."""
+    return Runtime(locks=LockRegistry())

@@ -1,7 +1,7 @@
 """The client, answered only with replies that real Azure gave.
 
 The recorded clients read less often than ours, so a script says which recorded reply answers each
-request. Where a read was never recorded, it gets a real 404 or 403, or the body of a real PUT reply.
+request. A read that was never recorded gets a real 404 or 403, or the body of a real PUT reply.
 """
 
 import json
@@ -246,7 +246,7 @@ async def test_a_nic_waits_for_the_subnet_that_a_429_names(recording, stand_in):
     script = stand_in(id), r[1], read_of(subnet, r[0]), r[3], stand_in(id), r[4], r[5]
     async with replaying(*script) as (_, azure):
         assert (
-            await azure.ensure(NetworkInterface(id=id, location="westus2", subnet=subnet))
+            await azure.ensure(NetworkInterface(id=id, location="westus3", subnet=subnet))
         ).created
 
 
@@ -292,8 +292,8 @@ VERDICTS = {
     Verdict.UNKNOWN: "GatewayTimeout ServerTimeout MultipleErrorsOccurred Canceled",
 }
 NAMES_A_BLOCKER = (
-    "AnotherOperationInProgress RetryableError InvalidResourceReference OperationNotAllowed NicInUse "
-    "InUseNetworkSecurityGroupCannotBeDeleted PublicIPAddressCannotBeDeleted "
+    "AnotherOperationInProgress RetryableError InvalidResourceReference OperationNotAllowed "
+    "NicInUse InUseNetworkSecurityGroupCannotBeDeleted PublicIPAddressCannotBeDeleted "
     "InUseSubnetCannotBeDeleted"
 )
 

@@ -5,7 +5,16 @@ from typing import Literal
 
 from cloudsync.core.explanation import WaitKind, format_seconds
 
-__all__ = ["Event", "Finished", "Retrying", "Started", "WaitBegan", "WaitEnded", "Writing"]
+__all__ = [
+    "Event",
+    "Finished",
+    "FinishedLate",
+    "Retrying",
+    "Started",
+    "WaitBegan",
+    "WaitEnded",
+    "Writing",
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +90,7 @@ class Retrying(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class Finished(Event):
-    """The caller got its answer, or left. Wait events can follow while the cloud finishes."""
+    """The caller got its answer, or left. A write in progress then ends in `FinishedLate`."""
 
     outcome: Literal["succeeded", "failed", "cancelled"]
     seconds: float
@@ -90,3 +99,15 @@ class Finished(Event):
     def __str__(self) -> str:
         cause = f": {self.error}" if self.error else ""
         return f"{self.operation}: {self.outcome} after {format_seconds(self.seconds)}{cause}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinishedLate(Event):
+    """The cloud finished a write whose caller had left. This is the only report of its failure."""
+
+    step: str
+    error: str | None = None
+
+    def __str__(self) -> str:
+        outcome = f"failed: {self.error}" if self.error else "succeeded"
+        return f"{self.operation}: after its caller had left, '{self.step}' {outcome}"

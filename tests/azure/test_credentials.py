@@ -1,13 +1,15 @@
 import asyncio
 import json
+import time
 
 import pytest
 from azure.core.credentials import AccessToken
+from azure.core.exceptions import ClientAuthenticationError
 
 from cloudsync import AuthenticationFailed, InvalidSetting
 from cloudsync.azure import Azure, PublicIP
 from cloudsync.testing import Fault
-from tests.support import of, use_env
+from tests.support import now, of, use_env
 
 SUBSCRIPTION = "11111111-2222-3333-4444-555555555555"
 
@@ -30,13 +32,39 @@ async def test_all_calls_share_one_token_and_one_renewal(arm, group):
             arm.expire_tokens()
 
 
-async def test_a_token_is_renewed_before_it_expires(arm, group):
-    credential = Counting(arm.credential)
+class Hourly(Counting):
+    """Tokens that last an hour, and a chain's way of reporting that the network is down."""
+
+    down = range(0)
+
+    async def get_token(self, scope):
+        if int(now()) in self.down:
+            raise ClientAuthenticationError("DefaultAzureCredential failed: connection reset")
+        return AccessToken((await super().get_token(scope)).token, time.time() + 3600)
+
+
+@pytest.mark.parametrize(("down", "done_by"), [(range(0), 3400), (range(3000, 3700), 3730)])
+async def test_a_token_is_renewed_early_and_an_outage_is_ridden_out(arm, group, down, done_by):
+    credential = Hourly(arm.credential)
+    credential.down = down
     async with arm.client(credential=credential) as azure:
+        for moment in (0, 3000, 3400):
+            await asyncio.sleep(moment - now())
+            assert await azure.get(group, timeout=1)
+        assert len(credential.scopes) == (1 if down else 2)
+        await asyncio.sleep(200 if down else 0)
         await azure.get(group)
-        await asyncio.sleep(2 * 86_400)
-        await azure.get(group)
-    assert len(credential.scopes) == 2
+    assert (len(credential.scopes), now() <= done_by) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "fault", [Fault.reply(503, "<html>Busy</html>"), Fault.cut_off(), Fault.drop_before()]
+)
+async def test_a_passing_failure_of_the_token_endpoint_is_retried(arm, group, monkeypatch, fault):
+    use_env(monkeypatch, arm.env())
+    arm.inject(fault, when=of("POST"))
+    async with Azure.from_env() as azure:
+        assert await azure.get(group)
 
 
 @pytest.mark.real_time

@@ -12,7 +12,6 @@ from cloudsync import (
     NeedsReplacement,
     NotFound,
     OperationFailed,
-    Runtime,
 )
 from cloudsync.azure import (
     NetworkInterface,
@@ -26,7 +25,7 @@ from cloudsync.azure import (
     VirtualNetwork,
     VirtualNetworkGateway,
 )
-from tests.support import no_writes, now
+from tests.support import apart, no_writes, now
 from tests.testing.azure.arm import bare_client
 
 
@@ -97,7 +96,10 @@ async def test_rules_merge_by_name(arm, azure, group):
     assert (ssh.destination_port_ranges, ssh.destination_port_range) == (["22", "2200-2299"], None)
     assert (ssh.description, ssh.priority, nsg.rules) == ("Admins", 100, ("ssh", "web"))
     assert (await ensure(Exactly([SecurityRule(name="web")]))).rules == ("web",)
-    with no_writes(arm), pytest.raises(InvalidSpec, match=r"needs rules\.new\.priority"):
+    with (
+        no_writes(arm),
+        pytest.raises(InvalidSpec, match=r"rules\.new does not exist.* needs priority="),
+    ):
         await ensure([SecurityRule(name="new")])
 
 
@@ -238,7 +240,7 @@ async def test_a_delete_waits_for_a_user_that_is_leaving_and_for_no_other(arm, a
     with pytest.raises(OperationFailed, match="PublicIPAddressCannotBeDeleted"):
         await azure.delete(address)
     assert now() == start
-    async with arm.client(runtime=Runtime()) as stranger:
+    async with arm.client(runtime=apart()) as stranger:
         leaving = asyncio.create_task(stranger.delete(gateway))
         await asyncio.sleep(1)
         arm.requests.clear()

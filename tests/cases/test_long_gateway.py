@@ -6,11 +6,11 @@ import json
 
 import pytest
 
-from cloudsync import DeadlineExceeded, Runtime
+from cloudsync import DeadlineExceeded
 from cloudsync.azure import Subnet
 from cloudsync.testing import Fault
 from tests.cases import gateway_job as job
-from tests.support import no_writes, now
+from tests.support import apart, no_writes, now
 from tests.testing.azure.arm import bare_client
 
 GATEWAY_SECONDS = 35 * 60 + 30
@@ -82,7 +82,7 @@ async def test_writes_blocked_by_a_strangers_gateway_follow_its_end(
 
 async def test_a_gateway_that_starts_after_our_read_costs_one_refused_write(arm, azure):
     stale = arm.resource(next(id for id in arm.resources() if id.endswith("/example-network")))
-    async with arm.client(runtime=Runtime()) as stranger:
+    async with arm.client(runtime=apart()) as stranger:
         gateway = asyncio.create_task(finish_time(stranger, job.gateway))
         await asyncio.sleep(60)
         arm.inject(
@@ -97,16 +97,16 @@ async def test_a_gateway_that_starts_after_our_read_costs_one_refused_write(arm,
     assert [request.error for request in refused(arm)] == ["RetryableError"]
 
 
-async def test_a_timeout_names_the_gateway_even_from_behind_a_lock(azure, strangers_gateway):
-    first = asyncio.create_task(azure.ensure(job.attach_nsg))
+async def test_a_timeout_names_the_gateway_even_from_behind_a_lock(azure):
+    first = asyncio.create_task(azure.ensure(job.gateway))
     await asyncio.sleep(1)
     with pytest.raises(DeadlineExceeded) as caught:
         await azure.ensure(job.nic, timeout="20m")
     assert str(caught.value) == (
         "ensure NIC rg/nic: timed out after 20 min; "
         "waiting 20 min for the lock on vnet rg/example-network, "
-        "behind [ensure subnet rg/example-network/frontend: "
-        "waiting 20 min 1 s for gateway rg/theirs (last seen: Updating)]"
+        "behind [ensure gateway rg/vpn: "
+        "waiting 20 min 1 s for Azure to write gateway rg/vpn (last seen: InProgress)]"
     )
     await first
 
@@ -167,3 +167,10 @@ async def test_every_setting_reaches_azure_and_all_can_be_deleted(arm, azure):
         assert await azure.delete(spec, timeout="20m")
     assert arm.resources() == []
     assert refused(arm) == []
+
+
+async def test_a_blocked_attachment_does_not_hold_up_its_nsg(azure, strangers_gateway):
+    attachment = asyncio.create_task(azure.ensure(job.attach_nsg))
+    await asyncio.sleep(1)
+    assert (await azure.ensure(job.nsg.model_copy(update={"tags": {"a": "b"}}), timeout=30)).changes
+    await attachment

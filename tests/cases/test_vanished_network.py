@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from cloudsync import Runtime
 from cloudsync.azure import ResourceGroup, Subnet, VirtualNetwork
 from cloudsync.testing import AzureSimulator, Fault
-from tests.support import no_writes
+from tests.support import apart, no_writes
 from tests.testing.azure.arm import bare_client
 
 NETWORK = "virtualNetworks/net"
@@ -90,8 +89,8 @@ async def test_three_processes_and_a_stranger_lose_nothing(tmp_path, strangers):
 async def test_clients_that_share_no_locks_lose_nothing_whatever_azure_does_with_overlaps(overlap):
     async with (
         AzureSimulator(overlap=overlap) as arm,
-        arm.client(runtime=Runtime()) as one,
-        arm.client(runtime=Runtime()) as two,
+        arm.client(runtime=apart()) as one,
+        arm.client(runtime=apart()) as two,
     ):
         network = await build_network(one)
         writes = []

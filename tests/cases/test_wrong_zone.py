@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from cloudsync import InvalidSpec, NotFound, Runtime
+from cloudsync import InvalidSpec, NotFound
 from cloudsync.testing import Fault, VSphereSimulator
 from cloudsync.vsphere import FailureDomain, VirtualMachine
-from tests.support import no_writes
+from tests.support import apart, no_writes
 
 ZONE_A = FailureDomain(cluster="cluster", vm_group="zone-a")
 ZONE_B = FailureDomain(cluster="cluster", vm_group="zone-b")
@@ -60,12 +60,12 @@ async def test_a_domain_that_cannot_be_settled_creates_nothing(
 
 
 async def place_one(vcenter, prepare):
-    async with vcenter.client(runtime=Runtime()) as vsphere:
+    async with vcenter.client(runtime=apart()) as vsphere:
         module = await vsphere.create_cluster_module()
     vcenter.requests.clear()
     spec = VirtualMachine(name="vm", template="ubuntu", cluster_module=module)
     await prepare(spec)
-    async with vcenter.client(runtime=Runtime(), failure_domain=ZONE_B) as vsphere:
+    async with vcenter.client(runtime=apart(), failure_domain=ZONE_B) as vsphere:
         assert (await vsphere.ensure(spec)).address
     (vm,) = vcenter.vms()
     assert_placed(vm, "b", module)
@@ -83,7 +83,7 @@ async def test_a_mishap_at_each_request_in_turn_leaves_one_well_placed_vm(mishap
             vcenter.inject(getattr(Fault, mishap)(), when=lambda request: request.number == number)
 
         async def crash(spec):
-            async with vcenter.client(runtime=Runtime(), failure_domain=ZONE_B) as doomed:
+            async with vcenter.client(runtime=apart(), failure_domain=ZONE_B) as doomed:
                 run = asyncio.create_task(doomed.ensure(spec))
                 vcenter.inject(
                     Fault.hang(acts=True), when=lambda r: r.number == number and run.cancel()

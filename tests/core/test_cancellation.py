@@ -5,7 +5,7 @@ import pytest
 
 from cloudsync import CloudsyncError, DeadlineExceeded, LockLost, OutcomeUnknown, Runtime
 from cloudsync.azure import Subnet
-from cloudsync.events import Finished
+from cloudsync.events import Finished, FinishedLate
 from cloudsync.testing import Fault
 from cloudsync.vsphere import VirtualMachine
 from tests.support import no_writes, now, of, sent
@@ -120,7 +120,8 @@ async def test_a_cancelled_block_still_logs_out(vcenter, library):
     else:
         task = asyncio.create_task(work())
         await asyncio.sleep(10)
-        while task.cancel():  # An impatient user, who presses Ctrl-C again and again.
+        # An impatient user, who presses Ctrl-C again and again.
+        while task.cancel():  # noqa: ASYNC110
             await asyncio.sleep(0)
         assert task.cancelled()
     assert (our_tasks(), vcenter.open_sessions) == ([], 0)
@@ -145,3 +146,21 @@ async def test_a_lost_lock_stops_the_next_write(vcenter, tmp_path):
         (tmp_path / "cloudsync.lock").unlink()
         with no_writes(vcenter), pytest.raises(LockLost):
             await ensure
+
+
+async def test_the_lock_stays_also_if_the_writes_reply_was_lost(arm, azure, network, leave):
+    arm.inject(Fault.drop_after(), when=of("PUT"))
+    await leave(azure, subnet(network, 0), 1)
+    assert [each.abandoned for each in azure.runtime.explain().activities] == [True]
+    await asyncio.sleep(10)
+    assert azure.runtime.explain().activities == ()
+
+
+async def test_a_write_that_fails_after_its_caller_left_is_reported(
+    arm, azure, network, leave, events, caplog
+):
+    arm.fail_next_operation("AllocationFailed", "No room.")
+    await leave(azure, subnet(network, 0), 1)
+    await asyncio.sleep(60)
+    assert (type(events[-1]), caplog.records[-1].levelname) == (FinishedLate, "WARNING")
+    assert "'create' failed: No room. [AllocationFailed" in caplog.text

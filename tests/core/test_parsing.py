@@ -11,7 +11,7 @@ from cloudsync.core.durations import to_seconds
 from cloudsync.core.explanation import format_seconds
 from cloudsync.core.pacing import backoff
 from cloudsync.core.retry_after import retry_after
-from cloudsync.core.text import printable, redact
+from cloudsync.core.text import names_a_secret, printable, redact
 
 NOON = "Fri, 25 Dec 2026 12:00:00 GMT"
 
@@ -92,3 +92,10 @@ def test_text_cannot_drive_a_terminal_or_forge_a_line():
 
 def test_a_short_secret_is_masked_only_as_a_word():
     assert redact("a bad a=long-secret!", ["a", "long-secret", ""]) == "*** bad ***=***!"
+
+
+def test_which_keys_name_a_secret():
+    assert all(
+        map(names_a_secret, ["db_pass", "adminPassword", "START_SCRIPT", "api-key", "TOKEN"])
+    )
+    assert not any(map(names_a_secret, ["description", "subscription", "bypass", "SSH_PUBLIC_KEY"]))

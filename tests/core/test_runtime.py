@@ -1,3 +1,4 @@
+import asyncio
 import logging
 
 import pytest
@@ -6,6 +7,7 @@ from cloudsync import InvalidSetting, InvalidSpec, Runtime
 from cloudsync.azure import PublicIP
 from cloudsync.opennebula import VirtualMachine
 from cloudsync.testing import Fault
+from tests.locks.support import use
 from tests.support import of
 
 
@@ -52,3 +54,15 @@ def test_a_listener_that_would_never_be_awaited_is_refused():
 async def test_another_clouds_spec_is_refused(azure):
     with pytest.raises(InvalidSpec, match=r"Azure takes its own cloud's specs, got a .*opennebula"):
         await azure.ensure(VirtualMachine(name="web"))
+
+
+async def test_a_runtime_of_ones_own_still_shares_the_loops_locks(arm):
+    assert Runtime(on_event=print).locks is arm.client().runtime.locks
+
+
+async def test_a_task_started_by_a_listener_is_outside_our_holds(arm, group):
+    tasks = []
+    runtime = Runtime(on_event=lambda _: tasks.append(asyncio.create_task(use(runtime.locks, "a"))))
+    async with arm.client(runtime=runtime) as azure:
+        await azure.ensure(PublicIP(group=group, name="ip"))
+    assert len(await asyncio.gather(*tasks)) == 5

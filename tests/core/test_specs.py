@@ -76,6 +76,9 @@ def test_a_spec_is_frozen_all_the_way_down():
         (azure.VirtualNetwork, {"group": "rg", "address_space": "10.0.0.0/8"}, "address_space"),
         (azure.SecurityRule, {"priority": True}, "priority: .*valid integer"),
         (azure.SecurityRule, {"destination_ports": "90-80"}, "'90-80' is not a port"),
+        (azure.SecurityRule, {"source": ["Internet", "10.0.0.0/8"]}, "'Internet' only on its own"),
+        (azure.SecurityRule, {"source": [None]}, "expected str, got None"),
+        (azure.PublicIP, {"group": "rg", "tags": {"a": "1", "A": "2"}}, "differ only in case"),
         (azure.SecurityRule, {"source": "10.0.0.300"}, "source: '10.0.0.300'"),
         (
             azure.RouteTable,

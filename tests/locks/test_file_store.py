@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from cloudsync import DeadlineExceeded, InvalidSetting, LockLost, LockRegistry
+from cloudsync import DeadlineExceeded, InvalidSetting, LockLost, LockOrderError, LockRegistry
 from cloudsync.locks.keys import Key, Rank
 from tests.locks.support import churn, use
 
@@ -149,3 +149,11 @@ def test_the_stored_format_of_keys():
     # The first 15 hex digits of `printf caller:deploy | sha256sum`, and so on.
     assert Key(Rank.CALLER, "deploy").digest == 0x5F8C7EBC642420A
     assert Key(Rank.RESOURCE, "azure:/subscriptions/s").digest == 0x05752D49671D1DE
+
+
+async def test_nesting_across_registries_of_one_folder_never_hangs(registries):
+    async with registries[0].hold("a"):
+        with pytest.raises(LockOrderError, match="already held"):
+            await use(registries[1], "a")
+        with pytest.raises(DeadlineExceeded):
+            await use(registries[1], "a", timeout=1)

@@ -15,12 +15,11 @@ from cloudsync import (
     NeedsReplacement,
     NotFound,
     OperationFailed,
-    Runtime,
 )
 from cloudsync.opennebula import Disk, Expand, Image, Nic, VirtualMachine
 from cloudsync.testing import Fault, OpenNebulaSimulator, run_in_virtual_time
 from tests.opennebula.support import call
-from tests.support import no_writes, now, of, sent
+from tests.support import apart, no_writes, now, of, sent
 
 WEB = VirtualMachine(
     name="web",
@@ -119,7 +118,7 @@ async def test_a_create_that_lands_late_never_boots_and_is_removed(oned, nebula,
     await asyncio.sleep(600)
     assert (await nebula.ensure(WEB)).id == first.id
     assert live(oned) == RUNNING
-    assert sum(bool(vm["HISTORY_RECORDS"]) for vm in oned.vms()) == 1
+    assert sum(bool(vm["HISTORY_RECORDS"].get("HISTORY")) for vm in oned.vms()) == 1
 
 
 @pytest.mark.parametrize("lag", [3, 20])
@@ -132,12 +131,12 @@ async def test_stale_reads_make_no_second_vm(oned, nebula, lag, lost, persistent
     assert (await nebula.ensure(web(disks=[image]))).state == "RUNNING"
     await nebula.ensure(VirtualMachine(name="web", context={"ROLE": "db"}))
     assert live(oned) == RUNNING
-    assert sum(bool(vm["HISTORY_RECORDS"]) for vm in oned.vms()) == 1
+    assert sum(bool(vm["HISTORY_RECORDS"].get("HISTORY")) for vm in oned.vms()) == 1
     assert len(sent(oned, "one.vm.updateconf")) == 1
 
 
 async def test_clients_that_share_no_locks_end_with_one_vm(oned, nebula):
-    async with oned.client(runtime=Runtime()) as other:
+    async with oned.client(runtime=apart()) as other:
         one, two = await asyncio.gather(nebula.ensure(WEB), other.ensure(WEB))
     assert (one.id, live(oned)) == (two.id, RUNNING)
 

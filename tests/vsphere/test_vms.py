@@ -10,11 +10,10 @@ from cloudsync import (
     NotFound,
     OperationFailed,
     OutcomeUnknown,
-    Runtime,
 )
 from cloudsync.testing import Fault, VSphereSimulator
 from cloudsync.vsphere import ClusterModule, VirtualMachine, VmGroup
-from tests.support import no_writes, now, of, sent
+from tests.support import apart, no_writes, now, of, sent
 
 WEB = VirtualMachine(name="web", template="ubuntu")
 
@@ -87,10 +86,10 @@ async def test_names_stay_text(vcenter, vsphere):
 async def test_a_rerun_from_a_new_process_adopts_a_running_clone(vcenter, lost):
     vcenter.set_task_duration("CloneVM_Task", 48 * 60)
     vcenter.inject(Fault.drop_after(), when=of("CloneVM_Task"), times=int(lost))
-    async with vcenter.client(runtime=Runtime()) as first:
+    async with vcenter.client(runtime=apart()) as first:
         with pytest.raises(DeadlineExceeded, match=r"task task-\d+"):
             await first.ensure(WEB, timeout="30m")
-    async with vcenter.client(runtime=Runtime()) as second:
+    async with vcenter.client(runtime=apart()) as second:
         assert (await second.ensure(WEB)).address
     assert len(sent(vcenter, "CloneVM_Task")) == 1
 
@@ -159,7 +158,7 @@ async def test_a_fatal_fault_keeps_its_name_and_task(vcenter, vsphere):
 async def test_clients_that_share_no_locks_take_turns_on_one_vm(vcenter, vsphere):
     vcenter.add_vm("web")
     on = VirtualMachine(name="web", power="on", wait_for="power")
-    async with vcenter.client(runtime=Runtime()) as stranger:
+    async with vcenter.client(runtime=apart()) as stranger:
         results = await asyncio.gather(vsphere.ensure(on), stranger.ensure(on))
     assert [vm.power for vm in results] == ["on", "on"]
     assert len(vcenter.vms()[0].power_ons) == 1
@@ -209,7 +208,7 @@ async def test_joining_a_group_keeps_its_members(vcenter, vsphere):
 
 
 async def test_a_member_that_another_client_overwrote_is_put_back(vcenter, vsphere):
-    async with vcenter.client(runtime=Runtime()) as stranger:
+    async with vcenter.client(runtime=apart()) as stranger:
         await asyncio.gather(
             *(
                 client.ensure(VirtualMachine(name=vcenter.add_vm(name).name, vm_group="zone-a"))

@@ -21,6 +21,7 @@ _MISSING = re.compile(rf"Resource {_ID} referenced by")
 _THROTTLE_HINT = re.compile(r"try again after '([0-9]{1,9})' seconds")
 _BAD_TOKEN = ("ExpiredAuthenticationToken", "InvalidAuthenticationToken", "AuthenticationFailed")
 _NIC_RESERVATION = 180
+_FAILED_OPERATION_PATIENCE = 30
 
 
 def classify(status: int | None, error: Any, *, request_id: str | None, hinted: bool) -> Failure:
@@ -48,7 +49,8 @@ def classify(status: int | None, error: Any, *, request_id: str | None, hinted: 
                 return failure(Verdict.FATAL)
             return failure(Verdict.BUSY, blocker=_find(pattern, causes[cause]))
     if code == "RetryableError":
-        return failure(Verdict.BUSY)
+        # As a refusal it changed nothing. As an operation's end it may never get better.
+        return failure(Verdict.BUSY, patience=None if status else _FAILED_OPERATION_PATIENCE)
     if code == "NicReservedForAnotherVm":
         return failure(Verdict.BUSY, patience=2 * _NIC_RESERVATION)
     if code == "InvalidResourceReference":

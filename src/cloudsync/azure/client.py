@@ -51,7 +51,7 @@ class Azure(Client[AzureSession]):
         self._credential = credential
         if credential is None:
             self._make_credential = credential_from_env(
-                ca_file=ca_file, verify_tls=verify_tls, proxy=proxy
+                url, ca_file=ca_file, verify_tls=verify_tls, proxy=proxy
             )
         elif not hasattr(credential, "get_token"):
             raise InvalidSetting("credential must be an azure-identity credential")

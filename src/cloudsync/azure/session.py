@@ -33,7 +33,7 @@ class AzureSession(Session):
         self.wire = Wire(self, credential)
         self.watcher = Watcher(self, self.wire)
         self._own_credential = own_credential
-        self._created_at: dict[str, float] = {}
+        self._created: dict[str, tuple[float, ArmId]] = {}
 
     async def watch_blocker(self, op: Operation, blocker: str) -> None:
         # We may lack the right to read the blocker. Then backing off is all that we can do.
@@ -48,15 +48,22 @@ class AzureSession(Session):
             await self._own_credential.close()
 
     def note_created(self, id: ArmId) -> None:
-        self._created_at.pop(id.key, None)
-        self._created_at[id.key] = now()
-        while self._created_at[oldest := next(iter(self._created_at))] < now() - REPLICATION_LAG:
-            del self._created_at[oldest]
+        self._created.pop(id.key, None)
+        self._created[id.key] = now(), id
+        while self._created[oldest := next(iter(self._created))][0] < now() - REPLICATION_LAG:
+            del self._created[oldest]
 
     def note_deleted(self, id: ArmId) -> None:
-        for key in [key for key in self._created_at if f"{key}/".startswith(f"{id.key}/")]:
-            del self._created_at[key]
+        for each in self.just_created_under(id):
+            del self._created[each.key]
 
     def just_created(self, id: ArmId) -> bool:
         """Whether a 404 for it is more likely a slow replica than the truth."""
-        return id.key in self._created_at and now() - self._created_at[id.key] < REPLICATION_LAG
+        return id.key in self._created and now() - self._created[id.key][0] < REPLICATION_LAG
+
+    def just_created_under(self, id: ArmId) -> list[ArmId]:
+        """Those of `id` and its contents that a read or a list may still lack."""
+        under = (
+            each for key, (_, each) in self._created.items() if f"{key}/".startswith(f"{id.key}/")
+        )
+        return list(filter(self.just_created, under))

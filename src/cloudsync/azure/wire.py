@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from yarl import URL
 
 from cloudsync.azure.classifier import classify
-from cloudsync.azure.credentials import Credential, Tokens
+from cloudsync.azure.credentials import Credential
 from cloudsync.azure.documents import Body
 from cloudsync.azure.ids import ArmId
+from cloudsync.azure.tokens import Tokens
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
 from cloudsync.core.retry import retrying
@@ -78,9 +79,6 @@ class Wire:
             if failure.verdict is Verdict.LOG_IN:
                 self._tokens.rejected(token)
             raise
-
-    async def get(self, op: Operation, url: URL) -> Answer:
-        return await retrying(op, lambda: self.send(op, "GET", url))
 
     async def read(self, op: Operation, url: URL) -> Body | None:
         """What is at `url`, or `None` if it, its parent or its group does not exist."""

@@ -15,7 +15,7 @@ from cloudsync.core.resource import Options, R_co, Resource
 from cloudsync.core.results import Result
 from cloudsync.core.runtime import Runtime, default_runtime
 from cloudsync.core.session import Session
-from cloudsync.core.specs import Spec
+from cloudsync.core.specs import Spec, spec_of
 from cloudsync.core.tasks import uninterrupted
 
 T = TypeVar("T")
@@ -84,8 +84,8 @@ class Client(ABC, Generic[S]):
         options = Options(adopt=_flag("adopt", adopt))
         return await self._follow("ensure", write_path.ensure, spec, options, seconds)
 
-    async def get(self, spec: SpecFor[S, R], *, timeout: Duration | None = None) -> R | None:
-        """Read the resource that `spec` identifies, or `None`. Takes no lock, and never waits.
+    async def get(self, spec: SpecFor[S, R] | R, *, timeout: Duration | None = None) -> R | None:
+        """Read the resource that a spec or an earlier result identifies. `None` if it is absent.
 
         Args:
             timeout: one deadline for the request and its retries. Five minutes by default.
@@ -94,7 +94,11 @@ class Client(ABC, Generic[S]):
         return await self._follow("get", write_path.get, spec, Options(), seconds)
 
     async def delete(
-        self, spec: SpecFor[S, R], *, timeout: Duration | None = None, cascade: bool = False
+        self,
+        spec: SpecFor[S, Result] | Result,
+        *,
+        timeout: Duration | None = None,
+        cascade: bool = False,
     ) -> bool:
         """Delete the resource and wait until it is gone. `False` if there was nothing to do.
 
@@ -113,11 +117,12 @@ class Client(ABC, Generic[S]):
     async def _follow(
         self,
         verb: str,
-        path: Callable[[Session, Operation, Resource[Any, R]], Awaitable[T]],
-        spec: SpecFor[S, R],
+        path: Callable[[Session, Operation, Resource[Any, Any]], Awaitable[T]],
+        spec: Any,
         options: Options,
         timeout: float,
     ) -> T:
+        spec = spec_of(spec) if isinstance(spec, Result) else spec
         checked = self._check(spec)
 
         async def work(session: S, op: Operation) -> T:

@@ -114,6 +114,12 @@ def distinct(identity: Callable[[Any], Any]) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _freeze(entries: Mapping[str, Any]) -> FrozenMapping:
+    if len({key.lower() for key in entries}) < len(entries):
+        raise ValueError("two keys differ only in case, which the cloud ignores")
+    return FrozenMapping(entries)
+
+
 def _valid_text(text: str) -> str:
     if "\0" in text:
         raise ValueError("text cannot contain a NUL character")
@@ -150,7 +156,7 @@ Values = Annotated[Sequence[T], AfterValidator(tuple)]
 Children = Annotated[Values[T] | Exactly[Sequence[T]], Around(_read_exactly, _write_exactly)]
 """Named children, which merge with those that are there."""
 Entries = Annotated[
-    Annotated[Mapping[Name, Removable[T] | None], AfterValidator(FrozenMapping)]
+    Annotated[Mapping[Name, Removable[T] | None], AfterValidator(_freeze)]
     | Exactly[Mapping[str, T | Remove | None]],
     Around(_read_exactly, _write_exactly),
 ]

@@ -14,11 +14,12 @@ from typing import Any, TypeVar
 
 from cloudsync.core.errors import CloudsyncError, OutcomeUnknown
 from cloudsync.core.explanation import format_seconds
+from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.pacing import RetryPolicy
 from cloudsync.core.progress import Progress, now
 from cloudsync.core.tasks import Tasks
 from cloudsync.core.text import redact
-from cloudsync.events import Event, Finished, Started, Writing
+from cloudsync.events import Event, Finished, FinishedLate, Started, Writing
 from cloudsync.locks.holding import verify_locks
 
 T = TypeVar("T")
@@ -36,7 +37,12 @@ class Operation(Progress):
         self._outcome: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self._worker: asyncio.Task[None] | None = None
         self._step: tuple[str, tuple[str, ...]] | None = None
-        self._cloud_is_working = False
+        self._sent = False
+        self._unsettled = False
+
+    @property
+    def _cloud_is_working(self) -> bool:
+        return self._sent or self._unsettled
 
     @property
     def abandoned(self) -> bool:
@@ -79,20 +85,35 @@ class Operation(Progress):
     @contextmanager
     def step(self, name: str, fields: tuple[str, ...]) -> Iterator[None]:
         """Encloses a write and the cloud's work on it, during which the locks must be kept."""
-        self._step = name, fields
+        self._step, error = (name, fields), None
         try:
             yield
+        except Failure as failure:
+            self._unsettled |= self._sent and failure.verdict is Verdict.UNKNOWN
+            error = failure.error
+            raise
+        except CloudsyncError as caught:
+            error = caught
+            raise
         finally:
-            self._step, self._cloud_is_working = None, False
-            self._stop_if_caller_left()
+            if self._sent and self._outcome.done() and not self._unsettled and not _cancelling():
+                self.emit(FinishedLate, step=name, error=error and self.redact(str(error)))
+            self._step, self._sent = None, False
+            if not self._unsettled:
+                self._stop_if_caller_left()
 
     def about_to_write(self) -> None:
         """The point of no return. The transport calls this just before it sends a write."""
         assert self._step, "every write belongs to a step of the write path"
         self._stop_if_caller_left()
         verify_locks()
-        self._cloud_is_working = True
+        self._sent, self._unsettled = True, False
         self.emit(Writing, step=self._step[0], fields=self._step[1])
+
+    def settle(self) -> None:
+        """Declare that a write whose reply was lost is no longer under way."""
+        self._unsettled = False
+        self._stop_if_caller_left()
 
     def accept_pause(self, seconds: float, refusal: CloudsyncError) -> None:
         """Fail the caller now if a pause that the cloud demands would outlast the deadline."""
@@ -156,3 +177,8 @@ def _cause(error: Exception) -> str:
     if isinstance(error, CloudsyncError):
         return str(error).removeprefix(f"{error.operation}: ")
     return type(error).__name__
+
+
+def _cancelling() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0

@@ -39,10 +39,19 @@ class Step:
     """Whether it may be sent again when looking finds nothing."""
     attempts: int = 3
     """How often it may succeed without lasting, as when another tool overwrites it."""
+    conclusive: bool = False
+    """Its success is proof enough. If it seems needed again, that is someone else's doing."""
 
 
 class LookAgain(Exception):
     """A step waited for something and wrote nothing, so the read behind it is out of date."""
+
+
+@dataclass(eq=False)
+class StepAside(Exception):
+    """Somebody else's long work is in the way. Wait for it with no lock held, then start over."""
+
+    wait: Callable[[], Awaitable[object]]
 
 
 class Target(ABC, Generic[State]):
@@ -69,6 +78,10 @@ class Resource(Target[State], Generic[State, R_co]):
 
     @abstractmethod
     async def next_removal(self, state: State) -> Step | None: ...
+
+    def incarnation(self, state: State) -> object:
+        """What tells it from a later resource of the same name, which a delete must spare."""
+        return self.result(state).id
 
     async def ready(self, state: State) -> State:
         """Wait, with no lock held, for what follows from the writes: a boot, an address."""

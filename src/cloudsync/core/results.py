@@ -51,6 +51,9 @@ class Result(BaseModel):
 
     _raw: _Raw = PrivateAttr(default_factory=_Raw)
 
+    def __hash__(self) -> int:
+        return hash((type(self), self.id))
+
     @property
     def raw(self) -> Any:
         """The vendor's own object. It can hold secrets, and is `None` after serialisation."""

@@ -12,7 +12,8 @@ from cloudsync.core.operation import Operation
 from cloudsync.core.pacing import RetryPolicy
 from cloudsync.core.settings import setting
 from cloudsync.core.text import printable
-from cloudsync.events import Event, Finished, Retrying, WaitBegan, Writing
+from cloudsync.events import Event, Finished, FinishedLate, Retrying, WaitBegan, Writing
+from cloudsync.locks.holding import outside_holds
 from cloudsync.locks.registry import LockRegistry
 
 _log = logging.getLogger("cloudsync")
@@ -23,8 +24,8 @@ class Runtime:
     """Locks, a retry policy and a listener, for any number of clients on one event loop.
 
     Args:
-        locks: a registry or its URL. By default `CLOUDSYNC_LOCKS` names the store, and without
-            that the locks hold among this runtime's clients only.
+        locks: a registry or its URL. By default the one that the event loop's runtimes share,
+            whose store `CLOUDSYNC_LOCKS` names.
         on_event: called on the loop with each `cloudsync.events.Event`, so it must not block.
             An exception from it is logged, and harms no operation.
     """
@@ -42,12 +43,14 @@ class Runtime:
             not callable(on_event) or inspect.iscoroutinefunction(on_event)
         ):
             raise InvalidSetting("on_event must be a plain function, such as a queue's put_nowait")
-        if not isinstance(locks, LockRegistry):
-            locks = LockRegistry(setting("CLOUDSYNC_LOCKS") if locks is None else locks)
-        self.locks = locks
+        self._locks = locks if isinstance(locks, LockRegistry | None) else LockRegistry(locks)
         self.retry = retry or RetryPolicy()
         self._on_event = on_event
         self._operations: dict[int, Operation] = {}
+
+    @property
+    def locks(self) -> LockRegistry:
+        return self._locks or default_runtime().locks
 
     def explain(self) -> Explanation:
         """Who waits, since when, for what, and what was last seen. Print it, or inspect it."""
@@ -60,13 +63,15 @@ class Runtime:
             _log.log(level, "%s", printable(str(event)), extra={"cloudsync_event": event})
         if self._on_event is not None:
             try:
-                self._on_event(event)
+                outside_holds(self._on_event, event)
             except Exception:
                 _log.exception("the on_event listener failed")
 
 
 def _level(event: Event) -> int:
-    noteworthy = isinstance(event, Writing | Retrying | Finished) or (
+    if isinstance(event, FinishedLate) and event.error:
+        return logging.WARNING
+    noteworthy = isinstance(event, Writing | Retrying | Finished | FinishedLate) or (
         isinstance(event, WaitBegan) and event.kind in ("blocked", "throttle")
     )
     return logging.INFO if noteworthy else logging.DEBUG
@@ -78,5 +83,5 @@ _defaults: WeakKeyDictionary[asyncio.AbstractEventLoop, Runtime] = WeakKeyDictio
 def default_runtime() -> Runtime:
     loop = asyncio.get_running_loop()
     if loop not in _defaults:
-        _defaults[loop] = Runtime()
+        _defaults[loop] = Runtime(locks=LockRegistry(setting("CLOUDSYNC_LOCKS")))
     return _defaults[loop]

@@ -14,6 +14,8 @@ from cloudsync.core.results import Result
 
 T = TypeVar("T")
 
+_KIND_OF_RESULT: dict[type[Result], type["Spec"]] = {}
+
 
 class Part(BaseModel):
     """A spec, or a piece of one that has no life of its own, such as an address range."""
@@ -59,6 +61,11 @@ class Spec(Part):
     _identity: ClassVar[tuple[str, ...]] = ("name",)
     """The fields that together can stand in for `id`."""
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        if "_result" in vars(cls):
+            _KIND_OF_RESULT[cls._result] = cls
+
     @model_validator(mode="before")
     @classmethod
     def _from_result(cls, value: Any) -> Any:
@@ -90,6 +97,11 @@ class Spec(Part):
         """Check what a create needs, which is more than a read or an update does."""
         if missing := [f"{name}=" for name in names if getattr(self, name) is None]:
             raise InvalidSpec(f"it does not exist, and creating it needs {' and '.join(missing)}")
+
+
+def spec_of(result: Result) -> Spec:
+    """The spec that does no more than identify a result's resource."""
+    return _KIND_OF_RESULT[type(result)].model_validate({"id": result.id})
 
 
 def _checked(model: type[BaseModel], build: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:

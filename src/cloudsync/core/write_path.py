@@ -6,8 +6,7 @@ change after a conflict, and lets a rerun finish what a crash began.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -16,7 +15,7 @@ from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
 from cloudsync.core.pacing import poll_gap
 from cloudsync.core.progress import now
-from cloudsync.core.resource import LookAgain, Resource, State, Step, Target
+from cloudsync.core.resource import LookAgain, Resource, State, Step, StepAside, Target
 from cloudsync.core.results import Change, Result
 from cloudsync.core.retry import Retrier
 from cloudsync.core.session import Session
@@ -38,32 +37,24 @@ async def ensure(session: Session, op: Operation, resource: Resource[Any, R]) ->
 
 
 async def delete(session: Session, op: Operation, resource: Resource[Any, R]) -> bool:
+    targeted = None
+
     async def next_removal(state: Any) -> Step | None:
-        return None if state is None else await resource.next_removal(state)
+        nonlocal targeted
+        if state is None or (run.wrote and resource.incarnation(state) != targeted):
+            return None
+        targeted = resource.incarnation(state)
+        return await resource.next_removal(state)
 
     run = Run(session, op, resource, next_removal)
-    async with _locked(session, op, resource, deleting=True):
-        await run.finish()
+    await run.finish(deleting=True)
     return run.wrote
 
 
 async def converge(session: Session, op: Operation, target: Target[State]) -> "Run[State]":
     run = Run(session, op, target, target.next_write)
-    async with _locked(session, op, target, deleting=False):
-        await run.finish()
+    await run.finish(deleting=False)
     return run
-
-
-@asynccontextmanager
-async def _locked(
-    session: Session, op: Operation, target: Target[Any], *, deleting: bool
-) -> AsyncIterator[None]:
-    holding = session.runtime.locks._holding(await target.locks(deleting=deleting), op)
-    try:
-        await holding.acquire()
-        yield
-    finally:
-        holding.release()
 
 
 @dataclass
@@ -90,7 +81,23 @@ class Run(Generic[State]):
     def wrote(self) -> bool:
         return bool(self._sent)
 
-    async def finish(self) -> None:
+    async def finish(self, *, deleting: bool) -> None:
+        locks = await self.target.locks(deleting=deleting)
+        while True:
+            holding = self.session.runtime.locks._holding(locks, self.op)
+            try:
+                await holding.acquire()
+                await self._write_until_done()
+                self.op.settle()
+                return
+            except StepAside as aside:
+                wait = aside.wait
+            finally:
+                holding.release()
+            self.op.settle()
+            await wait()
+
+    async def _write_until_done(self) -> None:
         retrier = Retrier(self.op, self.session.watch_blocker)
         while True:
             found = await self.target.read()
@@ -98,33 +105,25 @@ class Run(Generic[State]):
             step = await self.choose(self.state)
             if step is None:
                 return
-            if await self._may_yet_show(step):
-                continue
+            if sent := self._sent.get(_key(step)):
+                if await self._may_yet_show(step, sent):
+                    continue
+                if step.conclusive and sent.successes:
+                    return
+                _check_resend(step, sent)
             if failure := await self._send(step):
                 await retrier.recover(failure)
             else:
                 retrier = Retrier(self.op, self.session.watch_blocker)
 
-    async def _may_yet_show(self, step: Step) -> bool:
-        """For a step that is still needed though it was sent: pause, raise, or allow another."""
-        if not (sent := self._sent.get(_key(step))):
-            return False
+    async def _may_yet_show(self, step: Step, sent: _Sent) -> bool:
+        """Pause if it is too early to say that a step which was sent has had no effect."""
         waited = now() - sent.at
-        if waited < (step.look_for if sent.lost else step.shows_within):
-            with self.op.waiting("working", f"the effect of '{step.name}' to show"):
-                await asyncio.sleep(poll_gap(self.op.policy, waited))
-            return True
-        if sent.lost and not step.repeatable:
-            raise OutcomeUnknown(
-                f"'{step.name}' may or may not have happened, and it is not safe to send again: "
-                f"{sent.lost.message}"
-            )
-        if sent.successes >= step.attempts:
-            differences = "; ".join(map(str, step.changes)) or "nothing changed"
-            raise OperationFailed(
-                f"the cloud accepted '{step.name}', but it is still needed ({differences})"
-            )
-        return False
+        if waited >= (step.look_for if sent.lost else step.shows_within):
+            return False
+        with self.op.waiting("working", f"the effect of '{step.name}' to show"):
+            await asyncio.sleep(poll_gap(self.op.policy, waited))
+        return True
 
     async def _send(self, step: Step) -> Failure | None:
         try:
@@ -155,6 +154,19 @@ class Run(Generic[State]):
         self.created |= step.creates
         known = {change.field for change in self.changes}
         self.changes += [change for change in step.changes if change.field not in known]
+
+
+def _check_resend(step: Step, sent: _Sent) -> None:
+    if sent.lost and not step.repeatable:
+        raise OutcomeUnknown(
+            f"'{step.name}' may or may not have happened, and it is not safe to send again: "
+            f"{sent.lost.message}"
+        )
+    if sent.successes >= step.attempts:
+        differences = "; ".join(map(str, step.changes)) or "nothing changed"
+        raise OperationFailed(
+            f"the cloud accepted '{step.name}', but it is still needed ({differences})"
+        )
 
 
 def _key(step: Step) -> tuple[str, ...]:

@@ -26,7 +26,7 @@ class FileStore:
     def __init__(self, folder: Path) -> None:
         if os.name != "posix":
             raise InvalidSetting("lock files need a POSIX system, such as Linux or macOS")
-        self.path = folder / "cloudsync.lock"
+        self.path = folder.resolve() / "cloudsync.lock"
         self._file: LockFile | None = None
         self._lines: WeakValueDictionary[Key, asyncio.Lock] = WeakValueDictionary()
 
@@ -67,6 +67,7 @@ class FileStore:
 
 class FileLease:
     def __init__(self, store: FileStore) -> None:
+        self.place: object = store.path
         self._store = store
         self._taken: dict[Key, LockFile] = {}
 

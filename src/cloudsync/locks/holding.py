@@ -1,14 +1,17 @@
 """One hold: its keys taken from the table and then from the store, and given back."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from typing import TypeVar
 
 from cloudsync.core.errors import LockOrderError
 from cloudsync.core.progress import Progress
 from cloudsync.locks.keys import Lock
 from cloudsync.locks.store import Lease
 from cloudsync.locks.table import Claim, LockTable
+
+T = TypeVar("T")
 
 # Tasks inherit their creator's context, so those started inside a hold count as inside it.
 _enclosing: ContextVar[tuple["Holding", ...]] = ContextVar("cloudsync_holds", default=())
@@ -66,6 +69,17 @@ class Holding:
         if self._lease:
             self._lease.verify()
 
+    def check_order_in_store(self) -> None:
+        """Check against enclosing holds of other registries too, if they share our store."""
+        for each in _enclosing.get():
+            if (
+                each._held
+                and each._lease
+                and self._lease
+                and each._lease.place == self._lease.place
+            ):
+                self._check_order(each)
+
     def _check_order(self, outer: "Holding") -> None:
         if not (self._locks and outer._locks):
             return
@@ -122,3 +136,12 @@ def verify_locks() -> None:
     """Raise `LockLost` unless every hold around the current task still excludes others."""
     for holding in _enclosing.get():
         holding.verify()
+
+
+def outside_holds(function: Callable[[T], object], argument: T) -> None:
+    """Call users' code from within our holds, so that tasks which it starts are not inside them."""
+    token = _enclosing.set(())
+    try:
+        function(argument)
+    finally:
+        _enclosing.reset(token)

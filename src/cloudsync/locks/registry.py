@@ -75,6 +75,7 @@ class LockRegistry:
         self._callers[progress.id] = progress
         try:
             if timeout is None:
+                holding.check_order_in_store()  # No timeout would end that wait.
                 await holding.acquire()
             else:
                 await _acquire_within(timeout, holding, progress)

@@ -10,6 +10,9 @@ from cloudsync.locks.keys import Key, Lock
 class Lease(Protocol):
     """The keys that one hold has in the store. The registry has granted them locally."""
 
+    place: object
+    """Equal for all leases that can exclude each other."""
+
     async def take(self, lock: Lock, progress: Progress) -> None:
         """Wait for one key. When cancelled, leave it untaken."""
 

@@ -58,9 +58,10 @@ class Draft:
             self.put(path, value)
 
     def require(self, **fields: Any) -> None:
-        missing = [f"{self._prefix}{name}" for name, value in fields.items() if value is None]
+        missing = [f"{name}=" for name, value in fields.items() if value is None]
         if self.creating and missing:
-            raise InvalidSpec(f"it does not exist, and creating it needs {', '.join(missing)}")
+            what = self._prefix.rstrip(".") or "it"
+            raise InvalidSpec(f"{what} does not exist, and creating it needs {', '.join(missing)}")
 
     def differs(
         self, field: str, before: Any, after: Any, form: Form = lambda v: v, *, fixed: bool = False

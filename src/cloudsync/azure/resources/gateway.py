@@ -16,7 +16,7 @@ from cloudsync.azure.resources.resource import ArmResource, basics, lock_on
 from cloudsync.azure.resources.spec import id_of
 from cloudsync.azure.resources.subnet import SubnetReference
 from cloudsync.azure.session import AzureSession
-from cloudsync.core.errors import InvalidSpec
+from cloudsync.core.errors import InvalidSpec, OperationFailed
 from cloudsync.core.fields import AnyCase, Cidr, Entries, Flag, Name, Values
 from cloudsync.core.merging import Exactly
 from cloudsync.core.operation import Operation
@@ -26,6 +26,7 @@ from cloudsync.locks.keys import Lock
 _CONFIGURATIONS = "properties.ipConfigurations"
 _CLIENTS = "properties.vpnClientConfiguration"
 _POOL = f"{_CLIENTS}.vpnClientAddressPool.addressPrefixes"
+_RADIUS = ("radiusServerAddress", "radiusServers")
 _VPN_TYPES = {"route-based": "RouteBased", "policy-based": "PolicyBased"}
 
 
@@ -135,6 +136,10 @@ class _Gateway(ArmResource[VirtualNetworkGateway, VirtualNetworkGatewayResult]):
         draft.set("client_address_pool", _POOL, spec.client_address_pool, unordered)
         _edit_certificates(draft, "root", "publicCertData", spec.root_certificates)
         _edit_certificates(draft, "revoked", "thumbprint", spec.revoked_certificates)
+        if draft.changes and any(draft.get(f"{_CLIENTS}.{key}") for key in _RADIUS):
+            raise OperationFailed(
+                "it uses RADIUS, whose secrets Azure does not return, so a write could erase them"
+            )
 
     def describe(self, body: Body) -> VirtualNetworkGatewayResult:
         address = primary(dig(body, _CONFIGURATIONS))

@@ -74,7 +74,9 @@ class _Group(ArmResource[ResourceGroup, ResourceGroupResult]):
 
     async def contents(self, body: Body) -> Sequence[str]:
         members = self.session.wire.pages(self.op, self.session.wire.url_of(self.id, "resources"))
-        return [ArmId.parse(member["id"]).label async for member in members]
+        listed = [ArmId.parse(member["id"]) async for member in members]
+        recent = [id for id in self.session.just_created_under(self.id) if id.path]
+        return list({id.top.key: id.top.label for id in listed + recent}.values())
 
     def describe(self, body: Body) -> ResourceGroupResult:
         return ResourceGroupResult(**basics(body))

@@ -13,7 +13,7 @@ from cloudsync.azure.resources.draft import Draft
 from cloudsync.azure.resources.spec import AzureResult, AzureSpec, id_of
 from cloudsync.azure.resources.waiting import wait_out
 from cloudsync.azure.session import REPLICATION_LAG, AzureSession
-from cloudsync.core.errors import NotFound, OperationFailed
+from cloudsync.core.errors import InvalidSpec, NotFound, OperationFailed
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.merging import REMOVE
 from cloudsync.core.operation import Operation
@@ -43,6 +43,8 @@ class ArmResource(Resource[Body, R], Generic[S, R]):
         self.options = options
         self.id = spec._arm_id().within(session.subscription_id)
         op.resource_id = str(self.id)
+        if self.id.subscription.lower() != session.subscription_id.lower():
+            raise InvalidSpec(f"it is in subscription {self.id.subscription}, not this client's")
 
     @abstractmethod
     def edit(self, draft: Draft) -> None:
@@ -87,7 +89,11 @@ class ArmResource(Resource[Body, R], Generic[S, R]):
         return Step("update", send, draft.changes) if draft.changes else None
 
     async def next_removal(self, state: Body) -> Step:
-        return Step("delete", partial(self._delete, state), shows_within=REPLICATION_LAG)
+        send = partial(self._delete, state)
+        return Step("delete", send, shows_within=REPLICATION_LAG, conclusive=True)
+
+    def incarnation(self, state: Body) -> object:
+        return dig(state, "properties.resourceGuid")
 
     def result(self, state: Body) -> R:
         return self.describe(state)._with_raw(partial(_vendor_model, self.model, state))

@@ -10,7 +10,7 @@ from cloudsync.azure.documents import Body, names
 from cloudsync.azure.resources.draft import Draft, folded
 from cloudsync.azure.resources.group import GroupedSpec, LocatedResult
 from cloudsync.azure.resources.resource import ArmResource, basics
-from cloudsync.azure.resources.spec import BY_ID, ChildName, address_or_tag, distinct_names
+from cloudsync.azure.resources.spec import BY_ID, ChildName, address_or_tag, distinct_names, is_tag
 from cloudsync.azure.session import AzureSession
 from cloudsync.core.fields import AnyCase, Children, Text
 from cloudsync.core.operation import Operation
@@ -20,24 +20,28 @@ from cloudsync.core.specs import Part
 _RULES = "properties.securityRules"
 
 
-def _several(value: Any) -> Sequence[Any]:
+def _several(value: Any, *types: type) -> tuple[str, ...]:
     values = value if isinstance(value, list | tuple) else [value]
     if not values:
         raise ValueError("give at least one, or '*' for any")
-    return values
+    if wrong := [each for each in values if type(each) not in types]:
+        raise ValueError(f"expected {' or '.join(t.__name__ for t in types)}, got {wrong[0]!r}")
+    texts = tuple(str(each).strip() for each in values)
+    if len(texts) > 1 and (alone := [text for text in texts if is_tag(text)]):
+        raise ValueError(f"Azure takes {alone[0]!r} only on its own: use a rule for each")
+    return texts
 
 
 def _ports(value: Any) -> tuple[str, ...]:
-    ports = tuple(str(port).strip() for port in _several(value))
-    for port in ports:
-        ends = [int(end) for end in port.split("-")] if re.fullmatch(r"\d+(-\d+)?", port) else []
+    for port in (ports := _several(value, int, str)):
+        ends = list(map(int, port.split("-"))) if re.fullmatch(r"[0-9]+(-[0-9]+)?", port) else []
         if port != "*" and not (ends and ends[0] <= ends[-1] <= 65535):
             raise ValueError(f"{port!r} is not a port, a range such as '8000-8099', or '*'")
     return ports
 
 
 def _addresses(value: Any) -> tuple[str, ...]:
-    return tuple(address_or_tag(str(address)) for address in _several(value))
+    return tuple(map(address_or_tag, _several(value, str)))
 
 
 Ports = Annotated[Sequence[int | str] | int | str, PlainValidator(_ports)]

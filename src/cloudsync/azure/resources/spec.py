@@ -2,12 +2,16 @@
 
 import ipaddress
 import re
+from abc import abstractmethod
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, model_validator
 
 from cloudsync.azure.ids import ArmId
+from cloudsync.azure.session import AzureSession
 from cloudsync.core.fields import Name, cidr, distinct, reference
+from cloudsync.core.operation import Operation
+from cloudsync.core.resource import Options, Resource
 from cloudsync.core.results import Result
 from cloudsync.core.specs import Spec
 
@@ -32,6 +36,11 @@ class AzureSpec(Spec):
     id: Name | None = None
     """The ARM id, in place of the name and parent."""
     name: Name | None = None
+
+    @abstractmethod
+    def _bind(
+        self, session: AzureSession, op: Operation, options: Options
+    ) -> Resource[Any, AzureResult]: ...
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
@@ -65,9 +74,13 @@ def id_of(reference: Any) -> ArmId:
     return ArmId.parse(reference) if "/" in reference else ArmId("", reference)
 
 
+def is_tag(text: str) -> bool:
+    """`*`, or a service tag such as `Storage.WestUS`. Which tags exist is Azure's to judge."""
+    return re.fullmatch(r"\*|[A-Za-z][\w.]*", text) is not None
+
+
 def address_or_tag(text: str) -> str:
-    """Check an address or a CIDR range. Service tags, such as `Storage`, are Azure's to judge."""
-    if re.fullmatch(r"\*|[A-Za-z][\w.]*", text):
+    if is_tag(text):
         return text
     return cidr(text) if "/" in text else str(ipaddress.ip_address(text))
 

@@ -1,12 +1,14 @@
 """Waiting for somebody else's write, under the name of what really holds it up."""
 
 from contextlib import suppress
+from functools import partial
 
 from cloudsync.azure.documents import Body, dig, is_busy
 from cloudsync.azure.ids import ArmId
 from cloudsync.azure.session import AzureSession
 from cloudsync.core.errors import OperationFailed
 from cloudsync.core.operation import Operation
+from cloudsync.core.resource import StepAside
 
 _NETWORK = "microsoft.network/virtualnetworks"
 
@@ -14,7 +16,9 @@ _NETWORK = "microsoft.network/virtualnetworks"
 async def wait_out(session: AzureSession, op: Operation, id: ArmId, seen: Body) -> Body | None:
     """Return a busy resource once it is idle, or `None` once it is gone."""
     if id.top.type.lower() == _NETWORK and (found := await _busy_gateway(session, op, id.top)):
-        await session.watcher.until_idle(op, ArmId.parse(found["id"]), seen=found)
+        raise StepAside(
+            partial(session.watcher.until_idle, op, ArmId.parse(found["id"]), seen=found)
+        )
     return await session.watcher.until_idle(op, id, seen=seen)
 
 

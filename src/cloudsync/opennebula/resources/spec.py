@@ -1,6 +1,7 @@
 """What all OpenNebula specs have in common: an id, or a name among the user's own objects."""
 
 import re
+from abc import abstractmethod
 from collections.abc import Collection
 from typing import Annotated, Any, Self
 
@@ -8,8 +9,11 @@ from pydantic import AfterValidator, Field, Strict, model_validator
 
 from cloudsync.core.fields import FrozenMapping, Name, Text, reference
 from cloudsync.core.merging import Exactly, unwrap
+from cloudsync.core.operation import Operation
+from cloudsync.core.resource import Options, Resource
 from cloudsync.core.results import Result
 from cloudsync.core.specs import Spec
+from cloudsync.opennebula.session import OpenNebulaSession
 from cloudsync.opennebula.templates import storable
 
 BY_ID_OR_NAME = reference(int, str)
@@ -36,8 +40,6 @@ def keys(*, allowed: Collection[str] = (), reserved: Collection[str] = ()) -> Af
     def check(wanted: Any) -> Any:
         entries, exactly = unwrap(wanted)
         upper = FrozenMapping({key.upper(): value for key, value in entries.items()})
-        if len(upper) < len(entries):
-            raise ValueError("two keys differ only in case, which OpenNebula ignores")
         for key in upper:
             if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", key):
                 raise ValueError(f"a key must be made of letters, digits and '_', got {key!r}")
@@ -60,6 +62,11 @@ class OpenNebulaSpec(Spec):
     id: Id | None = None
     """In place of `name`. It also reaches other users' objects."""
     name: Annotated[Name, AfterValidator(_name)] | None = None
+
+    @abstractmethod
+    def _bind(
+        self, session: OpenNebulaSession, op: Operation, options: Options
+    ) -> Resource[Any, OpenNebulaResult]: ...
 
     @model_validator(mode="after")
     def _check_one_identity(self) -> Self:

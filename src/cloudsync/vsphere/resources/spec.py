@@ -1,12 +1,16 @@
 """What all vSphere specs have in common."""
 
-from typing import Annotated, Self
+from abc import abstractmethod
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from cloudsync.core.fields import Name
+from cloudsync.core.operation import Operation
+from cloudsync.core.resource import Options, Resource
 from cloudsync.core.results import Result
 from cloudsync.core.specs import Spec
+from cloudsync.vsphere.session import VSphereSession
 
 
 def _entity_name(name: str) -> str:
@@ -24,6 +28,11 @@ class VSphereResult(Result):
 
 class VSphereSpec(Spec):
     id: Name | None = None
+
+    @abstractmethod
+    def _bind(
+        self, session: VSphereSession, op: Operation, options: Options
+    ) -> Resource[Any, VSphereResult]: ...
 
     @model_validator(mode="after")
     def _check_one_identity(self) -> Self:
