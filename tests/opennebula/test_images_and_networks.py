@@ -101,3 +101,10 @@ async def test_a_network_with_leases_is_not_deleted_by_surprise(oned, nebula):
         await nebula.delete(LAN)
     assert await nebula.delete(LAN, cascade=True)
     assert [network["NAME"] for network in oned.networks()] == ["public"]
+
+
+async def test_a_twin_range_from_a_late_request_is_removed(oned, nebula):
+    lan = await nebula.ensure(LAN)
+    await call(oned, "one.vn.add_ar", lan.id, f'AR=[TYPE="IP4",IP="{FIRST.first}",SIZE="20"]')
+    assert (await nebula.get(LAN)).ranges == (FIRST, FIRST)
+    assert (await nebula.ensure(LAN)).ranges == (FIRST,)

@@ -69,6 +69,8 @@ async def test_a_vms_life(oned, nebula):
         ({"disks": ["debian"]}, NotFound, "image 'debian' does not exist"),
         ({"disks": [Image(id=7)]}, NotFound, "image 7 does not exist"),
         ({"nics": [9]}, NotFound, "network 9 does not exist"),
+        ({"graphics": {"type": "vnc", "passwd": "123456789"}}, InvalidSpec, "cut it to 8"),
+        ({"context": {"NETWORK": "YES", "ETH0_DNS": "x"}}, InvalidSpec, "ETH0_DNS: with NETWORK"),
         ({"group": "nobody"}, NotFound, "group 'nobody' does not exist"),
     ],
 )
@@ -102,6 +104,8 @@ async def test_strangers_vms(oned, nebula):
     with no_writes(oned):
         with pytest.raises(AlreadyExists, match="adopt=True"):
             await nebula.ensure(spec)
+        with pytest.raises(AlreadyExists, match="adopt=True"):
+            await nebula.delete(spec)
         assert (await nebula.ensure(spec, adopt=True)).state == "HOLD"
     await call(oned, "one.vm.allocate", text, True)
     with (
@@ -241,7 +245,7 @@ def test_text_arrives_as_typed_or_is_refused(text):
 async def test_secrets_in_a_spec_are_not_shown(oned, nebula, events, caplog):
     caplog.set_level(logging.DEBUG)
     secret = "-".join(["correct", "horse"])
-    spec = web(context={"db_password": secret}, graphics={"type": "vnc", "passwd": secret})
+    spec = web(context={"db_password": secret}, graphics={"type": "spice", "passwd": secret})
     refusal = xmlrpc.client.dumps(
         ([False, f"Parse error near {secret}", 8192],), methodresponse=True
     )
@@ -259,3 +263,28 @@ async def test_one_poll_serves_all_waiters(oned, nebula):
     polls = sent(oned, "one.vmpool.infoset")
     assert len(polls) == len({poll.at for poll in polls})
     assert max(poll.arguments[0].count(",") for poll in polls) == 29
+
+
+@pytest.mark.parametrize("mishap", ["stale reads", "lands late"])
+async def test_a_write_that_has_not_shown_yet_keeps_the_next_writer_waiting(oned, nebula, mishap):
+    await nebula.ensure(web(attributes={"A": "1"}))
+    add, remove = (VirtualMachine(name="web", attributes=x) for x in ({"B": "2"}, {"A": REMOVE}))
+    if mishap == "stale reads":
+        oned.lag_reads(3)
+    else:
+        oned.inject(Fault.land_late(8), when=of("one.vm.update"))
+        add, remove = remove, add
+    with pytest.raises(DeadlineExceeded):
+        await nebula.ensure(add, timeout=1)
+    await nebula.ensure(remove)
+    await asyncio.sleep(60)
+    assert oned.vms()[0]["USER_TEMPLATE"].keys() == {"B", "CLOUDSYNC_MARK"}
+
+
+async def test_ensure_does_not_finish_a_failed_termination(oned, nebula):
+    await nebula.ensure(WEB)
+    oned.fail_next_action("epilog")
+    with pytest.raises(OperationFailed, match="EPILOG_FAILURE"):
+        await nebula.delete(WEB)
+    with no_writes(oned), pytest.raises(OperationFailed, match="EPILOG_FAILURE"):
+        await nebula.ensure(WEB)

@@ -37,7 +37,7 @@ async def test_govcs_insecure_flag_does_not_reach_another_server(vcenter, monkey
     ("variables", "message"),
     [
         ({"VSPHERE_SERVER": ""}, "set VSPHERE_SERVER or GOVC_URL"),
-        ({"VSPHERE_PASSWORD": ""}, "set VSPHERE_PASSWORD or GOVC_PASSWORD"),
+        ({"VSPHERE_PASSWORD": "", "GOVC_PASSWORD": "the lab's"}, "set VSPHERE_PASSWORD in"),
         ({"VSPHERE_ALLOW_UNVERIFIED_SSL": "maybe"}, "must be true or false"),
         ({"VSPHERE_THUMBPRINT": "AB:" * 19 + "AB"}, "length of SHA-1"),
     ],

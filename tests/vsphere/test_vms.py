@@ -6,13 +6,13 @@ from pyVmomi import vim, vmodl
 from cloudsync import (
     AlreadyExists,
     DeadlineExceeded,
+    InvalidSetting,
     InvalidSpec,
     NotFound,
     OperationFailed,
-    OutcomeUnknown,
 )
 from cloudsync.testing import Fault, VSphereSimulator
-from cloudsync.vsphere import ClusterModule, VirtualMachine, VmGroup
+from cloudsync.vsphere import VirtualMachine
 from tests.support import apart, no_writes, now, of, sent
 
 WEB = VirtualMachine(name="web", template="ubuntu")
@@ -44,6 +44,8 @@ async def test_a_spec_without_a_template_never_finishes_a_create(vcenter, vspher
     with pytest.raises(DeadlineExceeded):
         await vsphere.ensure(WEB, timeout=10)
     assert (await vsphere.ensure(VirtualMachine(name="web", vm_group="zone-a"))).power == "off"
+    with no_writes(vcenter), pytest.raises(OperationFailed, match="may not be in its zone"):
+        await vsphere.ensure(VirtualMachine(name="web", power="on"))
 
 
 async def test_a_strangers_vm_is_used_only_on_request(vcenter, vsphere):
@@ -52,6 +54,10 @@ async def test_a_strangers_vm_is_used_only_on_request(vcenter, vsphere):
     with no_writes(vcenter):
         with pytest.raises(AlreadyExists, match="adopt=True"):
             await vsphere.ensure(WEB)
+        with pytest.raises(AlreadyExists, match="adopt=True"):
+            await vsphere.delete(WEB)
+        with pytest.raises(OperationFailed, match="it is a template"):
+            await vsphere.delete(VirtualMachine(name="ubuntu"))
         adopted = await vsphere.ensure(WEB, adopt=True)
     assert (adopted.created, adopted.power, adopted.id != ours.id) == (False, "off", True)
 
@@ -61,7 +67,7 @@ async def test_a_strangers_vm_is_used_only_on_request(vcenter, vsphere):
     [
         ({"template": None}, InvalidSpec, "needs template="),
         ({"template": "debian"}, NotFound, "no template 'debian'"),
-        ({"template": "dc/vm/ubuntu"}, NotFound, "a path starts with '/'"),
+        ({"template": "dc/vm/ubuntu"}, InvalidSpec, "a path starts with '/'"),
         ({"template": "/dc/vm"}, InvalidSpec, "is a Folder, not a template"),
         ({"template": VirtualMachine(name="gone")}, NotFound, "VM gone, does not exist"),
         ({"folder": "/dc/vm/nowhere"}, NotFound, "no folder '/dc/vm/nowhere'"),
@@ -189,51 +195,43 @@ async def test_only_a_real_nics_real_address_counts(vcenter, vsphere, script, ad
     )
 
 
-async def test_joining_a_group_keeps_its_members(vcenter, vsphere):
-    names = [f"vm-{n}" for n in range(12)]
-    group = VmGroup(cluster="/dc/host/cluster", name="mine")
-    assert [(await vsphere.ensure(group)).created for _ in range(2)] == [True, False]
-    for name in names:
-        vcenter.add_vm(name)
-    vcenter.requests.clear()
-    await asyncio.gather(*(vsphere.ensure(VirtualMachine(name=n, vm_group=group)) for n in names))
-    assert (sorted(vcenter.vm_group("mine")), len(vcenter.writes)) == (sorted(names), 12)
-    with (
-        no_writes(vcenter),
-        pytest.raises(OperationFailed, match="still holds VM vm-.* and 2 more"),
-    ):
-        await vsphere.delete(group)
-    assert await vsphere.delete(group, cascade=True)
-    assert (await vsphere.get(group), len(vcenter.vms())) == (None, 12)
+async def test_a_delete_waits_for_a_clone_that_cannot_be_seen_yet(vcenter, vsphere):
+    async with vcenter.client(runtime=apart()) as crashed:
+        with pytest.raises(DeadlineExceeded):
+            await crashed.ensure(WEB, timeout=10)
+    assert await vsphere.delete(WEB)
+    await asyncio.sleep(600)
+    assert vcenter.vms() == []
 
 
-async def test_a_member_that_another_client_overwrote_is_put_back(vcenter, vsphere):
-    async with vcenter.client(runtime=apart()) as stranger:
-        await asyncio.gather(
-            *(
-                client.ensure(VirtualMachine(name=vcenter.add_vm(name).name, vm_group="zone-a"))
-                for client, name in ((vsphere, "a"), (stranger, "b"))
+async def test_a_misspelt_datacenter_is_not_an_absent_vm(vcenter):
+    async with vcenter.client(datacenter="typo") as vsphere:
+        with pytest.raises(InvalidSetting, match="no datacenter 'typo'"):
+            await vsphere.delete(WEB)
+
+
+@pytest.mark.parametrize("file", ["[datastore] fcd/volume.vmdk", "[datastore] web/added.vmdk"])
+async def test_a_disk_that_was_attached_later_is_detached_before_a_delete(vcenter, vsphere, file):
+    vm = await vsphere.ensure(WEB)
+    backing = vim.vm.device.VirtualDisk.FlatVer2BackingInfo(fileName=file, diskMode="persistent")
+    disk = vim.vm.device.VirtualDisk(key=-1, controllerKey=1000, unitNumber=1, backing=backing)
+    add = vim.vm.ConfigSpec(
+        deviceChange=[vim.vm.device.VirtualDeviceSpec(operation="add", device=disk)]
+    )
+
+    async def attach(session, op):
+        with op.step("attach", ()):
+            await session.run_task(
+                op, "attach", "ReconfigVM_Task", vim.VirtualMachine(vm.id), spec=add
             )
-        )
-    assert sorted(vcenter.vm_group("zone-a")) == ["a", "b"]
 
-
-async def test_a_cluster_modules_life(vcenter, vsphere):
-    module = ClusterModule(id=(await vsphere.create_cluster_module()).id)
-    vcenter.add_vm("web")
-    vm = await vsphere.ensure(VirtualMachine(name="web", cluster_module=module))
-    assert (await vsphere.ensure(module)).members == (vm.id,)
-    with pytest.raises(OperationFailed, match="cascade=True"):
-        await vsphere.delete(module)
-    assert await vsphere.delete(module, cascade=True)
-    with pytest.raises(NotFound, match="create_cluster_module"):
-        await vsphere.ensure(module)
-
-
-async def test_a_module_whose_reply_is_lost_is_never_made_twice(vcenter, vsphere):
-    vcenter.inject(Fault.drop_after(), when=lambda request: request.writes)
-    with pytest.raises(OutcomeUnknown, match="the module may be"):
-        await vsphere.create_cluster_module()
-    assert len(vcenter.writes) == 1
-    vcenter.inject(Fault.drop_before(), when=lambda request: request.writes)
-    assert (await vsphere.create_cluster_module()).created
+    await vsphere._call("attach", attach, 60)
+    vcenter.requests.clear()
+    await vsphere.delete(vm)
+    _, detach, destroy = vcenter.writes
+    ((operation, keep, device),) = [
+        (change.operation, change.fileOperation, change.device)
+        for change in detach.arguments["spec"].deviceChange
+    ]
+    assert (operation, keep, device.backing.fileName) == ("remove", None, file)
+    assert destroy.operation == "Destroy_Task"

@@ -99,15 +99,17 @@ class Client(ABC, Generic[S]):
         *,
         timeout: Duration | None = None,
         cascade: bool = False,
+        adopt: bool = False,
     ) -> bool:
         """Delete the resource and wait until it is gone. `False` if there was nothing to do.
 
         Args:
             timeout: as for `ensure`.
             cascade: delete a group or network even though it has contents, and those with it.
+            adopt: delete a template, or a VM that `ensure` would refuse as someone else's.
         """
         seconds = to_seconds(WRITE_TIMEOUT if timeout is None else timeout)
-        options = Options(cascade=_flag("cascade", cascade))
+        options = Options(cascade=_flag("cascade", cascade), adopt=_flag("adopt", adopt))
         return await self._follow("delete", write_path.delete, spec, options, seconds)
 
     @abstractmethod

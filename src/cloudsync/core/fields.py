@@ -5,6 +5,7 @@ report one mistake once for each member of the union.
 """
 
 import ipaddress
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -93,8 +94,10 @@ def reference(*typed: type, fields: Callable[[Any], dict[str, Any]] | None = Non
     def read(value: Any, inner: Inner) -> Any:
         if type(value) not in typed:
             return inner(value)
-        if value == "" or (isinstance(value, int) and value < 0):
+        if value == "" or (isinstance(value, int) and not 0 <= value < 2**31):
             raise ValueError(f"{value!r} is not a name or an id")
+        if isinstance(value, str):
+            _valid_name(value)
         if fields:
             inner(fields(value))
         return value
@@ -121,9 +124,15 @@ def _freeze(entries: Mapping[str, Any]) -> FrozenMapping:
 
 
 def _valid_text(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("text cannot contain a NUL character")
+    if re.search(r"[\0\ud800-\udfff]", text):
+        raise ValueError("text cannot contain NUL or half of a surrogate pair")
     return text
+
+
+def _valid_name(text: str) -> str:
+    if re.search(r"[\0-\x1f\x7f\ufffe\uffff]", text):
+        raise ValueError("a name cannot contain control characters")
+    return _valid_text(text)
 
 
 def cidr(text: str) -> str:
@@ -143,7 +152,7 @@ def _lower(value: Any) -> Any:
 
 
 Text = Annotated[str, Strict(), AfterValidator(_valid_text)]
-Name = Annotated[str, Strict(), Field(min_length=1), AfterValidator(_valid_text)]
+Name = Annotated[str, Strict(), Field(min_length=1), AfterValidator(_valid_name)]
 Flag = Annotated[bool, Strict()]
 Count = Annotated[int, Strict(), Field(gt=0)]
 Cidr = Annotated[str, Strict(), AfterValidator(cidr)]

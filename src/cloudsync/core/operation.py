@@ -84,19 +84,20 @@ class Operation(Progress):
 
     @contextmanager
     def step(self, name: str, fields: tuple[str, ...]) -> Iterator[None]:
-        """Encloses a write and the cloud's work on it, during which the locks must be kept."""
-        self._step, error = (name, fields), None
+        """Encloses a write and the cloud's work on it. The locks then stay until `settle`."""
+        self._step, error, lost = (name, fields), None, False
         try:
             yield
+            self._unsettled |= self._sent
         except Failure as failure:
-            self._unsettled |= self._sent and failure.verdict is Verdict.UNKNOWN
-            error = failure.error
+            error, lost = failure.error, self._sent and failure.verdict is Verdict.UNKNOWN
+            self._unsettled |= lost
             raise
         except CloudsyncError as caught:
             error = caught
             raise
         finally:
-            if self._sent and self._outcome.done() and not self._unsettled and not _cancelling():
+            if self._sent and self._outcome.done() and not lost and not _cancelling():
                 self.emit(FinishedLate, step=name, error=error and self.redact(str(error)))
             self._step, self._sent = None, False
             if not self._unsettled:
@@ -111,7 +112,7 @@ class Operation(Progress):
         self.emit(Writing, step=self._step[0], fields=self._step[1])
 
     def settle(self) -> None:
-        """Declare that a write whose reply was lost is no longer under way."""
+        """Declare that the last write has shown in a read, so the next holder will see it too."""
         self._unsettled = False
         self._stop_if_caller_left()
 

@@ -10,6 +10,12 @@ from cloudsync.core.results import Change, Result
 from cloudsync.core.text import listing
 from cloudsync.locks.keys import Lock
 
+LATE_LANDING = 15
+"""How long we wait for a lost write that has no version check, before we send it again.
+
+If the first landed after the second, it would undo whatever was written in between.
+"""
+
 State = TypeVar("State")
 R_co = TypeVar("R_co", bound=Result, covariant=True)
 
@@ -83,6 +89,10 @@ class Resource(Target[State], Generic[State, R_co]):
         """What tells it from a later resource of the same name, which a delete must spare."""
         return self.result(state).id
 
+    async def wait_for_late_create(self) -> bool:
+        """Before a delete calls it absent: wait for a create that cannot be seen yet, if any."""
+        return False
+
     async def ready(self, state: State) -> State:
         """Wait, with no lock held, for what follows from the writes: a boot, an address."""
         return state
@@ -100,7 +110,7 @@ def needs_replacement(change: Change) -> NeedsReplacement:
 
 def not_ours(what: str) -> AlreadyExists:
     return AlreadyExists(
-        f"{what} has this name, and cloudsync did not create it. Pass adopt=True to use it"
+        f"{what} has this name, and cloudsync did not create it. Pass adopt=True if you mean it"
     )
 
 

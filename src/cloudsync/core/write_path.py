@@ -48,6 +48,8 @@ async def delete(session: Session, op: Operation, resource: Resource[Any, R]) ->
 
     run = Run(session, op, resource, next_removal)
     await run.finish(deleting=True)
+    if not run.wrote and await resource.wait_for_late_create():
+        await run.finish(deleting=True)
     return run.wrote
 
 
@@ -111,6 +113,8 @@ class Run(Generic[State]):
                 if step.conclusive and sent.successes:
                     return
                 _check_resend(step, sent)
+            if not (sent and sent.lost):
+                self.op.settle()
             if failure := await self._send(step):
                 await retrier.recover(failure)
             else:

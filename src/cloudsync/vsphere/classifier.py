@@ -23,7 +23,7 @@ _RULES: list[tuple[Any, Verdict, type[CloudsyncError], float | None]] = [
     (vim.fault.InvalidState, Verdict.RETRY, OperationFailed, 60),
     (vim.fault.DuplicateName, Verdict.CONFLICT, AlreadyExists, 10),
     (vmodl.fault.ManagedObjectNotFound, Verdict.ABSENT, NotFound, None),
-    (vmodl.fault.HostCommunication, Verdict.UNKNOWN, OperationFailed, None),
+    (vmodl.fault.HostCommunication, Verdict.UNKNOWN, OperationFailed, 300),
 ]
 
 

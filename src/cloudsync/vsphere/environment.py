@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from cloudsync.core.endpoint import parse_url
@@ -11,35 +11,55 @@ from cloudsync.core.settings import flag, read_lines, required_setting, setting
 _TRUST = {"ca_file", "thumbprint", "verify_tls"}
 
 
+class _Family(NamedTuple):
+    url: str
+    username: tuple[str, ...]
+    password: str
+    insecure: str
+    datacenter: str
+
+
+_TERRAFORM = _Family(
+    "VSPHERE_SERVER",
+    ("VSPHERE_USER", "VSPHERE_USERNAME"),
+    "VSPHERE_PASSWORD",
+    "VSPHERE_ALLOW_UNVERIFIED_SSL",
+    "VSPHERE_DATACENTER",
+)
+_GOVC = _Family("GOVC_URL", ("GOVC_USERNAME",), "GOVC_PASSWORD", "GOVC_INSECURE", "GOVC_DATACENTER")
+
+
 def options_from_env(given: dict[str, Any]) -> dict[str, Any]:
-    """The constructor's arguments, of which `given` win over the environment."""
-    options = {"datacenter": setting("VSPHERE_DATACENTER", "GOVC_DATACENTER")}
+    """The constructor's arguments, of which `given` win over the environment.
+
+    One family of variables is used, so that a lab's password or lack of trust never reaches
+    another server.
+    """
+    uses_govc = setting(_GOVC.url) or ("url" in given and not setting(_TERRAFORM.password))
+    family = _GOVC if uses_govc and not setting(_TERRAFORM.url) else _TERRAFORM
+    options = {"datacenter": setting(family.datacenter)}
     username = password = ""
     if "url" not in given:
         # govc takes user:password@host, and people do not escape either part.
-        text = required_setting("VSPHERE_SERVER", "GOVC_URL").strip()
+        text = required_setting(_TERRAFORM.url, _GOVC.url).strip()
         scheme = next((s for s in ("https://", "http://") if text.lower().startswith(s)), "")
         login, _, host = text[len(scheme) :].rpartition("@")
         username, _, password = login.partition(":")
         options["url"] = scheme + host
     for name, embedded, variables in (
-        ("username", username, ("VSPHERE_USER", "VSPHERE_USERNAME", "GOVC_USERNAME")),
-        ("password", password, ("VSPHERE_PASSWORD", "GOVC_PASSWORD")),
+        ("username", username, family.username),
+        ("password", password, (family.password,)),
     ):
         if name not in given:
             options[name] = setting(*variables) or unquote(embedded) or required_setting(*variables)
     options |= given
-    return options if _TRUST & given.keys() else options | _trust(str(options["url"]))
-
-
-def _trust(url: str) -> dict[str, Any]:
-    # A GOVC_INSECURE left over from a lab must not turn off checks for VSPHERE_SERVER.
-    govc = [] if setting("VSPHERE_SERVER") else ["GOVC_INSECURE"]
-    if flag("VSPHERE_ALLOW_UNVERIFIED_SSL", *govc):
-        return {"verify_tls": False}
-    if thumbprint := setting("VSPHERE_THUMBPRINT") or _known_thumbprint(url):
-        return {"thumbprint": thumbprint}
-    return {"ca_file": setting("VSPHERE_CA_FILE", "GOVC_TLS_CA_CERTS")}
+    if _TRUST & given.keys():
+        return options
+    if "url" not in given and flag(family.insecure):
+        return options | {"verify_tls": False}
+    if thumbprint := setting("VSPHERE_THUMBPRINT") or _known_thumbprint(str(options["url"])):
+        return options | {"thumbprint": thumbprint}
+    return options | {"ca_file": setting("VSPHERE_CA_FILE", "GOVC_TLS_CA_CERTS")}
 
 
 def _known_thumbprint(url: str) -> str | None:

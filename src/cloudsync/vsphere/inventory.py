@@ -5,7 +5,7 @@ from typing import Any
 
 from pyVmomi import vim
 
-from cloudsync.core.errors import InvalidSpec, NotFound
+from cloudsync.core.errors import InvalidSetting, InvalidSpec, NotFound
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
 from cloudsync.core.retry import retrying
@@ -42,14 +42,10 @@ class Inventory:
             names = await self._names(op, type)
             matches = {ref: name for ref, name in names.items() if reference in (None, name)}
         if not matches:
-            hint = (
-                " (a path starts with '/', as in /dc/vm/name)"
-                if (reference or "").find("/") > 0
-                else ""
-            )
-            raise NotFound(
-                f"there is no {what} {reference!r}{hint}" if reference else f"there is no {what}"
-            )
+            missing = f"there is no {what} {reference!r}" if reference else f"there is no {what}"
+            if reference and reference.find("/") > 0:
+                raise InvalidSpec(f"{missing}, and a path starts with '/', as in /dc/vm/name")
+            raise NotFound(missing)
         if len(matches) > 1:
             candidates = listing(f"{name} ({ref._moId})" for ref, name in matches.items())
             raise InvalidSpec(f"the {what} could be any of {candidates}: give its inventory path")
@@ -58,7 +54,7 @@ class Inventory:
     async def vm_folder(self, op: Operation, reference: str | None) -> Ref:
         if reference is not None:
             return await self.find(op, vim.Folder, "folder", reference)
-        datacenter = await self.find(op, vim.Datacenter, "datacenter", self._datacenter)
+        datacenter = await self._find_datacenter(op)
         found = await self.read_shared(op, datacenter, {vim.Datacenter: ["vmFolder"]})
         return found[datacenter].checked()["vmFolder"]
 
@@ -83,6 +79,12 @@ class Inventory:
             raise NotFound(f"{ref._wsdlName} {ref._moId} has been deleted")
         return found
 
+    async def _find_datacenter(self, op: Operation) -> Ref:
+        try:
+            return await self.find(op, vim.Datacenter, "datacenter", self._datacenter)
+        except NotFound as error:  # It must not pass for the absence of what is looked for there.
+            raise InvalidSetting(error.message) from None
+
     async def _at_path(self, op: Operation, path: str) -> Ref | None:
         async def attempt(shared: Operation) -> Ref | None:
             index = (await self._wire.login(shared)).content.searchIndex
@@ -96,7 +98,7 @@ class Inventory:
     async def _names(self, op: Operation, type: Any) -> dict[Ref, str]:
         scope = None
         if self._datacenter and type is not vim.Datacenter:
-            scope = await self.find(op, vim.Datacenter, "datacenter", self._datacenter)
+            scope = await self._find_datacenter(op)
         what = f"the name of every {type._wsdlName}"
 
         async def attempt(shared: Operation) -> dict[Ref, str]:

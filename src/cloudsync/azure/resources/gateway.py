@@ -17,7 +17,7 @@ from cloudsync.azure.resources.spec import id_of
 from cloudsync.azure.resources.subnet import SubnetReference
 from cloudsync.azure.session import AzureSession
 from cloudsync.core.errors import InvalidSpec, OperationFailed
-from cloudsync.core.fields import AnyCase, Cidr, Entries, Flag, Name, Values
+from cloudsync.core.fields import AnyCase, Cidr, Entries, Flag, Name, Text, Values
 from cloudsync.core.merging import Exactly
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options
@@ -40,7 +40,7 @@ def _certificate(pem: str) -> str:
     if pem.count("BEGIN CERTIFICATE") > 1:
         raise ValueError("this holds several certificates: give each under its own name")
     try:
-        base64.b64decode(_bare(pem), validate=True)
+        base64.b64decode(_bare(pem) or "?", validate=True)
     except (binascii.Error, ValueError):
         raise ValueError("expected a certificate as PEM text, or as its base64 body") from None
     return _bare(pem)
@@ -84,9 +84,9 @@ class VirtualNetworkGateway(GroupedSpec):
     """Immutable. An active-active gateway needs two public IPs, so cloudsync cannot create one."""
     client_address_pool: Values[Cidr] | None = None
     """The addresses for point-to-site clients."""
-    root_certificates: Entries[Annotated[Name, AfterValidator(_certificate)]] | None = None
+    root_certificates: Entries[Annotated[Text, AfterValidator(_certificate)]] | None = None
     """By name, each as PEM text or its base64 body."""
-    revoked_certificates: Entries[Annotated[Name, AfterValidator(_thumbprint)]] | None = None
+    revoked_certificates: Entries[Annotated[Text, AfterValidator(_thumbprint)]] | None = None
     """By name, each as a SHA-1 thumbprint."""
 
     @field_validator("subnet")

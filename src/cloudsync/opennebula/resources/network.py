@@ -110,9 +110,14 @@ class _Network(OpenNebulaResource[VirtualNetwork, VirtualNetworkResult]):
         sizes = {each.first: each.size for each in wanted}
         kept = [] if exactly else [each for each in _ranges(state) if each.first not in sizes]
         _check_apart(wanted, kept)
-        present = {each.text("IP"): each for each in state.all("AR_POOL/AR")}
-        for each in state.all("AR_POOL/AR") if exactly else ():
-            if each.text("IP") not in sizes:
+        by_worth = sorted(
+            state.all("AR_POOL/AR"), key=lambda r: (r.number("USED_LEASES"), -r.number("AR_ID"))
+        )
+        present = {each.text("IP"): each for each in by_worth}
+        for each in state.all("AR_POOL/AR"):
+            # A twin is a request that landed late. oned refuses to remove one that has leases.
+            twin = each.text("IP") in sizes and each != present[each.text("IP")]
+            if twin or (exactly and each.text("IP") not in sizes):
                 name = each.text("IP") or each.text("MAC")
                 changes = [Change(f"ranges.{name}", each.number("SIZE"), None)]
                 ids = state.id, each.number("AR_ID")

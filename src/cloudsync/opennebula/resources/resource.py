@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from cloudsync.core.errors import NotFound, OperationFailed
 from cloudsync.core.explanation import WaitKind
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import Options, Resource, Step
+from cloudsync.core.resource import LATE_LANDING, Options, Resource, Step
 from cloudsync.core.results import Change
 from cloudsync.locks.keys import Lock, cloud_lock
 from cloudsync.opennebula.documents import Document, vendor_object
@@ -109,6 +109,7 @@ class OpenNebulaResource(Resource[Document, R], Generic[S, R]):
                 self.op.resource_id = str(id)
             await self.after(verb, id)
 
+        options.setdefault("look_for", LATE_LANDING)
         return Step(name, send, changes, shows_within=READ_LAG, **options)
 
     async def after(self, verb: str, id: int) -> None:

@@ -40,6 +40,7 @@ from cloudsync.opennebula.states import Phase, describe, status
 
 _CAPACITY = {"cpu": "CPU", "vcpu": "VCPU", "memory_mb": "MEMORY"}
 _NOT_ATTRIBUTES = (*_CAPACITY.values(), "NAME", "CONTEXT", "OS", "GRAPHICS", "DISK", "NIC", MARK)
+_FAILED_STARTS = ("PROLOG_FAILURE", "BOOT_FAILURE")
 _ON_HOLD, _SAME_OWNER, _RETRY = True, -1, 2
 
 
@@ -126,6 +127,7 @@ class _Vm(OpenNebulaResource[VirtualMachine, VirtualMachineResult]):
         changes += more
         for section, wanted in spec._sections().items():
             vector, more = vm_settings.initial(section.lower(), wanted)
+            vm_settings.check_section(section, vector, vector, has_nics=bool(spec.nics))
             template[section] = [vector]
             changes += more
         devices: list[Device] = [*unwrap(spec.disks or ())[0], *unwrap(spec.nics or ())[0]]
@@ -149,6 +151,7 @@ class _Vm(OpenNebulaResource[VirtualMachine, VirtualMachineResult]):
         return next(filter(None, steps), None)
 
     async def next_removal(self, state: Document) -> Step:
+        self._check_ours(state)
         return self._terminate(self._twin or state)
 
     async def after(self, verb: str, id: int) -> None:
@@ -184,10 +187,14 @@ class _Vm(OpenNebulaResource[VirtualMachine, VirtualMachineResult]):
             addresses=addresses,
         )
 
+    def _check_ours(self, vm: Document) -> None:
+        names_a_source = self.spec.name and unwrap(self.spec.disks or ())[0]
+        if names_a_source and not (_is_ours(vm) or self.options.adopt):
+            raise not_ours(f"VM {vm.id}")
+
     def _check(self, vm: Document) -> None:
         spec = self.spec
-        if unwrap(spec.disks or ())[0] and spec.name and not (_is_ours(vm) or self.options.adopt):
-            raise not_ours(f"VM {vm.id}")
+        self._check_ours(vm)
         for field, key in _CAPACITY.items():
             have, want = float(vm.text(f"TEMPLATE/{key}") or 1), getattr(spec, field)
             if want is not None and not math.isclose(have, want, abs_tol=0.005):
@@ -207,7 +214,10 @@ class _Vm(OpenNebulaResource[VirtualMachine, VirtualMachineResult]):
         # database all the same. A new ERROR is the only sign.
         error = vm.text("USER_TEMPLATE/ERROR")
         if self._error_before is not None and error not in ("", self._error_before):
-            raise OperationFailed(f"the change is stored, but the host did not apply it: {error}")
+            raise OperationFailed(
+                f"the change is stored, so a rerun will write nothing, "
+                f"but the host did not apply it: {error}"
+            )
         edit = vm_settings.edit_configuration(vm, self.spec._sections())
         if edit and status(vm).name in ("STOPPED", "SUSPENDED", "UNKNOWN"):
             raise OperationFailed(f"{edit.changes[0].field} cannot change in state {describe(vm)}")
@@ -227,7 +237,8 @@ class _Vm(OpenNebulaResource[VirtualMachine, VirtualMachineResult]):
         if _is_unreleased(vm):
             self._started = True
             return self.step("release from hold", "action", "release", vm.id, changes=changes)
-        if status(vm).phase is Phase.FAILED and not self._started:
+        # Retrying a failed termination or migration would finish that, which nobody asked for.
+        if status(vm).name in _FAILED_STARTS and not self._started:
             self._started = True
             return self._awaited(vm, self.step("retry", "recover", vm.id, _RETRY, changes=changes))
         return None

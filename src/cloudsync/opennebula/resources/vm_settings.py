@@ -5,11 +5,12 @@ else that is left out. So we append just what changed when we can, and otherwise
 that we read.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from cloudsync.core.errors import NeedsReplacement
+from cloudsync.core.errors import InvalidSpec, NeedsReplacement
 from cloudsync.core.merging import Exactly, merge_entries
 from cloudsync.core.results import Change
 from cloudsync.opennebula import context, templates
@@ -31,6 +32,7 @@ _GENERATED: dict[str, Callable[[str], bool]] = {
     "OS": lambda key: key == "UUID" or key not in OS_KEYS,
     "GRAPHICS": lambda key: key not in GRAPHICS_KEYS,
 }
+_PASSWORD_LENGTHS = {"VNC": 8, "SPICE": 59}
 _REPLACE, _APPEND = 0, 1
 
 
@@ -44,6 +46,19 @@ class Edit:
 def initial(field: str, wanted: Wanted) -> tuple[dict[str, str], list[Change]]:
     merged, changes = merge_entries(field, {}, wanted)
     return _as_text(merged), changes
+
+
+def check_section(
+    name: str, whole: Mapping[str, str], new: Mapping[str, str], *, has_nics: bool
+) -> None:
+    """Refuse `new` values that oned would store in another form, and so never match again."""
+    if name == "GRAPHICS":
+        limit = _PASSWORD_LENGTHS.get(whole.get("TYPE", "").upper())
+        if limit and len(new.get("PASSWD", "").encode()) > limit:
+            raise InvalidSpec(f"graphics.PASSWD: OpenNebula would cut it to {limit} characters")
+    from_nics = name == "CONTEXT" and has_nics and whole.get("NETWORK", "").upper() == "YES"
+    if from_nics and (key := next((key for key in new if re.match(r"ETH\d+_", key)), None)):
+        raise InvalidSpec(f"context.{key}: with NETWORK=YES, OpenNebula takes it from the NIC")
 
 
 def edit_attributes(vm: Document, wanted: Wanted) -> Edit | None:
@@ -68,6 +83,12 @@ def edit_configuration(vm: Document, wanted: Mapping[str, Wanted]) -> Edit | Non
             name.lower(), before[name], entries, same=_same(vm, name), generated=_GENERATED[name]
         )
         after[name] = _as_text(merged)
+        check_section(
+            name,
+            after[name],
+            _changed(before[name], after[name]),
+            has_nics=bool(vm.all("TEMPLATE/NIC")),
+        )
         changes += more
     if not changes:
         return None

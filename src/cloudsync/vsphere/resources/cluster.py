@@ -9,7 +9,7 @@ from pyVmomi import vim
 
 from cloudsync.core.errors import InvalidSpec, NotFound
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import Step, Target
+from cloudsync.core.resource import LATE_LANDING, Step, Target
 from cloudsync.core.results import Change
 from cloudsync.core.text import listing
 from cloudsync.locks.keys import Lock, Rank
@@ -31,6 +31,7 @@ class Cluster:
     name: str
     pool: Ref
     groups: dict[str, Any]
+    rules: Sequence[Any]
     busy_with: Sequence[Properties]
 
     def vm_group(self, name: str) -> Any:
@@ -48,6 +49,23 @@ class Cluster:
                 f"which has {listing(known) or 'none'}"
             )
         return list(group.vm)
+
+    def rules_for(self, group: str) -> list[Any]:
+        return [rule for rule in self.rules if getattr(rule, "vmGroupName", None) == group]
+
+    def rival_group(self, vm: Ref, wanted: str) -> str | None:
+        """A group of the VM's that keeps it off every host which `wanted` would allow."""
+        for hosts in self._required_hosts(wanted):
+            for name, group in self.groups.items():
+                others = self._required_hosts(name) if vm in getattr(group, "vm", ()) else []
+                if any(hosts.isdisjoint(each) for each in others):
+                    return name
+        return None
+
+    def _required_hosts(self, group: str) -> list[set[Ref]]:
+        binding = (rule for rule in self.rules_for(group) if rule.enabled and rule.mandatory)
+        required = (self.groups.get(rule.affineHostGroupName) for rule in binding)
+        return [set(hosts.host) for hosts in required if hosts is not None]
 
 
 class ClusterEditor:
@@ -67,7 +85,14 @@ class ClusterEditor:
         edits = [
             t for t in tasks.unfinished(found) if "reconfigure" in t["info.descriptionId"].lower()
         ]
-        return Cluster(self.ref, unescape(own["name"]), own["resourcePool"], groups, edits)
+        return Cluster(
+            self.ref,
+            unescape(own["name"]),
+            own["resourcePool"],
+            groups,
+            own["configurationEx"].rule,
+            edits,
+        )
 
     async def settled(self, cluster: Cluster) -> Cluster:
         """An edit made from a read during another would undo that other one."""
@@ -115,4 +140,10 @@ class Membership(Target[Cluster]):
         if self.vm in (members := state.members(self.group)):
             return None
         send = partial(self.editor.edit, "edit", self.group, [*members, self.vm])
-        return Step("join the VM group", send, [Change("vm_group", None, self.group)], attempts=10)
+        return Step(
+            "join the VM group",
+            send,
+            [Change("vm_group", None, self.group)],
+            attempts=10,
+            look_for=LATE_LANDING,
+        )

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
 
-from pydantic import Field
-
 from cloudsync.core.errors import NotFound, OutcomeUnknown
-from cloudsync.core.fields import Name, reference
+from cloudsync.core.fields import reference
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import Options, Resource, Step, not_empty
+from cloudsync.core.resource import LATE_LANDING, Options, Resource, Step, not_empty
 from cloudsync.core.text import listing
 from cloudsync.locks.keys import Lock
 from cloudsync.vsphere.codec import Ref
@@ -34,8 +32,6 @@ class ClusterModule(VSphereSpec):
     _kind = "cluster module"
     _result = ClusterModuleResult
     _identity = ()
-
-    id: Annotated[Name, Field(pattern=r"^[\w:-]+$")] | None = None
 
     def _bind(self, session: VSphereSession, op: Operation, options: Options) -> "Module":
         return Module(session, op, self.id, options)
@@ -122,7 +118,9 @@ class NewModule(Module):
             raise OutcomeUnknown(
                 f"the reply was lost, and the module may be {listing(sorted(new))}"
             )
-        return Step("create", self._create, creates=True, look_for=5, shows_within=10, attempts=1)
+        return Step(
+            "create", self._create, creates=True, look_for=LATE_LANDING, shows_within=10, attempts=1
+        )
 
     async def _create(self) -> None:
         body = {"spec": {"cluster": self._cluster_id}}

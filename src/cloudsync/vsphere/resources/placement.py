@@ -8,7 +8,7 @@ from cloudsync.core import write_path
 from cloudsync.core.errors import InvalidSpec
 from cloudsync.core.fields import Name
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import Options, Step
+from cloudsync.core.resource import Options, Step, needs_replacement
 from cloudsync.core.results import Change
 from cloudsync.core.specs import Part
 from cloudsync.vsphere.codec import Ref
@@ -69,7 +69,9 @@ class Placement:
     async def next_join(self, vm: Ref) -> Step | None:
         """Both are read before either is joined, so that a bad one changes nothing."""
         in_module = await self._module_members()
-        if self.group and vm not in (await self.editor.read()).members(self.group):
+        if self.group and vm not in (cluster := await self.editor.read()).members(self.group):
+            if rival := cluster.rival_group(vm, self.group):
+                raise needs_replacement(Change("vm_group", rival, self.group))
             membership = Membership(self.editor, self.group, vm)
             send = partial(write_path.converge, self.session, self.op, membership)
             return Step("join the VM group", send, [Change("vm_group", None, self.group)])

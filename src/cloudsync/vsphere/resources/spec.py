@@ -14,11 +14,14 @@ from cloudsync.vsphere.session import VSphereSession
 
 
 def _entity_name(name: str) -> str:
-    if not name.isprintable() or name != name.strip():
-        raise ValueError("a name cannot hold control characters, or start or end with a space")
+    if name != name.strip():
+        raise ValueError("a name cannot start or end with a space")
     return name
 
 
+# pyvmomi puts ids into its XML unescaped.
+ID_PATTERN = r"^\w[\w:.-]*"
+Id = Annotated[Name, Field(pattern=f"{ID_PATTERN}$")]
 EntityName = Annotated[Name, Field(max_length=80), AfterValidator(_entity_name)]
 
 
@@ -27,7 +30,7 @@ class VSphereResult(Result):
 
 
 class VSphereSpec(Spec):
-    id: Name | None = None
+    id: Id | None = None
 
     @abstractmethod
     def _bind(

@@ -11,7 +11,14 @@ from pyVmomi import vim
 from cloudsync.core.errors import AlreadyExists, NotFound, OperationFailed
 from cloudsync.core.fields import Name, reference
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import Options, Resource, Step, needs_replacement, not_ours
+from cloudsync.core.resource import (
+    LATE_LANDING,
+    Options,
+    Resource,
+    Step,
+    needs_replacement,
+    not_ours,
+)
 from cloudsync.core.results import Change
 from cloudsync.locks.keys import Lock
 from cloudsync.vsphere import tasks
@@ -22,7 +29,15 @@ from cloudsync.vsphere.resources.cluster_module import ClusterModuleReference
 from cloudsync.vsphere.resources.placement import FailureDomain, Placement
 from cloudsync.vsphere.resources.spec import EntityName, VSphereResult, VSphereSpec
 from cloudsync.vsphere.resources.vm_group import VmGroupReference
-from cloudsync.vsphere.resources.vm_state import CREATED, UNFINISHED, Power, VmState, mark
+from cloudsync.vsphere.resources.vm_state import (
+    CREATED,
+    OWN_DISKS,
+    UNFINISHED,
+    Power,
+    VmState,
+    disks,
+    mark,
+)
 from cloudsync.vsphere.session import VSphereSession
 
 
@@ -68,6 +83,8 @@ class VirtualMachine(VSphereSpec):
             raise ValueError("give either id= or folder= and name=, not both")
         if self.vm_group is not None and self.failure_domain and self.failure_domain.vm_group:
             raise ValueError("give either vm_group= or a failure_domain with a group, not both")
+        if self.power == "off" and self.wait_for in ("routable", "address"):
+            raise ValueError("a VM that is off has no address to wait for")
         return self
 
     def _bind(self, session: VSphereSession, op: Operation, options: Options) -> "_Vm":
@@ -128,8 +145,7 @@ class _Vm(Resource[VmState, VirtualMachineResult]):
         # vCenter can list a VM that is still being cloned, as yet with no configuration.
         if state is None or (self._cloning.may_be_running and spec.template and state.is_a_shell):
             return await self._create()
-        if spec.template and spec.name and not (state.is_marked(CREATED) or self._options.adopt):
-            raise not_ours(f"VM {state.ref._moId}")
+        self._check_ours(state)
         finishing = spec.template is not None and state.is_marked(UNFINISHED)
         if any([finishing, spec.cluster, spec.vm_group, spec.failure_domain, spec.cluster_module]):
             placement = await self._place(inherit=finishing, current=state.cluster)
@@ -139,6 +155,11 @@ class _Vm(Resource[VmState, VirtualMachineResult]):
                 return join
         power = spec.power or ("on" if finishing else None)
         if power and power != state.power:
+            if power == "on" and not finishing and state.is_marked(UNFINISHED):
+                raise OperationFailed(
+                    "its create is unfinished, so it may not be in its zone yet. "
+                    "Ensure the spec that has its template first"
+                )
             return self._power(state, power)
         if finishing:
             cleared = [vim.option.OptionValue(key=UNFINISHED, value="")]
@@ -146,6 +167,9 @@ class _Vm(Resource[VmState, VirtualMachineResult]):
         return None
 
     async def next_removal(self, state: VmState) -> Step:
+        self._check_ours(state)
+        if state.own.get("config.template") and not self._options.adopt:
+            raise OperationFailed("it is a template. Pass adopt=True to delete it all the same")
         if state.power == "on":
             return self._power(state, "off")
         if borrowed := state.borrowed_disks:
@@ -154,6 +178,15 @@ class _Vm(Resource[VmState, VirtualMachineResult]):
             changes = [remove(device=disk) for disk in borrowed]
             return self._reconfigure(state, "detach borrowed disks", deviceChange=changes)
         return self._task(state, "destroy", "Destroy_Task")
+
+    async def wait_for_late_create(self) -> bool:
+        if self._spec.template is None or self._folder is None:
+            return False
+        try:
+            source = await self._find_source()
+        except NotFound:
+            return False
+        return await self._session.clones.wait_for_unexplained(self._op, source)
 
     async def ready(self, state: VmState) -> VmState:
         spec = self._spec
@@ -191,6 +224,11 @@ class _Vm(Resource[VmState, VirtualMachineResult]):
             address=next(iter(addresses), None),
             addresses=addresses,
         )._with_raw(state.as_vendor_object)
+
+    def _check_ours(self, state: VmState) -> None:
+        names_a_source = self._spec.name and self._spec.template
+        if names_a_source and not (state.is_marked(CREATED) or self._options.adopt):
+            raise not_ours(f"VM {state.ref._moId}")
 
     async def _find_folder(self, *, required: bool) -> Ref | None:
         try:
@@ -230,7 +268,7 @@ class _Vm(Resource[VmState, VirtualMachineResult]):
     def _task(self, state: VmState, name: str, method: str, **arguments: Any) -> Step:
         send = partial(self._session.run_task, self._op, name, method, state.ref, **arguments)
         # A task's end can be seen a moment before its effect on the VM's properties.
-        return Step(name, send, shows_within=10)
+        return Step(name, send, shows_within=10, look_for=LATE_LANDING)
 
     async def _create(self) -> Step:
         spec = self._spec
@@ -238,11 +276,15 @@ class _Vm(Resource[VmState, VirtualMachineResult]):
             raise NotFound(f"there is no VM {spec.id}")
         spec._require("template")
         source = await self._find_source()
-        cluster = await (await self._place(inherit=True, current=None)).check()
-        # Defaults apply until the create is finished, so a rerun must be able to tell.
-        inherits = self._domain(inherit=True) != self._domain(inherit=False)
-        keys = [CREATED, UNFINISHED] if spec.power is None or inherits else [CREATED]
+        placement = await self._place(inherit=True, current=None)
+        cluster = await placement.check()
+        paths = {vim.VirtualMachine: ["config.hardware.device"]}
+        original = (await self._session.inventory.read_shared(self._op, source, paths))[source]
+        # A rerun must be able to tell that defaults still apply, and that it is not yet placed.
+        unfinished = spec.power is None or placement.group or placement.module
+        keys = [CREATED, UNFINISHED] if unfinished else [CREATED]
         marks = dict.fromkeys(keys, mark(self._folder, spec.name))
+        marks[OWN_DISKS] = ",".join(str(disk.key) for disk in disks(original.checked()))
         return self._cloning.step(source, self._folder, spec.name, cluster.pool, marks)
 
     async def _find_source(self) -> Ref:

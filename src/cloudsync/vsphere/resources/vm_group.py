@@ -2,20 +2,21 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import field_validator
+from pydantic import Field
 from pyVmomi import vim
 
-from cloudsync.core.errors import NotFound
+from cloudsync.core.errors import NotFound, OperationFailed
 from cloudsync.core.fields import Name, reference
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import Options, Resource, Step, not_empty
+from cloudsync.core.resource import LATE_LANDING, Options, Resource, Step, not_empty
 from cloudsync.core.results import Change
+from cloudsync.core.text import listing
 from cloudsync.locks.keys import Lock
 from cloudsync.vsphere.codec import Ref
 from cloudsync.vsphere.resources.cluster import Cluster, ClusterEditor
-from cloudsync.vsphere.resources.spec import EntityName, VSphereResult, VSphereSpec
+from cloudsync.vsphere.resources.spec import ID_PATTERN, EntityName, VSphereResult, VSphereSpec
 from cloudsync.vsphere.session import VSphereSession
 
 
@@ -32,16 +33,10 @@ class VmGroup(VSphereSpec):
     _kind = "VM group"
     _result = VmGroupResult
 
+    id: Annotated[Name, Field(pattern=f"{ID_PATTERN}/.")] | None = None
     cluster: Name | None = None
     """A name or an inventory path. The only cluster by default."""
     name: EntityName | None = None
-
-    @field_validator("id")
-    @classmethod
-    def _check_id(cls, id: Any) -> Any:
-        if id is not None and not all(id.partition("/")):
-            raise ValueError("a VM group's id is its cluster's id, '/' and its name")
-        return id
 
     def _bind(self, session: VSphereSession, op: Operation, options: Options) -> "_VmGroup":
         return _VmGroup(self, session, op, options)
@@ -93,9 +88,11 @@ class _VmGroup(Resource[Cluster, VmGroupResult]):
             return None
         send = partial((await self._edit()).edit, "add", self._name)
         changes = [Change("name", None, self._name)]
-        return Step("create", send, changes, creates=True, look_for=5, shows_within=10)
+        return Step("create", send, changes, creates=True, look_for=LATE_LANDING, shows_within=10)
 
     async def next_removal(self, state: Cluster) -> Step:
+        if rules := [rule.name for rule in state.rules_for(self._name)]:
+            raise OperationFailed(f"it is used by the rule {listing(rules)}")
         if (members := state.members(self._name)) and not self._options.cascade:
             raise not_empty([f"VM {vm._moId}" for vm in members])
         return Step("delete", partial((await self._edit()).edit, "remove", self._name))

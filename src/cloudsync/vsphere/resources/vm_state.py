@@ -1,6 +1,6 @@
 """One read of a VM, and what follows from it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -19,11 +19,13 @@ from cloudsync.vsphere.wire import Wire
 # A stored format: keys in `extraConfig`, each with the VM's mark as its value.
 CREATED = "cloudsync.mark"
 UNFINISHED = "cloudsync.unfinished"
+# And one with the device keys of the disks that it was cloned with, separated by commas.
+OWN_DISKS = "cloudsync.disks"
 
 Power = Literal["on", "off", "suspended"]
 
 _POWER: dict[str, Power] = {"poweredOn": "on", "poweredOff": "off", "suspended": "suspended"}
-_CONFIG = ("changeVersion", "extraConfig", "files.vmPathName", "hardware.device")
+_CONFIG = ("changeVersion", "extraConfig", "files.vmPathName", "hardware.device", "template")
 _PATHS = {
     vim.VirtualMachine: ("name", "parent", *GUEST, *(f"config.{path}" for path in _CONFIG)),
     vim.HostSystem: ("name", "parent"),
@@ -80,15 +82,22 @@ class VmState:
 
     @property
     def borrowed_disks(self) -> list[Any]:
-        """Disks outside the VM's own directory, such as a volume that was attached later."""
-        home = _directory(self.own.get("config.files.vmPathName", ""))
-        devices = self.own.get("config.hardware.device") or ()
-        disks = (each for each in devices if isinstance(each, vim.vm.device.VirtualDisk))
-        return [disk for disk in disks if _directory(getattr(disk.backing, "fileName", "")) != home]
+        """Disks that were not made with the VM, such as a volume that was attached later."""
+        datastore, home = _place(self.own.get("config.files.vmPathName", ""))
+        cloned = str(self._extra(OWN_DISKS)).split(",") if self.is_marked(CREATED) else None
+
+        def is_own(disk: Any) -> bool:
+            store, directory = _place(getattr(disk.backing, "fileName", ""))
+            return directory == home and (str(disk.key) in cloned if cloned else store == datastore)
+
+        return [disk for disk in disks(self.own) if not is_own(disk)]
 
     def is_marked(self, key: str) -> bool:
-        extra = {option.key: option.value for option in self.own.get("config.extraConfig") or ()}
-        return self.folder is not None and bears(extra.get(key), mark(self.folder, self.name))
+        return self.folder is not None and bears(self._extra(key), mark(self.folder, self.name))
+
+    def _extra(self, key: str) -> Any:
+        options = self.own.get("config.extraConfig") or ()
+        return {option.key: option.value for option in options}.get(key)
 
     def as_vendor_object(self) -> Any:
         values = [
@@ -97,6 +106,12 @@ class VmState:
         return vmodl.query.PropertyCollector.ObjectContent(obj=self.ref, propSet=values)
 
 
-def _directory(datastore_path: str) -> str:
-    """`web-1` from `[datastore] web-1/disk.vmdk`. A VM has the same one on each datastore."""
-    return datastore_path.partition("]")[2].strip().rpartition("/")[0]
+def disks(vm: Mapping[str, Any]) -> list[Any]:
+    devices = vm.get("config.hardware.device") or ()
+    return [each for each in devices if isinstance(each, vim.vm.device.VirtualDisk)]
+
+
+def _place(path: str) -> tuple[str, str]:
+    """The datastore and directory of `[datastore] web-1/disk.vmdk`."""
+    datastore, _, rest = path.partition("]")
+    return datastore, rest.strip().rpartition("/")[0]

@@ -1,0 +1,114 @@
+"""What programs and stored data depend on. Nothing may be taken out of these lists."""
+
+import asyncio
+import importlib
+import subprocess
+import sys
+from importlib.resources import files
+
+import pytest
+
+from cloudsync import azure, opennebula, vsphere
+from cloudsync.locks.table import LockTable
+from cloudsync.vsphere import VirtualMachine as VSphereVm
+
+PUBLIC = {
+    "cloudsync": """
+        REMOVE Exactly Change Result Explanation LockRegistry RetryPolicy Runtime CloudsyncError
+        AlreadyExists AuthenticationFailed ConnectionFailed DeadlineExceeded InvalidSetting
+        InvalidSpec LockLost LockOrderError NeedsReplacement NotFound OperationFailed OutcomeUnknown
+    """,
+    "cloudsync.events": "Event Started WaitBegan WaitEnded Writing Retrying Finished FinishedLate",
+    "cloudsync.testing": """
+        AzureSimulator VSphereSimulator OpenNebulaSimulator Fault LoggedRequest run_in_virtual_time
+    """,
+    "cloudsync.azure": """
+        Azure Route SecurityRule ResourceGroup+ VirtualNetwork+ Subnet+ NetworkSecurityGroup+
+        RouteTable+ PublicIP+ NetworkInterface+ VirtualNetworkGateway+
+    """,
+    "cloudsync.vsphere": """
+        VSphere FailureDomain VirtualMachine+ VmGroup+ ClusterModule+
+    """,
+    "cloudsync.opennebula": """
+        OpenNebula Expand Disk Nic AddressRange VirtualMachine+ Image+ VirtualNetwork+
+    """,
+}
+
+
+@pytest.mark.parametrize("package", PUBLIC)
+def test_exports(package):
+    """A `+` stands for a spec and its result."""
+    names = PUBLIC[package].split()
+    expected = {name.rstrip("+") for name in names}
+    expected |= {name.replace("+", "Result") for name in names}
+    module = importlib.import_module(package)
+    assert set(module.__all__) == expected
+    assert all(getattr(module, name) for name in expected)
+
+
+def test_the_package_is_typed():
+    assert files("cloudsync").joinpath("py.typed").is_file()
+
+
+@pytest.mark.parametrize(
+    ("package", "vendor"),
+    [
+        ("", None),
+        (".testing", None),
+        (".azure", "azure"),
+        (".vsphere", "pyVmomi"),
+        (".opennebula", None),
+    ],
+)
+def test_an_import_loads_no_other_clouds_sdk(package, vendor):
+    script = f"import sys, cloudsync{package}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {"azure", "pyVmomi", "pyone"}.intersection(loaded) == {vendor} - {None}
+
+
+async def test_the_stored_names_of_cloud_locks(arm, vcenter, oned, monkeypatch):
+    names, request = set(), LockTable.request
+
+    def record(table, claim, wants):
+        request(table, claim, wants)
+        names.update(key.stored_name for key, _ in claim.wants)
+
+    monkeypatch.setattr(LockTable, "request", record)
+    async with arm.client() as one, vcenter.client() as two, oned.client() as three:
+        network = azure.VirtualNetwork(group="RG", name="Net")
+        await asyncio.gather(
+            one.delete(azure.ResourceGroup(name="RG")),
+            one.delete(azure.Subnet(network=network, name="s")),
+            two.delete(vsphere.VirtualMachine(name="Web")),
+            two.delete(vsphere.VmGroup(name="g")),
+            two.create_cluster_module(),
+            *(
+                three.delete(kind(name="Web"))
+                for kind in (opennebula.VirtualMachine, opennebula.Image)
+            ),
+            three.delete(opennebula.VirtualNetwork(name="Web")),
+        )
+        vcenter_id = two._session.wire._login.content.about.instanceUuid
+
+    group = f"cloud:azure:/subscriptions/{arm.subscription_id}/resourcegroups/rg"
+    cluster, zone = f"cloud:vsphere:{vcenter_id}/domain-c9", oned.url.split("/")[2]
+    assert names == {
+        *(group, f"{group}#settings", f"{group}/providers/microsoft.network/virtualnetworks/net"),
+        *(f"cloud:vsphere:{vcenter_id}/group-3/web", f"{cluster}/groups", f"{cluster}/modules"),
+        *(f"cloud:opennebula:{zone}/{kind}/0/Web" for kind in ("vm", "image", "vn")),
+    }
+
+
+async def test_the_stored_marks_on_vms(vcenter, vsphere, oned, nebula):
+    """The digests are from `printf '["vsphere","vm","group-3","web"]' | sha256sum`, and so on."""
+    with pytest.raises(TimeoutError):
+        await vsphere.ensure(VSphereVm(name="web", template="ubuntu"), timeout=46)
+    await nebula.ensure(opennebula.VirtualMachine(name="web", cpu=1, memory_mb=1))
+    assert vcenter.vms()[0].extra_config == {
+        "cloudsync.mark": "v1:9706bba3bf8dee10bd5d8b107bfe846d",
+        "cloudsync.unfinished": "v1:9706bba3bf8dee10bd5d8b107bfe846d",
+        "cloudsync.disks": "2000",
+    }
+    assert oned.vms()[0]["USER_TEMPLATE"] == {
+        "CLOUDSYNC_MARK": "v1:7f7d9bc9220f5da18ac01e1b55a7001b"
+    }
