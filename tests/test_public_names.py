@@ -1,7 +1,6 @@
 """What programs and stored data depend on. Nothing may be taken out of these lists."""
 
 import asyncio
-import importlib
 import subprocess
 import sys
 from importlib.resources import files
@@ -11,10 +10,12 @@ import pytest
 from cloudsync import azure, opennebula, vsphere
 from cloudsync.locks.table import LockTable
 from cloudsync.vsphere import VirtualMachine as VSphereVm
+from tests.support import assert_exports
 
 PUBLIC = {
     "cloudsync": """
-        REMOVE Exactly Change Result Explanation LockRegistry RetryPolicy Runtime CloudsyncError
+        REMOVE Exactly Change Diff Result Explanation LockRegistry RetryPolicy Runtime
+        CloudsyncError NeedsRestart
         AlreadyExists AuthenticationFailed ConnectionFailed DeadlineExceeded InvalidSetting
         InvalidSpec LockLost LockOrderError NeedsReplacement NotFound OperationFailed OutcomeUnknown
     """,
@@ -22,28 +23,13 @@ PUBLIC = {
     "cloudsync.testing": """
         AzureSimulator VSphereSimulator OpenNebulaSimulator Fault LoggedRequest run_in_virtual_time
     """,
-    "cloudsync.azure": """
-        Azure Route SecurityRule ResourceGroup+ VirtualNetwork+ Subnet+ NetworkSecurityGroup+
-        RouteTable+ PublicIP+ NetworkInterface+ VirtualNetworkGateway+
-    """,
-    "cloudsync.vsphere": """
-        VSphere FailureDomain VirtualMachine+ VmGroup+ ClusterModule+
-    """,
-    "cloudsync.opennebula": """
-        OpenNebula Expand Disk Nic AddressRange VirtualMachine+ Image+ VirtualNetwork+
-    """,
 }
 
 
 @pytest.mark.parametrize("package", PUBLIC)
 def test_exports(package):
-    """A `+` stands for a spec and its result."""
-    names = PUBLIC[package].split()
-    expected = {name.rstrip("+") for name in names}
-    expected |= {name.replace("+", "Result") for name in names}
-    module = importlib.import_module(package)
-    assert set(module.__all__) == expected
-    assert all(getattr(module, name) for name in expected)
+    """Each cloud's own are in its folder."""
+    assert_exports(package, PUBLIC[package])
 
 
 def test_the_package_is_typed():

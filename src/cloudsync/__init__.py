@@ -15,6 +15,7 @@ from cloudsync.core.errors import (
     LockLost,
     LockOrderError,
     NeedsReplacement,
+    NeedsRestart,
     NotFound,
     OperationFailed,
     OutcomeUnknown,
@@ -22,7 +23,7 @@ from cloudsync.core.errors import (
 from cloudsync.core.explanation import Explanation
 from cloudsync.core.merging import REMOVE, Exactly
 from cloudsync.core.pacing import RetryPolicy
-from cloudsync.core.results import Change, Result
+from cloudsync.core.results import Change, Diff, Result
 from cloudsync.core.runtime import Runtime
 from cloudsync.locks.registry import LockRegistry
 
@@ -34,6 +35,7 @@ __all__ = [
     "CloudsyncError",
     "ConnectionFailed",
     "DeadlineExceeded",
+    "Diff",
     "Exactly",
     "Explanation",
     "InvalidSetting",
@@ -42,6 +44,7 @@ __all__ = [
     "LockOrderError",
     "LockRegistry",
     "NeedsReplacement",
+    "NeedsRestart",
     "NotFound",
     "OperationFailed",
     "OutcomeUnknown",

@@ -1,31 +1,29 @@
-"""The verbs that every client has, and its opening and closing."""
+"""The verbs that every client has."""
 
-import asyncio
-from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, suppress
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from typing import Any, ClassVar, Literal, Protocol, TypeVar, overload
 
-from cloudsync.core import write_path
+from cloudsync.core import read_path, write_path
+from cloudsync.core.calls import Caller, S
+from cloudsync.core.cleanup import Cleanup
 from cloudsync.core.durations import Duration, to_seconds
-from cloudsync.core.errors import CloudsyncError, InvalidSetting, InvalidSpec
-from cloudsync.core.failures import Failure
+from cloudsync.core.errors import InvalidSetting, InvalidSpec
+from cloudsync.core.listing import Listing, Page
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options, R_co, Resource
-from cloudsync.core.results import Result
-from cloudsync.core.runtime import Runtime, default_runtime
+from cloudsync.core.results import Diff, Result
 from cloudsync.core.session import Session
 from cloudsync.core.specs import Spec, spec_of
-from cloudsync.core.tasks import uninterrupted
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Result)
-S = TypeVar("S", bound=Session)
 S_contra = TypeVar("S_contra", bound=Session, contravariant=True)
 
 WRITE_TIMEOUT = 2 * 3600  # Outlasts a VPN gateway, even behind another one.
 READ_TIMEOUT = 5 * 60
-_LOG_OUT_TIMEOUT = 5
+CLEANUP_TIMEOUT = 15 * 60
 
 
 class SpecFor(Protocol[S_contra, R_co]):
@@ -34,42 +32,18 @@ class SpecFor(Protocol[S_contra, R_co]):
     def _bind(self, session: S_contra, op: Operation, options: Options) -> Resource[Any, R_co]: ...
 
 
-class Client(ABC, Generic[S]):
+class Client(Caller[S]):
     _specs: ClassVar[type[Spec]]
 
-    def __init__(self, runtime: Runtime | None) -> None:
-        if not isinstance(runtime, Runtime | None):
-            raise InvalidSetting(f"runtime must be a Runtime, got {type(runtime).__name__}")
-        self._runtime = runtime
-        self._session: S | None = None
-        self._calls: set[Operation] = set()
-        self._exit_stack = AsyncExitStack()
-
-    @property
-    def runtime(self) -> Runtime:
-        """The runtime that was passed in, or else the one that this event loop's clients share."""
-        return self._session.runtime if self._session else self._runtime or default_runtime()
-
-    async def __aenter__(self) -> Self:
-        if self._session:
-            raise CloudsyncError(f"this {type(self).__name__} client is already open")
-        async with AsyncExitStack() as stack:
-            await stack.enter_async_context(self.runtime.locks)
-            self._session = session = self._open(self.runtime)
-            stack.push_async_callback(session.transport.close)
-            stack.push_async_callback(_log_out, session)
-            stack.push_async_callback(session.tasks.stop)
-            self._exit_stack = stack.pop_all()
-        return self
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        self._session = None
-        for op in self._calls:
-            op.client_closed()
-        await uninterrupted(self._exit_stack.aclose())
-
     async def ensure(
-        self, spec: SpecFor[S, R], *, timeout: Duration | None = None, adopt: bool = False
+        self,
+        spec: SpecFor[S, R],
+        *,
+        timeout: Duration | None = None,
+        adopt: bool = False,
+        allow_restart: bool = False,
+        cleanup_on_failure: bool = False,
+        cleanup_timeout: Duration | None = None,
     ) -> R:
         """Create or change a resource until it matches `spec`, and return it.
 
@@ -79,10 +53,32 @@ class Client(ABC, Generic[S]):
         Args:
             timeout: one deadline for locks, requests, retries and waits. Two hours by default.
             adopt: use a VM of this name even though cloudsync did not create it.
+            allow_restart: make changes that stop a running VM for a while.
+            cleanup_on_failure: if this call creates the resource and then fails, times out or is
+                cancelled, delete it before raising. What remains is named in a note on the error.
+            cleanup_timeout: that delete's own deadline. 15 minutes by default.
         """
-        seconds = to_seconds(WRITE_TIMEOUT if timeout is None else timeout)
-        options = Options(adopt=_flag("adopt", adopt))
-        return await self._follow("ensure", write_path.ensure, spec, options, seconds)
+        seconds = write_timeout(timeout)
+        options = Options(
+            adopt=flag("adopt", adopt), allow_restart=flag("allow_restart", allow_restart)
+        )
+        cleanup = to_seconds(CLEANUP_TIMEOUT if cleanup_timeout is None else cleanup_timeout)
+        path: Callable[..., Awaitable[R]] = partial(write_path.ensure, options=options)
+        if not flag("cleanup_on_failure", cleanup_on_failure):
+            return await self._follow("ensure", path, spec, options, seconds)
+        label, work = self._prepare(path, spec, options)
+        _, remove = self._prepare(write_path.delete, spec, Options())
+        return await self._call(f"ensure {label}", work, seconds, Cleanup(label, remove, cleanup))
+
+    async def diff(
+        self, spec: SpecFor[S, Result], *, timeout: Duration | None = None, adopt: bool = False
+    ) -> Diff:
+        """Say what `ensure` would change now. This takes no lock and writes nothing.
+
+        Changes that `ensure` would refuse are listed too, each marked with what it `needs`.
+        """
+        options = Options(adopt=flag("adopt", adopt))
+        return await self._follow("diff", read_path.diff, spec, options, read_timeout(timeout))
 
     async def get(self, spec: SpecFor[S, R] | R, *, timeout: Duration | None = None) -> R | None:
         """Read the resource that a spec or an earlier result identifies. `None` if it is absent.
@@ -90,8 +86,63 @@ class Client(ABC, Generic[S]):
         Args:
             timeout: one deadline for the request and its retries. Five minutes by default.
         """
-        seconds = to_seconds(READ_TIMEOUT if timeout is None else timeout)
-        return await self._follow("get", write_path.get, spec, Options(), seconds)
+        return await self._follow("get", read_path.get, spec, Options(), read_timeout(timeout))
+
+    def list(
+        self, kind: type[SpecFor[S, R]], /, *, timeout: Duration | None = None, **filters: Any
+    ) -> AsyncIterator[R]:
+        """Iterate over the resources of one kind, such as `VirtualMachine`, with `async for`.
+
+        Args:
+            timeout: the deadline for each page. Five minutes by default.
+            filters: each cloud's page in the manual lists them.
+        """
+        spec: Any = kind
+        if not (isinstance(spec, type) and issubclass(spec, self._specs) and spec._filters):
+            raise InvalidSpec(f"{type(self).__name__}.list takes one of its cloud's spec classes")
+        checked, seconds, name = spec._filters(**filters), read_timeout(timeout), spec._kind
+
+        def read(cursor: Any) -> Awaitable[Page[R]]:
+            page = partial(spec._page, filters=checked, cursor=cursor)
+            return self._call(f"list each {name}", page, seconds)
+
+        return Listing(read)
+
+    @overload
+    async def wait(
+        self,
+        spec: SpecFor[S, R] | R,
+        until: Callable[[R], object],
+        *,
+        timeout: Duration | None = None,
+    ) -> R: ...
+
+    @overload
+    async def wait(
+        self,
+        spec: SpecFor[S, Result] | Result,
+        until: Literal["gone"],
+        *,
+        timeout: Duration | None = None,
+    ) -> None: ...
+
+    async def wait(self, spec: Any, until: Any, *, timeout: Duration | None = None) -> Any:
+        """Wait until the resource exists and `until(result)` is true, and return that result.
+
+        `until` sees the whole current state, first at once and then whenever the cloud's shared
+        watcher does, so it must not block. With `"gone"`, wait until the resource is deleted.
+
+        Args:
+            timeout: two hours by default.
+        """
+        path: Callable[..., Awaitable[Any]]
+        if isinstance(until, str) and until == "gone":
+            path = read_path.wait_until_gone
+        elif callable(until) and not inspect.iscoroutinefunction(until):
+            path = partial(read_path.wait_until, until)
+        else:
+            raise InvalidSetting('until must be a plain function of the result, or "gone"')
+        return await self._follow("wait for", path, spec, Options(), write_timeout(timeout))
 
     async def delete(
         self,
@@ -108,22 +159,25 @@ class Client(ABC, Generic[S]):
             cascade: delete a group or network even though it has contents, and those with it.
             adopt: delete a template, or a VM that `ensure` would refuse as someone else's.
         """
-        seconds = to_seconds(WRITE_TIMEOUT if timeout is None else timeout)
-        options = Options(cascade=_flag("cascade", cascade), adopt=_flag("adopt", adopt))
+        options = Options(cascade=flag("cascade", cascade), adopt=flag("adopt", adopt))
+        seconds = write_timeout(timeout)
         return await self._follow("delete", write_path.delete, spec, options, seconds)
-
-    @abstractmethod
-    def _open(self, runtime: Runtime) -> S:
-        """Make the session. It connects and logs in only when first used, under a deadline."""
 
     async def _follow(
         self,
         verb: str,
-        path: Callable[[Session, Operation, Resource[Any, Any]], Awaitable[T]],
+        path: Callable[[Session, Operation, Any], Awaitable[T]],
         spec: Any,
         options: Options,
         timeout: float,
     ) -> T:
+        """Make one call that takes `path` with the spec's resource."""
+        label, work = self._prepare(path, spec, options)
+        return await self._call(f"{verb} {label}", work, timeout)
+
+    def _prepare(
+        self, path: Callable[[Session, Operation, Any], Awaitable[T]], spec: Any, options: Options
+    ) -> tuple[str, Callable[[S, Operation], Awaitable[T]]]:
         spec = spec_of(spec) if isinstance(spec, Result) else spec
         checked = self._check(spec)
 
@@ -131,7 +185,7 @@ class Client(ABC, Generic[S]):
             op.secrets += checked._secrets()
             return await path(session, op, spec._bind(session, op, options))
 
-        return await self._call(f"{verb} {checked._label()}", work, timeout)
+        return checked._label(), work
 
     def _check(self, spec: object) -> Spec:
         if not isinstance(spec, self._specs):
@@ -139,32 +193,16 @@ class Client(ABC, Generic[S]):
             raise InvalidSpec(f"{type(self).__name__} takes its own cloud's specs, got a {kind}")
         return spec
 
-    async def _call(
-        self, name: str, work: Callable[[S, Operation], Awaitable[T]], timeout: float
-    ) -> T:
-        if not (session := self._session):
-            raise CloudsyncError(f"this {type(self).__name__} client is not open: use `async with`")
-        op = session.new_operation(name)
-        self._calls.add(op)
-        session.runtime._operations[op.id] = op
 
-        def forget() -> None:
-            self._calls.remove(op)
-            del session.runtime._operations[op.id]
-
-        return await op.run(
-            lambda: work(session, op), timeout=timeout, tasks=session.tasks, when_over=forget
-        )
+def write_timeout(timeout: Duration | None) -> float:
+    return to_seconds(WRITE_TIMEOUT if timeout is None else timeout)
 
 
-async def _log_out(session: Session) -> None:
-    # A session that we fail to end expires by itself, so that is no reason to fail a close.
-    with suppress(Failure, CloudsyncError, TimeoutError):
-        async with asyncio.timeout(_LOG_OUT_TIMEOUT):
-            await session.log_out()
+def read_timeout(timeout: Duration | None) -> float:
+    return to_seconds(READ_TIMEOUT if timeout is None else timeout)
 
 
-def _flag(name: str, value: object) -> bool:
+def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise InvalidSetting(f"{name} must be True or False, got {value!r}")
     return value

@@ -1,6 +1,7 @@
 """The error tree. Every class here derives directly from `CloudsyncError`."""
 
 from cloudsync.core.explanation import Explanation
+from cloudsync.core.results import Change
 from cloudsync.core.text import printable
 
 
@@ -66,6 +67,14 @@ class AlreadyExists(CloudsyncError):
 
 class NeedsReplacement(CloudsyncError):
     """A field differs that cannot be changed on the existing resource."""
+
+    change: Change | None = None
+
+
+class NeedsRestart(CloudsyncError):
+    """A change would restart a VM, and the call lacks `allow_restart=True`."""
+
+    change: Change | None = None
 
 
 class DeadlineExceeded(CloudsyncError, TimeoutError):

@@ -33,6 +33,11 @@ class Operation(Progress):
         self.policy = policy
         self.resource_id: str | None = None
         self.secrets: list[str] = []
+        self.created = False
+        """Whether the cloud took on a create of this call's, or may have."""
+        self.accepted = False
+        """Whether the cloud accepted the current step's write, however that went on."""
+        self.before_write: Callable[[], None] | None = None
         self._deadline = math.inf
         self._outcome: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self._worker: asyncio.Task[None] | None = None
@@ -43,6 +48,10 @@ class Operation(Progress):
     @property
     def _cloud_is_working(self) -> bool:
         return self._sent or self._unsettled
+
+    @property
+    def caller_left(self) -> bool:
+        return self._outcome.done()
 
     @property
     def abandoned(self) -> bool:
@@ -85,7 +94,7 @@ class Operation(Progress):
     @contextmanager
     def step(self, name: str, fields: tuple[str, ...]) -> Iterator[None]:
         """Encloses a write and the cloud's work on it. The locks then stay until `settle`."""
-        self._step, error, lost = (name, fields), None, False
+        self._step, self.accepted, error, lost = (name, fields), False, None, False
         try:
             yield
             self._unsettled |= self._sent
@@ -108,8 +117,26 @@ class Operation(Progress):
         assert self._step, "every write belongs to a step of the write path"
         self._stop_if_caller_left()
         verify_locks()
+        if self.before_write:
+            self.before_write()
         self._sent, self._unsettled = True, False
         self.emit(Writing, step=self._step[0], fields=self._step[1])
+
+    def carried(self, step: str, fields: tuple[str, ...]) -> None:
+        """Another call is sending this one's write. The work goes on until `settle`."""
+        self._unsettled = True
+        self.emit(Writing, step=step, fields=fields)
+
+    def not_carried(self) -> None:
+        """That write was refused, so a caller that has left leaves nothing to wait for."""
+        self._unsettled = False
+        if self.caller_left:
+            self._stop_unless_writing()
+
+    async def ended(self) -> None:
+        """Return once the work is over, which can be long after the caller left."""
+        if self._worker:
+            await asyncio.wait([self._worker])
 
     def settle(self) -> None:
         """Declare that the last write has shown in a read, so the next holder will see it too."""

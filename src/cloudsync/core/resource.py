@@ -1,11 +1,11 @@
 """What a kind of resource tells the write path. The path does everything else."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
-from cloudsync.core.errors import AlreadyExists, NeedsReplacement, OperationFailed
+from cloudsync.core.errors import AlreadyExists, NeedsReplacement, NeedsRestart, OperationFailed
 from cloudsync.core.results import Change, Result
 from cloudsync.core.text import listing
 from cloudsync.locks.keys import Lock
@@ -26,6 +26,20 @@ class Options:
 
     adopt: bool = False
     cascade: bool = False
+    allow_restart: bool = False
+
+    def permit(self, changes: Iterable[Change]) -> None:
+        """Raise for a change that was not allowed. A kind with several steps asks up front."""
+        costly = sorted((each for each in changes if each.needs), key=lambda each: each.needs or "")
+        if costly and costly[0].needs == "replacement":
+            raise needs_replacement(costly[0])
+        if costly and not self.allow_restart:
+            error = NeedsRestart(
+                f"changing {costly[0].field} from {costly[0].before!r} to {costly[0].after!r} "
+                "restarts the VM. Pass allow_restart=True to go ahead"
+            )
+            error.change = costly[0]
+            raise error
 
 
 @dataclass(frozen=True)
@@ -47,6 +61,10 @@ class Step:
     """How often it may succeed without lasting, as when another tool overwrites it."""
     conclusive: bool = False
     """Its success is proof enough. If it seems needed again, that is someone else's doing."""
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return tuple(change.field for change in self.changes)
 
 
 class LookAgain(Exception):
@@ -85,6 +103,29 @@ class Resource(Target[State], Generic[State, R_co]):
     @abstractmethod
     async def next_removal(self, state: State) -> Step | None: ...
 
+    async def differences(self, state: State | None) -> Sequence[Change]:
+        """All that `ensure` would change. A kind that writes in several steps overrides this."""
+        try:
+            step = await self.next_write(state)
+        except (NeedsReplacement, NeedsRestart) as refusal:
+            if refusal.change is None:
+                raise
+            return [refusal.change]
+        if step is None:
+            return ()
+        return step.changes or ([] if step.creates else [Change("pending", None, step.name)])
+
+    def watch(
+        self,
+        state: State,
+        judge: Callable[[State | None], str | None],
+        *,
+        what: str,
+        last_seen: str | None,
+    ) -> Awaitable[State | None] | None:
+        """A wait on the cloud's shared watcher. With `None`, `read` is polled instead."""
+        return None
+
     def incarnation(self, state: State) -> object:
         """What tells it from a later resource of the same name, which a delete must spare."""
         return self.result(state).id
@@ -102,10 +143,12 @@ class Resource(Target[State], Generic[State, R_co]):
 
 
 def needs_replacement(change: Change) -> NeedsReplacement:
-    return NeedsReplacement(
+    error = NeedsReplacement(
         f"{change.field} is {change.before!r}, and cloudsync cannot change it to {change.after!r} "
         "on the existing resource"
     )
+    error.change = replace(change, needs="replacement")
+    return error
 
 
 def not_ours(what: str) -> AlreadyExists:

@@ -1,23 +1,52 @@
-"""What `ensure` and `get` return."""
+"""What the verbs return."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
+
+from cloudsync.core.text import printable
 
 
 @dataclass(frozen=True)
 class Change:
-    """One field that `ensure` changed. `None` stands for absent, and secrets are masked."""
+    """One field that differs, or did. `None` stands for absent, and secrets are masked."""
 
     field: str
     before: Any
     after: Any
+    _: KW_ONLY
+    needs: Literal["restart", "replacement"] | None = None
+    """A restart needs `allow_restart=True`. A replacement is something that `ensure` refuses."""
 
     def __str__(self) -> str:
-        return f"{self.field}: {self.before!r} -> {self.after!r}"
+        cost = f" (needs a {self.needs})" if self.needs else ""
+        return printable(f"{self.field}: {self.before!r} -> {self.after!r}{cost}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diff:
+    """What `ensure` would change. It is false if nothing, and `str()` gives a line for each."""
+
+    creates: bool
+    changes: tuple[Change, ...]
+
+    @property
+    def needs_replacement(self) -> bool:
+        return any(change.needs == "replacement" for change in self.changes)
+
+    @property
+    def needs_restart(self) -> bool:
+        return any(change.needs == "restart" for change in self.changes)
+
+    def __bool__(self) -> bool:
+        return self.creates or bool(self.changes)
+
+    def __str__(self) -> str:
+        headline = "create" if self.creates else "change" if self else "no changes"
+        return "\n  ".join([headline, *map(str, self.changes)])
 
 
 class _Raw:

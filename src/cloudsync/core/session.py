@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from cloudsync.core.batching import Seats
 from cloudsync.core.endpoint import Endpoint
 from cloudsync.core.operation import Operation
 from cloudsync.core.runtime import Runtime
@@ -26,6 +27,7 @@ class Session:
         self.tasks = Tasks()
         self.shared = SharedAttempts(self.tasks, self.new_operation)
         self.transport = Transport(endpoint, self.policy, api=api, connections=connections)
+        self.seats = Seats()
         self.secrets = list(secrets)
 
     def new_operation(self, name: str) -> Operation:

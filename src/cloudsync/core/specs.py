@@ -9,6 +9,7 @@ from pydantic_core import ErrorDetails
 
 from cloudsync.core.errors import InvalidSpec
 from cloudsync.core.fields import FrozenMapping
+from cloudsync.core.listing import Page
 from cloudsync.core.merging import unwrap
 from cloudsync.core.results import Result
 
@@ -60,6 +61,8 @@ class Spec(Part):
     _result: ClassVar[type[Result]]
     _identity: ClassVar[tuple[str, ...]] = ("name",)
     """The fields that together can stand in for `id`."""
+    _filters: ClassVar[type[Part] | None] = None
+    """The keywords that `list` takes, if the kind can be listed."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
@@ -81,6 +84,11 @@ class Spec(Part):
             needed = " and ".join(f"{name}=" for name in self._identity)
             raise ValueError(f"give {needed}, or id=" if needed else "give id=")
         return self
+
+    @classmethod
+    async def _page(cls, session: Any, op: Any, filters: Any, cursor: Any) -> Page[Any]:
+        """One page for `list`. The first `cursor` is `None`."""
+        raise NotImplementedError
 
     def _identified(self) -> bool:
         given = [getattr(self, name) is not None for name in self._identity]

@@ -117,6 +117,7 @@ class Transport:
             failure, self._contact.answered = refusal, True
         else:
             self._contact.answered = True
+            op.accepted |= request.writes
             return decoded
         failure.retry_after = retry_after(reply.headers) or failure.retry_after
         if failure.verdict is Verdict.THROTTLED:

@@ -6,30 +6,43 @@ change after a conflict, and lets a rerun finish what a crash began.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from cloudsync.core.errors import CloudsyncError, NotFound, OperationFailed, OutcomeUnknown
+from cloudsync.core.batching import Seat
+from cloudsync.core.errors import (
+    CloudsyncError,
+    LockLost,
+    NotFound,
+    OperationFailed,
+    OutcomeUnknown,
+)
 from cloudsync.core.failures import Failure, Verdict
+from cloudsync.core.leading import Leader
 from cloudsync.core.operation import Operation
 from cloudsync.core.pacing import poll_gap
 from cloudsync.core.progress import now
-from cloudsync.core.resource import LookAgain, Resource, State, Step, StepAside, Target
+from cloudsync.core.resource import LookAgain, Options, Resource, State, Step, StepAside, Target
 from cloudsync.core.results import Change, Result
 from cloudsync.core.retry import Retrier
 from cloudsync.core.session import Session
+from cloudsync.locks.keys import Lock
 
 R = TypeVar("R", bound=Result)
 
 
-async def get(session: Session, op: Operation, resource: Resource[Any, R]) -> R | None:
-    state = await resource.read()
-    return None if state is None else resource.result(state)
+async def ensure(
+    session: Session, op: Operation, resource: Resource[Any, R], options: Options | None = None
+) -> R:
+    async def next_write(state: Any) -> Step | None:
+        if step := await resource.next_write(state):
+            (options or Options()).permit(step.changes)
+        return step
 
-
-async def ensure(session: Session, op: Operation, resource: Resource[Any, R]) -> R:
-    run = await converge(session, op, resource)
+    run = Run(session, op, resource, next_write)
+    await run.finish(deleting=False, batched=True)
     if run.state is None:
         raise NotFound("it does not exist")
     result = resource.result(await resource.ready(run.state))
@@ -55,8 +68,27 @@ async def delete(session: Session, op: Operation, resource: Resource[Any, R]) ->
 
 async def converge(session: Session, op: Operation, target: Target[State]) -> "Run[State]":
     run = Run(session, op, target, target.next_write)
-    await run.finish(deleting=False)
+    await run.finish(deleting=False, batched=True)
     return run
+
+
+async def perform(
+    session: Session,
+    op: Operation,
+    target: Target[State],
+    choose: Callable[[State | None], Awaitable[Step | None]],
+) -> State | None:
+    """One action that leaves no trace to look for, such as a reboot. Returns the state after it.
+
+    If its reply is lost, it is sent again only if its step is `repeatable`.
+    """
+
+    async def once(state: State | None) -> Step | None:
+        return None if run.succeeded else await choose(state)
+
+    run = Run(session, op, target, once)
+    await run.finish(deleting=False)
+    return run.state
 
 
 @dataclass
@@ -66,6 +98,10 @@ class _Sent:
     at: float
     successes: int
     lost: CloudsyncError | None
+
+    def too_recent_for(self, step: Step) -> bool:
+        """Whether it is too early to say that it has had no effect."""
+        return now() - self.at < (step.look_for if self.lost else step.shows_within)
 
 
 @dataclass
@@ -83,70 +119,117 @@ class Run(Generic[State]):
     def wrote(self) -> bool:
         return bool(self._sent)
 
-    async def finish(self, *, deleting: bool) -> None:
-        locks = await self.target.locks(deleting=deleting)
-        while True:
-            holding = self.session.runtime.locks._holding(locks, self.op)
-            try:
-                await holding.acquire()
-                await self._write_until_done()
-                self.op.settle()
-                return
-            except StepAside as aside:
-                wait = aside.wait
-            finally:
-                holding.release()
-            self.op.settle()
-            await wait()
+    @property
+    def succeeded(self) -> bool:
+        return any(sent.successes for sent in self._sent.values())
 
-    async def _write_until_done(self) -> None:
+    async def finish(self, *, deleting: bool, batched: bool = False) -> None:
+        locks = await self.target.locks(deleting=deleting)
+        async with self.session.seats.take(self, locks) if batched else nullcontext() as seat:
+            while wait := await self._take_turn(locks, seat):
+                self.op.settle()
+                await wait()
+        self.op.settle()
+
+    def may_send(self, step: Step) -> bool:
+        """For a leader to ask. In case of doubt the answer is no, and it decides in its turn."""
+        if not (sent := self._sent.get(_key(step))):
+            return True
+        return step.repeatable and sent.successes < step.attempts and not sent.too_recent_for(step)
+
+    async def _take_turn(
+        self, locks: Sequence[Lock], seat: Seat | None
+    ) -> Callable[[], Awaitable[object]] | None:
+        """Returns what to wait for before another turn, if one is needed."""
+        with ExitStack() as held:
+            holding = self.session.runtime.locks._holding(locks, self.op)
+            held.callback(holding.release)
+            await holding.acquire()
+            try:
+                if not (seat and seat.served):
+                    await self._write_until_done(Leader(seat, held) if seat else None)
+            except StepAside as aside:
+                return aside.wait
+        return None
+
+    async def _write_until_done(self, leader: Leader | None) -> None:
         retrier = Retrier(self.op, self.session.watch_blocker)
         while True:
-            found = await self.target.read()
-            self.state = None if found is None else await self.target.settled(found)
+            if not (leader and await leader.look()):
+                found = await self.target.read()
+                self.state = None if found is None else await self.target.settled(found)
             step = await self.choose(self.state)
             if step is None:
                 return
             if sent := self._sent.get(_key(step)):
-                if await self._may_yet_show(step, sent):
+                if sent.too_recent_for(step):
+                    with self.op.waiting("working", f"the effect of '{step.name}' to show"):
+                        await asyncio.sleep(poll_gap(self.op.policy, now() - sent.at))
                     continue
                 if step.conclusive and sent.successes:
                     return
                 _check_resend(step, sent)
             if not (sent and sent.lost):
                 self.op.settle()
-            if failure := await self._send(step):
-                await retrier.recover(failure)
-            else:
-                retrier = Retrier(self.op, self.session.watch_blocker)
+            if leader and leader.has_new_company:
+                continue
+            try:
+                if failure := await self._send(step, leader):
+                    await retrier.recover(failure)
+                    continue
+            except CloudsyncError as error:
+                if not (leader and leader.riders) or isinstance(error, LockLost):
+                    raise
+                leader.failed(error)
+            retrier = Retrier(self.op, self.session.watch_blocker)
 
-    async def _may_yet_show(self, step: Step, sent: _Sent) -> bool:
-        """Pause if it is too early to say that a step which was sent has had no effect."""
-        waited = now() - sent.at
-        if waited >= (step.look_for if sent.lost else step.shows_within):
-            return False
-        with self.op.waiting("working", f"the effect of '{step.name}' to show"):
-            await asyncio.sleep(poll_gap(self.op.policy, waited))
-        return True
-
-    async def _send(self, step: Step) -> Failure | None:
+    async def _send(self, step: Step, leader: Leader | None) -> Failure | None:
         try:
-            with self.op.step(step.name, _key(step)[1:]):
-                await step.send()
+            with self.op.step(step.name, step.fields), self._recording(step, leader):
+                await (leader.send(step) if leader else step.send())
         except LookAgain:
             return None
         except Failure as failure:
-            if failure.verdict is Verdict.UNKNOWN:
-                self._record(step, lost=failure.error)
-            elif failure.verdict is Verdict.ABSENT and not step.creates:
+            if failure.verdict is Verdict.ABSENT and not step.creates:
                 # Someone deleted it since our read. The next read decides what that means.
                 return Failure(Verdict.CONFLICT, failure.error, patience=10)
-            elif failure.verdict is Verdict.FATAL and step.look_for and self._was_lost(step):
+            if failure.verdict is Verdict.FATAL and step.look_for and self._was_lost(step):
                 # What refused it may be the first request, which landed where we cannot see yet.
                 return Failure(Verdict.CONFLICT, failure.error, patience=step.shows_within)
             return failure
-        self._record(step, lost=None)
         return None
+
+    @contextmanager
+    def _recording(self, step: Step, leader: Leader | None) -> Iterator[None]:
+        """Note how a write ended, for everyone in it, even if their callers have left."""
+        try:
+            yield
+        except Failure as failure:
+            self._record_all(step, leader, failure.verdict, failure.error)
+            raise
+        except CloudsyncError as error:
+            self._record_all(step, leader, Verdict.FATAL, error)
+            raise
+        self._record_all(step, leader, None, None)
+
+    def _record_all(
+        self,
+        step: Step,
+        leader: Leader | None,
+        verdict: Verdict | None,
+        error: CloudsyncError | None,
+    ) -> None:
+        # A write that was accepted and then failed can leave a broken resource behind.
+        began = self.op.accepted and verdict is not Verdict.CONFLICT
+        carried = [(seat.run, seat.step) for seat in leader.departed if seat.step] if leader else []
+        for run, its_step in [(self, step), *carried]:
+            if verdict in (None, Verdict.UNKNOWN):
+                run._record(its_step, lost=error)
+            elif began:
+                run.created |= its_step.creates
+            elif run is not self:
+                run.op.not_carried()
+            run.op.created |= run.created
 
     def _was_lost(self, step: Step) -> bool:
         return _key(step) in self._sent and self._sent[_key(step)].lost is not None
@@ -174,4 +257,4 @@ def _check_resend(step: Step, sent: _Sent) -> None:
 
 
 def _key(step: Step) -> tuple[str, ...]:
-    return step.name, *(change.field for change in step.changes)
+    return step.name, *step.fields

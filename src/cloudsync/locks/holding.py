@@ -18,10 +18,19 @@ _enclosing: ContextVar[tuple["Holding", ...]] = ContextVar("cloudsync_holds", de
 
 
 class Holding:
-    """Call `release` after `acquire`, however that ended."""
+    """Call `release` after `acquire`, however that ended.
+
+    One that is not `in_order` may name any keys, but may only `try_acquire` them.
+    """
 
     def __init__(
-        self, table: LockTable, lease: Lease | None, locks: Iterable[Lock], progress: Progress
+        self,
+        table: LockTable,
+        lease: Lease | None,
+        locks: Iterable[Lock],
+        progress: Progress,
+        *,
+        in_order: bool = True,
     ) -> None:
         # Sorting puts a key's exclusive form last, so that is the one that stays.
         self._locks = {lock.key: lock for lock in sorted(locks)}
@@ -30,7 +39,7 @@ class Holding:
         self._progress = progress
         self._held = False
         outer = [each for each in _enclosing.get() if each._held and each._table is table]
-        for each in outer:
+        for each in outer if in_order else ():
             self._check_order(each)
         self._claim: Claim = Claim(progress, tuple(each._claim for each in outer))
 
@@ -48,6 +57,21 @@ class Holding:
             if not self._claim.granted:
                 self._lease.keep_only(())
                 await self._granted()
+        self._now_held()
+
+    async def try_acquire(self) -> bool:
+        """Take all the keys if they are free at this moment, and otherwise none."""
+        self._request(self._locks.values())
+        free = self._claim.granted
+        for lock in self._locks.values():
+            free = free and (not self._lease or await self._lease.try_take(lock))
+        if free:
+            self._now_held()
+        else:
+            self.release()
+        return free
+
+    def _now_held(self) -> None:
         self._held = True
         self._progress.holds += [lock.label for lock in self._locks.values()]
         _enclosing.set((*(each for each in _enclosing.get() if each._held), self))

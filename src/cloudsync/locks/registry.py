@@ -85,10 +85,13 @@ class LockRegistry:
             del self._callers[progress.id]
             holding.release()
 
-    def _holding(self, locks: Iterable[Lock], progress: Progress) -> Holding:
+    def _holding(
+        self, locks: Iterable[Lock], progress: Progress, *, in_order: bool = True
+    ) -> Holding:
         if self._store and not self._users:
             raise InvalidSetting("a LockRegistry with a URL must be entered with `async with`")
-        return Holding(self._table, self._store.lease() if self._store else None, locks, progress)
+        lease = self._store.lease() if self._store else None
+        return Holding(self._table, lease, locks, progress, in_order=in_order)
 
 
 async def _acquire_within(seconds: float, holding: Holding, progress: Progress) -> None:

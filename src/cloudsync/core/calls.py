@@ -1,0 +1,122 @@
+"""A client's opening and closing, and the calls that run in between."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from typing import Generic, Self, TypeVar
+
+from cloudsync.core.cleanup import Cleanup
+from cloudsync.core.errors import CloudsyncError, InvalidSetting
+from cloudsync.core.failures import Failure
+from cloudsync.core.operation import Operation
+from cloudsync.core.runtime import Runtime, default_runtime
+from cloudsync.core.session import Session
+from cloudsync.core.tasks import uninterrupted
+
+T = TypeVar("T")
+S = TypeVar("S", bound=Session)
+
+_LOG_OUT_TIMEOUT = 5
+
+
+class Caller(ABC, Generic[S]):
+    def __init__(self, runtime: Runtime | None) -> None:
+        if not isinstance(runtime, Runtime | None):
+            raise InvalidSetting(f"runtime must be a Runtime, got {type(runtime).__name__}")
+        self._runtime = runtime
+        self._session: S | None = None
+        self._calls: set[Operation] = set()
+        self._may_clean_up: set[asyncio.Event] = set()
+        self._exit_stack = AsyncExitStack()
+
+    @property
+    def runtime(self) -> Runtime:
+        """The runtime that was passed in, or else the one that this event loop's clients share."""
+        return self._session.runtime if self._session else self._runtime or default_runtime()
+
+    async def __aenter__(self) -> Self:
+        if self._session:
+            raise CloudsyncError(f"this {type(self).__name__} client is already open")
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self.runtime.locks)
+            self._session = session = self._open(self.runtime)
+            stack.push_async_callback(session.transport.close)
+            stack.push_async_callback(_log_out, session)
+            stack.push_async_callback(session.tasks.stop)
+            stack.push_async_callback(self._finish_cleanups)
+            self._exit_stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._session = None
+        for op in self._calls:
+            op.client_closed()
+        await uninterrupted(self._exit_stack.aclose())
+
+    @abstractmethod
+    def _open(self, runtime: Runtime) -> S:
+        """Make the session. It connects and logs in only when first used, under a deadline."""
+
+    async def _call(
+        self,
+        name: str,
+        work: Callable[[S, Operation], Awaitable[T]],
+        timeout: float,
+        cleanup: Cleanup | None = None,
+    ) -> T:
+        if not (session := self._session):
+            raise CloudsyncError(f"this {type(self).__name__} client is not open: use `async with`")
+        op = session.new_operation(name)
+        self._calls.add(op)
+        if cleanup is None:
+            return await self._run(session, op, work, timeout)
+        self._may_clean_up.add(over := asyncio.Event())
+        try:
+            return await self._run(session, op, work, timeout)
+        except (Exception, asyncio.CancelledError) as cause:
+            if op.created or op.abandoned:
+                await uninterrupted(self._clean_up(session, op, cleanup, cause))
+            raise
+        finally:
+            self._may_clean_up.remove(over)
+            over.set()
+
+    async def _run(
+        self,
+        session: S,
+        op: Operation,
+        work: Callable[[S, Operation], Awaitable[T]],
+        timeout: float,
+    ) -> T:
+        session.runtime._operations[op.id] = op
+
+        def forget() -> None:
+            self._calls.discard(op)
+            del session.runtime._operations[op.id]
+
+        return await op.run(
+            lambda: work(session, op), timeout=timeout, tasks=session.tasks, when_over=forget
+        )
+
+    async def _clean_up(
+        self, session: S, failed: Operation, cleanup: Cleanup, cause: BaseException
+    ) -> None:
+        """Not among `_calls`, because closing the client waits for it instead of ending it."""
+        op = session.new_operation(f"clean up {cleanup.label}")
+        try:
+            await self._run(session, op, partial(cleanup.after, failed), cleanup.timeout)
+        except CloudsyncError as failure:
+            cleanup.report(cause, failure)
+
+    async def _finish_cleanups(self) -> None:
+        for over in list(self._may_clean_up):
+            await over.wait()
+
+
+async def _log_out(session: Session) -> None:
+    # A session that we fail to end expires by itself, so that is no reason to fail a close.
+    with suppress(Failure, CloudsyncError, TimeoutError):
+        async with asyncio.timeout(_LOG_OUT_TIMEOUT):
+            await session.log_out()

@@ -1,0 +1,107 @@
+"""The leader's part in a batch: see `batching.py`."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from cloudsync.core.batching import Seat, split
+from cloudsync.core.errors import CloudsyncError, LockLost
+from cloudsync.core.resource import LookAgain, Step
+from cloudsync.locks.holding import verify_locks
+from cloudsync.locks.keys import Lock
+
+
+class Leader:
+    """Lives for as long as its seat holds the parent's lock."""
+
+    def __init__(self, seat: Seat, stack: ExitStack) -> None:
+        self._seat = seat
+        self._stack = stack
+        self._held = set(seat.locks)
+        self._parent: Any = None
+        self.riders: list[Seat] = []
+        self.departed: list[Seat] = []
+        """The riders, once the write that carries them has been sent."""
+
+    async def look(self) -> bool:
+        """Read the parent for everyone, serve those who are done, and board the others.
+
+        False if there is nobody to read it for, or it cannot be read.
+        """
+        seat, self.riders, self._parent = self._seat, [], None
+        # Whoever sits down during the read has perhaps just seen something newer.
+        if not (companions := seat.companions()):
+            return False
+        self._parent = await seat.member.read_parent()
+        if self._parent is None:
+            for each in (seat, *companions):
+                each.go_alone()
+            return False
+        for rider in companions:
+            await self._board(rider)
+        seat.run.state = seat.member.within(self._parent)
+        return True
+
+    @property
+    def has_new_company(self) -> bool:
+        """Whether others sat down while it read only for itself."""
+        return self._parent is None and bool(self._seat.companions())
+
+    async def send(self, step: Step) -> None:
+        """Send the leader's step, and with it those of all who boarded."""
+        seat, self.departed = self._seat, []
+        if not self.riders:
+            await step.send()
+            return
+        seat.run.op.before_write = self._depart
+        try:
+            members = [each.member for each in (seat, *self.riders)]
+            await seat.member.send_together(self._parent, members)
+        finally:
+            seat.run.op.before_write = None
+
+    def failed(self, error: CloudsyncError) -> None:
+        split([self._seat, *self.riders], error)
+
+    async def _board(self, rider: Seat) -> None:
+        run = rider.run
+        if rider not in rider.queue:
+            return
+        state = rider.member.within(self._parent)
+        try:
+            rider.step = await run.choose(state)
+        except Exception:
+            rider.go_alone()  # It will meet its error itself, in its own task.
+            return
+        if rider.step is None:
+            run.state = state
+            rider.serve()
+        elif run.may_send(rider.step) and await self._also_hold(rider.locks):
+            self.riders.append(rider)
+
+    async def _also_hold(self, locks: Sequence[Lock]) -> bool:
+        """Take what a rider's write needs, if it is free. Not waiting, this cannot deadlock."""
+        if more := [lock for lock in locks if lock not in self._held]:
+            run = self._seat.run
+            holding = run.session.runtime.locks._holding(more, run.op, in_order=False)
+            self._stack.callback(holding.release)
+            if not await holding.try_acquire():
+                return False
+            self._held.update(more)
+        return True
+
+    def _depart(self) -> None:
+        """The riders pass the point of no return together with the leader."""
+        for rider in self.riders:
+            if rider not in rider.queue or rider.run.op.caller_left:
+                rider.go_alone()
+                raise LookAgain
+            try:
+                rider.context.run(verify_locks)
+            except LockLost:
+                rider.go_alone()
+                raise LookAgain from None
+        for rider in self.riders:
+            assert rider.step
+            rider.run.op.carried(rider.step.name, rider.step.fields)
+        self.departed = self.riders

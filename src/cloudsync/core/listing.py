@@ -1,0 +1,44 @@
+"""Listing a kind of resource, page by page."""
+
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from cloudsync.core.resource import R_co
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Page(Generic[R_co]):
+    members: Sequence[R_co]
+    """It can be empty and still have a successor."""
+    cursor: Any = None
+    """What the kind needs to read the next page, or `None` after the last."""
+
+
+class Listing(AsyncIterator[T]):
+    """Not a generator: it holds nothing between pages, so leaving a loop needs no cleanup."""
+
+    def __init__(self, read: Callable[[Any], Awaitable[Page[Any]]]) -> None:
+        self._read = read
+        self._members: deque[T] = deque()
+        self._cursor: Any = None
+        self._more = True
+        self._reading = False
+
+    async def __anext__(self) -> T:
+        while not self._members:
+            if not self._more:
+                raise StopAsyncIteration
+            if self._reading:
+                raise RuntimeError("another task is already reading this listing")
+            self._reading = True
+            try:
+                page = await self._read(self._cursor)
+            finally:
+                self._reading = False
+            self._members.extend(page.members)
+            self._cursor, self._more = page.cursor, page.cursor is not None
+        return self._members.popleft()
