@@ -23,6 +23,10 @@ class Answer:
         return self.body["error"]["code"]
 
     @property
+    def message(self):
+        return self.body["error"]["message"]
+
+    @property
     def detail(self):
         return self.body["error"]["details"][0]
 
@@ -136,11 +140,15 @@ def gateway(subnet, address, sku="Basic"):
     return resource(sku={"name": sku}, ipConfigurations=[configuration])
 
 
-def rule(name=None, priority=100):
+def rule(name=None, priority=100, **changes):
     anything = ("sourcePortRange", "destinationPortRange")
     anything += ("sourceAddressPrefix", "destinationAddressPrefix")
     fixed = {"protocol": "Tcp", "access": "Allow", "direction": "Inbound"}
-    return child(name, priority=priority, **fixed, **dict.fromkeys(anything, "*"))
+    return child(name, priority=priority, **fixed | dict.fromkeys(anything, "*") | changes)
+
+
+def route(name=None, prefix="10.9.0.0/16"):
+    return child(name, addressPrefix=prefix, nextHopType="None")
 
 
 def machine(nic, **storage):

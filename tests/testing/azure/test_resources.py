@@ -105,15 +105,15 @@ async def test_everything_that_was_read_can_be_written_back_unchanged(arm):
         "networkSecurityGroup": arm.ref("networkSecurityGroups/g"),
         "routeTable": arm.ref("routeTables/t"),
     }
-    unmodelled = [{"service": "Microsoft.Storage"}]
+    unmodelled = [{"id": "a policy"}]
     await arm.create(
-        SUBNET, child(addressPrefix="10.0.0.0/24", serviceEndpoints=unmodelled, **links)
+        SUBNET, child(addressPrefix="10.0.0.0/24", serviceEndpointPolicies=unmodelled, **links)
     )
     await arm.create(NIC, interface(arm.ref(SUBNET), publicIPAddress=arm.ref(IP)))
     for target in ("networkSecurityGroups/g", "routeTables/t", IP, NET, NIC):
         read = await arm.get(target)
         assert (await arm.put(target, read.body)).body == read.body
-    assert (await arm.get(SUBNET)).properties["serviceEndpoints"] == unmodelled
+    assert (await arm.get(SUBNET)).properties["serviceEndpointPolicies"] == unmodelled
 
 
 async def test_patch_replaces_tags_and_keeps_the_rest(arm):
@@ -152,7 +152,7 @@ async def test_addresses_are_allocated_kept_and_freed(arm):
     assert await static("10.0.2.5") == "PrivateIPAddressNotInSubnet"
     assert await static("10.0.1.5") == "10.0.1.5"
     assert [await address(name) for name in "xyz"] == ["10.0.1.4", "10.0.1.6", "SubnetIsFull"]
-    assert await static("10.0.1.6") == "PrivateIPAddressInUse"
+    assert await static("10.0.1.6") == "PrivateIPAddressIsAllocated"
     await arm.delete("networkInterfaces/x")
     assert [await address(name) for name in "yz"] == ["10.0.1.6", "10.0.1.4"]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import random
 import uuid
 from collections import defaultdict
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from cloudsync.testing.azure.clock import Clock
 from cloudsync.testing.azure.model import Resource, group_key, root_key
-from cloudsync.testing.azure.wire import ArmError, Json, dig
+from cloudsync.testing.azure.wire import ArmError, Json, copied, dig
 
 if TYPE_CHECKING:
     from cloudsync.testing.azure.operations import Operation
@@ -77,6 +76,12 @@ class Cloud:
         key = resource_id.lower()
         return record.resource if key == record.resource.key else record.resource.children.get(key)
 
+    def get(self, resource_id: str) -> Resource:
+        """The target of a reference that has been checked."""
+        resource = self.find(resource_id)
+        assert resource, "references are resolved before a resource is prepared"
+        return resource
+
     def under(self, scope: str) -> list[Record]:
         prefix = scope.lower() + "/"
         return [record for key, record in self.records.items() if key.startswith(prefix)]
@@ -114,7 +119,7 @@ class Cloud:
         body: Json = {"name": resource.name, "id": resource.id, "type": kind.type}
         if kind.etag:
             body["etag"] = record.etag
-        body |= copy.deepcopy({**resource.envelope, "properties": resource.properties})
+        body |= copied({**resource.envelope, "properties": resource.properties})
         body["properties"]["provisioningState"] = record.state_of(resource)
         for child_kind in kind.children:
             for holder in dig(body["properties"], child_kind.within):

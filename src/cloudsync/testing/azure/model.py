@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
@@ -29,6 +30,15 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class Refusal:
+    """An error about a resource in use. The message may name its `{id}` and its `{user}`."""
+
+    code: str
+    message: str = "Resource {id} is already in use by {user}."
+    status: int = 400
+
+
+@dataclass(frozen=True)
 class Link:
     """A property that refers to another resource by `{"id": ...}`."""
 
@@ -36,8 +46,9 @@ class Link:
     type: str
     binding: bool = True
     """Whether the target must be in the same region, and cannot be deleted meanwhile."""
-    taken: str | None = None
-    """The error code for a second user, if the target can have only one."""
+    any_region: bool = False
+    taken: Refusal | None = None
+    """The answer to a second user, if the target can have only one."""
     occupies: bool = False
     """Whether the target's parent is `Updating`, and refuses writes, while the user is written."""
 
@@ -102,6 +113,8 @@ class Resource:
     """The members beside `properties`: location, tags, sku and so on."""
     properties: Json
     children: dict[str, Resource] = field(default_factory=dict)
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    """What was written and is never read back."""
 
     @property
     def key(self) -> str:
@@ -131,6 +144,15 @@ class Resource:
 
 def group_key(resource_id: str) -> str:
     return "/".join(resource_id.lower().split("/")[:5])
+
+
+def type_of(path: str) -> str:
+    """The resource type of an id, or of the members of a collection."""
+    _, *below = re.split("/providers/", path, maxsplit=1, flags=re.IGNORECASE)
+    if not below:
+        return "/".join(["Microsoft.Resources", *path.split("/")[1::2]])
+    provider, *parts = below[0].split("/")
+    return "/".join([provider, *parts[::2]])
 
 
 def root_key(resource_id: str) -> str:

@@ -1,5 +1,6 @@
 """From the body of a PUT to a new version of a resource, or to the reason for refusing it."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -43,6 +44,8 @@ def parse(
 ) -> Resource:
     """PUT replaces: nothing of `old` is kept, apart from what the server made."""
     check_members(body)
+    if kind.provider == NETWORK:
+        _check_name(resource_id.rpartition("/")[2])
     properties = merged(kind.defaults, body.get("properties", {}))
     # Without the providers' schemas, any other name is stored. None of theirs is in snake case;
     # that they all refuse one, rather than drop it, is a guess on the strict side.
@@ -54,6 +57,7 @@ def parse(
         properties[kind.guid] = old.properties[kind.guid] if old else cloud.guid()
 
     new = Resource(kind, old.id if old else resource_id, {}, properties)
+    new.secrets = dict(old.secrets) if old else {}
     if new.key == root_key(new.id):
         new.envelope = {"location": location} | {k: v for k, v in body.items() if k in _ENVELOPE}
     for link in kind.links:
@@ -66,6 +70,16 @@ def parse(
                 raise invalid("DuplicateResourceName", f"{message} ({child.name}).")
     kind.prepare(new, old, cloud)
     return new
+
+
+def _check_name(name: str) -> None:
+    if not re.fullmatch(r"\w([-\w.]{0,78}\w)?", name):
+        raise invalid(
+            "InvalidResourceName",
+            f"Resource name {name} is invalid. The name can be up to 80 characters long. It must "
+            "begin with a word character, and it must end with a word character or with '_'. The "
+            "name may contain word characters or '.', '-', '_'.",
+        )
 
 
 def _parse_children(
@@ -97,10 +111,11 @@ def _resolve(
     # A message names the NIC, not its IP configuration.
     user_id = user.id if user.kind.noun else user.id.rsplit("/", 2)[0]
     target = cloud.find(reference["id"])
+    local = link.binding and not link.any_region
     if (
         target is None
         or target.kind.type != link.type
-        or (link.binding and cloud.record_of(target.id).location != location)
+        or (local and cloud.record_of(target.id).location != location)
     ):
         raise invalid(
             "InvalidResourceReference",
@@ -118,8 +133,9 @@ def _resolve(
         return
     for other in cloud.users_of(target.id):
         if root_key(other.id) != root_key(user.id):
-            message = f"Resource {target.id} is already in use by {other.id}."
-            raise invalid(link.taken, message)
+            message = link.taken.message.format(id=target.id, user=other.id)
+            details: list[Json] | None = [] if target.kind.provider == NETWORK else None
+            raise ArmError(link.taken.status, link.taken.code, message, details)
 
 
 def not_provisioned(blocker: str, state: str, operation: str, user: str, kind: Kind) -> ArmError:

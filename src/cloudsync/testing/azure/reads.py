@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 from cloudsync.testing.azure.address import Address
 from cloudsync.testing.azure.cloud import Cloud
 from cloudsync.testing.azure.kinds.compute import VIRTUAL_MACHINE, instance_view
+from cloudsync.testing.azure.kinds.connections import CONNECTION
 from cloudsync.testing.azure.wire import ArmError, Json, Request, reply, unsupported
 from cloudsync.testing.faults import Reply
 
@@ -53,6 +54,8 @@ class Reads:
                 return reply(200, instance_view(record))
             if request.query.get("$expand", "").lower() == "instanceview":
                 body["properties"]["instanceView"] = instance_view(record)
+        if kind is CONNECTION and address.action == "sharedkey":
+            return reply(200, {"value": resource.secrets["sharedKey"]})
         if address.action:
             raise unsupported(request)
         return reply(200, body, {"ETag": record.etag} if kind.etag and kind.etag_header else {})

@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qsl
@@ -10,6 +11,7 @@ from urllib.parse import parse_qsl
 from azure.core.credentials_async import AsyncTokenCredential
 
 from cloudsync.azure import Azure
+from cloudsync.testing.azure.access import Access, Denier
 from cloudsync.testing.azure.address import Address
 from cloudsync.testing.azure.clock import Clock
 from cloudsync.testing.azure.cloud import Cloud
@@ -32,8 +34,9 @@ class AzureSimulator(Simulator):
     """Azure Resource Manager for one subscription, and its token endpoint, over TLS on loopback.
 
     It keeps resource groups; virtual networks, subnets and peerings; security groups and rules;
-    route tables and routes; public IPs; network interfaces; virtual and local network gateways;
-    disks and virtual machines. Each write takes about as long as it does on Azure.
+    route tables and routes; public IPs; NAT gateways; network interfaces; virtual and local
+    network gateways and their connections; disks and virtual machines. Each write takes about as
+    long as it does on Azure.
 
     Args:
         time_scale: Multiplies every duration, Retry-After and the throttles' refill time. A
@@ -60,6 +63,7 @@ class AzureSimulator(Simulator):
         clock = Clock(time_scale, self._later)
         self._cloud = Cloud(clock, seed, allow_retired_skus=allow_retired_skus)
         self._entra = Entra(self._cloud.guid)
+        self._access = Access(self._entra.client_id)
         self._throttle = Throttle(clock, self._cloud.subscription_id)
         self._operations = Operations(self._cloud)
         self._groups = Groups(self._cloud, self._operations)
@@ -108,6 +112,31 @@ class AzureSimulator(Simulator):
             ids += [member.id for member in record.resource.family() if member.kind.noun]
         return sorted(ids)
 
+    def secrets(self, id: str) -> dict[str, str]:
+        """What a resource holds and no GET shows: `sharedKey`, `adminPassword`, `customData`."""
+        resource = self._cloud.find(id)
+        return dict(resource.secrets) if resource else {}
+
+    def deny(
+        self,
+        methods: str | Iterable[str],
+        target: str,
+        *,
+        by: Denier = "role",
+        when: Callable[[Any], bool] | None = None,
+    ) -> Callable[[], None]:
+        """Answer 403 to some requests, until the function that this returns is called.
+
+        Args:
+            methods: HTTP methods, or `"JOIN"` for any write whose body refers to the target, which
+                gets `LinkedAuthorizationFailed`.
+            target: One id, or a type such as `Microsoft.Network/virtualNetworks`. Neither covers
+                children. An action counts as a POST to its resource.
+            by: `"role"` gives `AuthorizationFailed`, and `"policy"` `RequestDisallowedByPolicy`.
+            when: Given a request's body, says whether to deny it.
+        """
+        return self._access.deny(methods, target, by, when)
+
     def fail_next_operation(self, code: str, message: str, *, target: str | None = None) -> None:
         """Accept the next write (to the id `target`, if given), and let its operation fail.
 
@@ -147,13 +176,16 @@ class AzureSimulator(Simulator):
         async def answer() -> Reply:
             return self._answer(request)
 
-        return Call(method, path, method not in _READS, answer, redacted(content))
+        is_key = content is not None and tidy.lower().endswith("/sharedkey")
+        logged = {"value": "REDACTED"} if is_key else redacted(content)
+        return Call(method, path, method not in _READS, answer, logged)
 
     def _answer(self, request: Request) -> Reply:
         headers = {"x-ms-request-id": self._cloud.guid()}
         try:
             self._entra.authenticate(request)
             headers |= self._throttle.charge(request)
+            self._access.check(request)
             is_new = request.method == "PUT" and not self._exists(request.path)
             reply = self._route(request)
             if is_new and self._planned_lags:

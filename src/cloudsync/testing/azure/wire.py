@@ -1,6 +1,5 @@
 """ARM's requests, replies and errors, and the JSON inside them."""
 
-import copy
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -43,11 +42,14 @@ class ArmError(Exception):
         details: list[Json] | None = None,
         *,
         headers: Mapping[str, str] | None = None,
+        target: str | None = None,
     ) -> None:
         super().__init__(message)
         self.status = status
         self.headers = headers or {}
         self.json: Json = {"code": code, "message": message}
+        if target is not None:
+            self.json["target"] = target
         if details is not None:
             self.json["details"] = details
 
@@ -89,14 +91,21 @@ def reply(
     return Reply(status, json.dumps(body).encode(), headers, error)
 
 
+def copied(value: Any) -> Any:
+    """A deep copy of JSON, several times as fast as `copy.deepcopy`."""
+    if isinstance(value, dict):
+        return {name: copied(member) for name, member in value.items()}
+    return [copied(item) for item in value] if isinstance(value, list) else value
+
+
 def merged(base: Json, changes: Json) -> Json:
     """A deep copy of `base` with `changes` laid over it. Objects merge; lists replace."""
-    result = copy.deepcopy(base)
+    result: Json = copied(base)
     for name, value in changes.items():
         if isinstance(value, dict) and isinstance(result.get(name), dict):
             result[name] = merged(result[name], value)
         else:
-            result[name] = copy.deepcopy(value)
+            result[name] = copied(value)
     return result
 
 

@@ -7,6 +7,7 @@ from cloudsync.testing.azure.address import Address
 from cloudsync.testing.azure.cloud import Cloud, Record
 from cloudsync.testing.azure.contention import Contention, Overlap
 from cloudsync.testing.azure.groups import refuse_if_being_deleted
+from cloudsync.testing.azure.kinds.connections import CONNECTION, with_shared_key
 from cloudsync.testing.azure.locations import location_of
 from cloudsync.testing.azure.model import COMPUTE, Resource, Timing, root_key
 from cloudsync.testing.azure.operations import Operation, Operations
@@ -34,6 +35,8 @@ class Writes:
                 return self._put(request, address, record, request.body)
             case "PATCH", None if not address.child_kind:
                 return self._patch(request, address, record)
+            case "PUT", "sharedkey" if address.kind is CONNECTION:
+                return self._set_shared_key(request, address, record)
             case "DELETE", None:
                 return self._delete(request, address, record)
             case "POST", str(action) if action in address.kind.actions:
@@ -113,6 +116,17 @@ class Writes:
         timing = address.kind.actions[action]
         operation = self._start(record, record.resource, action, "Updating", timing, loser)
         return reply(202, None, self._operations.headers(operation, request, location=True))
+
+    def _set_shared_key(self, request: Request, address: Address, record: Record | None) -> Reply:
+        if record is None:
+            raise address.not_found()
+        loser = self._contention.admit(request, address, record)
+        with refusing_malformed_json():
+            connection = with_shared_key(record.resource, request.body)
+        self._cloud.change_etag(record)
+        self._cloud.store(record, connection)
+        operation = self._start(record, connection, "Put", "Updating", CONNECTION.update, loser)
+        return reply(200, None, self._operations.headers(operation, request, location=False))
 
     def _start(
         self,

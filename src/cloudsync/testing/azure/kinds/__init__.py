@@ -6,8 +6,10 @@ others carry the codes that users of Azure report, and their wording is approxim
 """
 
 from cloudsync.testing.azure.kinds.compute import DISK, VIRTUAL_MACHINE
+from cloudsync.testing.azure.kinds.connections import CONNECTION
 from cloudsync.testing.azure.kinds.gateways import LOCAL_GATEWAY, VIRTUAL_GATEWAY
 from cloudsync.testing.azure.kinds.interfaces import NETWORK_INTERFACE, PUBLIC_IP
+from cloudsync.testing.azure.kinds.nat import NAT_GATEWAY
 from cloudsync.testing.azure.kinds.networks import VIRTUAL_NETWORK
 from cloudsync.testing.azure.kinds.routes import ROUTE_TABLE
 from cloudsync.testing.azure.kinds.security import SECURITY_GROUP
@@ -15,8 +17,10 @@ from cloudsync.testing.azure.kinds.security import SECURITY_GROUP
 KINDS = {
     kind.type.lower(): kind
     for kind in (
+        CONNECTION,
         DISK,
         LOCAL_GATEWAY,
+        NAT_GATEWAY,
         NETWORK_INTERFACE,
         PUBLIC_IP,
         ROUTE_TABLE,

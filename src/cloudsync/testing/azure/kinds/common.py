@@ -1,7 +1,8 @@
 """What several kinds need: address ranges, back references and refusals to delete."""
 
 from collections.abc import Callable
-from ipaddress import IPv4Network, IPv6Network, ip_network
+from functools import lru_cache
+from ipaddress import IPv4Network, IPv6Network, ip_interface
 
 from cloudsync.testing.azure.cloud import Cloud
 from cloudsync.testing.azure.model import NETWORK, Resource
@@ -19,15 +20,26 @@ def subnet_ranges(subnet: Resource) -> list[Range]:
     return ranges(subnet, "addressPrefix", "addressPrefixes")
 
 
-def _range(text: str, owner: Resource) -> Range:
+def covered(block: Range, space: list[Range]) -> bool:
+    return any(block.network_address in r and block.broadcast_address in r for r in space)
+
+
+@lru_cache(maxsize=4096)  # Each write of a child checks its siblings' prefixes again.
+def parse_range(text: str) -> tuple[Range | None, bool]:
+    """The block in which a prefix lies, if any, and whether it is written as that block's start."""
     try:
-        block = ip_network(text, strict=False)
+        interface = ip_interface(text)
     except ValueError:
-        block = None
+        return None, False
+    return interface.network, interface.ip == interface.network.network_address
+
+
+def _range(text: str, owner: Resource) -> Range:
+    block, aligned = parse_range(text)
     if block is None or "/" not in text:
         message = f"Address prefix {text} of resource {owner.id} is not formatted correctly."
         raise invalid("InvalidAddressPrefixFormat", message)
-    if block.network_address != ip_network(text.partition("/")[0]).network_address:
+    if not aligned:
         raise invalid(
             "InvalidCIDRNotation",
             f"The address prefix {text} in resource {owner.id} has an invalid CIDR notation. For "

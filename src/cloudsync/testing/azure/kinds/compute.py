@@ -6,7 +6,7 @@ from dataclasses import replace
 from cloudsync.testing.azure.cloud import Cloud, Record
 from cloudsync.testing.azure.kinds.common import refuse_while_used
 from cloudsync.testing.azure.kinds.interfaces import NETWORK_INTERFACE, refuse_if_reserved
-from cloudsync.testing.azure.model import Kind, Link, Resource, Timing
+from cloudsync.testing.azure.model import Kind, Link, Refusal, Resource, Timing
 from cloudsync.testing.azure.operations import Operation
 from cloudsync.testing.azure.parsing import parse
 from cloudsync.testing.azure.wire import ArmError, Json, dig, merged
@@ -216,9 +216,11 @@ VIRTUAL_MACHINE = Kind(
     creating="Creating",
     read_only=("instanceView",),
     links=(
-        Link(_NICS, NETWORK_INTERFACE.type, taken="NicInUse"),
-        Link("storageProfile.osDisk.managedDisk", DISK.type, taken="OperationNotAllowed"),
-        Link("storageProfile.dataDisks.managedDisk", DISK.type, taken="OperationNotAllowed"),
+        Link(_NICS, NETWORK_INTERFACE.type, taken=Refusal("NicInUse")),
+        Link("storageProfile.osDisk.managedDisk", DISK.type, taken=Refusal("OperationNotAllowed")),
+        Link(
+            "storageProfile.dataDisks.managedDisk", DISK.type, taken=Refusal("OperationNotAllowed")
+        ),
     ),
     prepare=_prepare_machine,
     finished=_machine_finished,

@@ -5,13 +5,16 @@ from dataclasses import replace
 from ipaddress import ip_address
 
 from cloudsync.testing.azure.cloud import Cloud
-from cloudsync.testing.azure.kinds.common import ranges, subnet_ranges
+from cloudsync.testing.azure.kinds.common import ranges, refuse_while_used, subnet_ranges
 from cloudsync.testing.azure.kinds.interfaces import PUBLIC_IP_LINK, SUBNET_LINK
 from cloudsync.testing.azure.model import Kind, Resource, Timing
 from cloudsync.testing.azure.wire import invalid, merged
 
 _TYPE = "Microsoft.Network/virtualNetworkGateways"
 _UPDATE = Timing(70, retry_after=10)
+_CONNECTED = (
+    "Gateway {id} cannot be deleted because it is in use by the following resources: {users}."
+)
 
 _CONFIGURATION = Kind(
     type=f"{_TYPE}/ipConfigurations",
@@ -33,8 +36,7 @@ def _prepare_virtual(gateway: Resource, old: Resource | None, cloud: Cloud) -> N
         raise invalid("NonAzSkusNotAllowedForVPNGateway", message)
     properties["sku"] = {"name": sku, "tier": sku, "capacity": 2}
 
-    subnet = cloud.find(gateway.children_of(_CONFIGURATION)[0].properties["subnet"]["id"])
-    assert subnet, "references are resolved before a resource is prepared"
+    subnet = cloud.get(gateway.children_of(_CONFIGURATION)[0].properties["subnet"]["id"])
     if subnet.name.lower() != "gatewaysubnet":
         message = f"The subnet of gateway {gateway.id} must be named GatewaySubnet."
         raise invalid("InvalidGatewaySubnet", message)  # The code is a guess.
@@ -68,13 +70,23 @@ VIRTUAL_GATEWAY = Kind(
     },
     children=(_CONFIGURATION, *_CERTIFICATES),
     prepare=_prepare_virtual,
+    check_removal=refuse_while_used("VirtualNetworkGatewayCannotBeDeleted", _CONNECTED),
 )
 
 
 def _prepare_local(gateway: Resource, old: Resource | None, cloud: Cloud) -> None:
     ranges(gateway, "localNetworkAddressSpace.addressPrefixes")
-    if "fqdn" not in gateway.properties:
-        ip_address(gateway.properties["gatewayIpAddress"])
+    # Both codes are guesses.
+    address = gateway.properties.get("gatewayIpAddress")
+    if bool(address) == bool(gateway.properties.get("fqdn")):
+        message = f"Local network gateway {gateway.id} must have either an IP address or an FQDN."
+        raise invalid("LocalNetworkGatewayAddressRequired", message)
+    try:
+        if address:
+            ip_address(address)
+    except ValueError:
+        message = f"IP address {address} of resource {gateway.id} is not formatted correctly."
+        raise invalid("InvalidIPAddressFormat", message) from None
 
 
 LOCAL_GATEWAY = Kind(
@@ -84,4 +96,6 @@ LOCAL_GATEWAY = Kind(
     update=Timing(8, retry_after=10),
     defaults={"localNetworkAddressSpace": {"addressPrefixes": []}},
     prepare=_prepare_local,
+    # The code is a guess, after the one that users report for the other gateway.
+    check_removal=refuse_while_used("LocalNetworkGatewayCannotBeDeleted", _CONNECTED),
 )

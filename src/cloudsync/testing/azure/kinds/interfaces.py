@@ -4,12 +4,12 @@ from ipaddress import IPv4Address, ip_address
 
 from cloudsync.testing.azure.cloud import Cloud, Record
 from cloudsync.testing.azure.kinds.common import refuse_while_used, subnet_ranges
-from cloudsync.testing.azure.model import Kind, Link, Resource, Timing, root_key
+from cloudsync.testing.azure.model import Kind, Link, Refusal, Resource, Timing, root_key
 from cloudsync.testing.azure.wire import Json, invalid
 
 SUBNET_LINK = Link("subnet", "Microsoft.Network/virtualNetworks/subnets")
 PUBLIC_IP_LINK = Link(
-    "publicIPAddress", "Microsoft.Network/publicIPAddresses", taken="PublicIPAddressInUse"
+    "publicIPAddress", "Microsoft.Network/publicIPAddresses", taken=Refusal("PublicIPAddressInUse")
 )
 _AT_ONCE = Timing(0, monitored=False)
 
@@ -38,7 +38,8 @@ def _decorate_public_ip(body: Json, record: Record, cloud: Cloud) -> None:
     if record.running and record.version == 1:
         body["properties"].pop("ipAddress", None)  # A guess: it shows when the create has ended.
     for user in cloud.users_of(body["id"]):
-        body["properties"]["ipConfiguration"] = {"id": user.id}
+        name = "natGateway" if user.kind.collection == "natGateways" else "ipConfiguration"
+        body["properties"][name] = {"id": user.id}
 
 
 PUBLIC_IP = Kind(
@@ -52,7 +53,7 @@ PUBLIC_IP = Kind(
         "idleTimeoutInMinutes": 4,
         "ipTags": [],
     },
-    read_only=("ipAddress", "ipConfiguration"),
+    read_only=("ipAddress", "ipConfiguration", "natGateway"),
     prepare=_prepare_public_ip,
     decorate=_decorate_public_ip,
     check_removal=refuse_while_used(
@@ -85,11 +86,10 @@ def _prepare_interface(nic: Resource, old: Resource | None, cloud: Cloud) -> Non
 
 def _allocate(configuration: Resource, nic: Resource, cloud: Cloud) -> None:
     properties = configuration.properties
-    subnet = cloud.find(properties["subnet"]["id"])
-    assert subnet, "references are resolved before a resource is prepared"
+    subnet = cloud.get(properties["subnet"]["id"])
     neighbours = [user for user in cloud.users_of(subnet.id) if root_key(user.id) != nic.key]
     neighbours += [other for other in nic.children.values() if other is not configuration]
-    taken = {neighbour.properties.get("privateIPAddress") for neighbour in neighbours}
+    taken = {other.properties.get("privateIPAddress"): other.id for other in neighbours}
     version = properties["privateIPAddressVersion"]
     blocks = [block for block in subnet_ranges(subnet) if f"IPv{block.version}" == version]
 
@@ -103,13 +103,20 @@ def _allocate(configuration: Resource, nic: Resource, cloud: Cloud) -> None:
         return
     address = ip_address(properties["privateIPAddress"])
     block = next((block for block in blocks if address in block), None)
-    subject = f"Private static IP address {address} of {configuration.id}"
+    subject = f"Private static IP address {address}"
     if block is None:
-        raise invalid("PrivateIPAddressNotInSubnet", f"{subject} is not in subnet {subnet.id}.")
+        prefixes = ", ".join(map(str, subnet_ranges(subnet)))
+        message = f"{subject} does not belong to the range of subnet prefix {prefixes}."
+        raise invalid("PrivateIPAddressNotInSubnet", message)
     if not 4 <= int(address) - int(block.network_address) < block.num_addresses - 1:
-        raise invalid("PrivateIPAddressInReservedRange", f"{subject} is in the reserved range.")
-    if str(address) in taken:
-        raise invalid("PrivateIPAddressInUse", f"{subject} is already allocated.")
+        message = f"{subject} falls within reserved IP range of subnet prefix {block}."
+        raise invalid("PrivateIPAddressInReservedRange", message)
+    if holder := taken.get(str(address)):
+        raise invalid(
+            "PrivateIPAddressIsAllocated",
+            f"IP configuration {configuration.id} is using the private IP address {address} which "
+            f"is already allocated to resource {holder}.",
+        )
 
 
 def _decorate_interface(body: Json, record: Record, cloud: Cloud) -> None:

@@ -1,67 +1,14 @@
-"""Virtual networks, with their subnets and peerings."""
+"""Virtual networks, and their peerings."""
 
 from itertools import pairwise, product
 
 from cloudsync.testing.azure.cloud import Cloud, Record
-from cloudsync.testing.azure.kinds.common import (
-    Range,
-    ranges,
-    refuse_while_used,
-    subnet_ranges,
-)
+from cloudsync.testing.azure.kinds.common import Range, covered, ranges, subnet_ranges
+from cloudsync.testing.azure.kinds.subnets import SUBNET
 from cloudsync.testing.azure.model import Kind, Link, Resource, Timing, root_key
 from cloudsync.testing.azure.wire import Json, invalid
 
 _TYPE = "Microsoft.Network/virtualNetworks"
-
-
-def _prepare_subnet(subnet: Resource, old: Resource | None, cloud: Cloud) -> None:
-    blocks = subnet_ranges(subnet)
-    if not blocks:
-        message = f"Address prefix string for resource {subnet.id} cannot be null or empty."
-        raise invalid("AddressPrefixStringCannotBeNullOrEmpty", message)
-    shrinks = old and not all(_covered(block, blocks) for block in subnet_ranges(old))
-    if shrinks and cloud.users_of(subnet.id):
-        message = f"Subnet {subnet.name} is in use and cannot be updated."
-        raise invalid("InUseSubnetCannotBeUpdated", message)
-
-
-def _decorate_subnet(body: Json, record: Record, cloud: Cloud) -> None:
-    if users := cloud.users_of(body["id"]):
-        body["properties"]["ipConfigurations"] = [{"id": _as_listed(user)} for user in users]
-
-
-def _as_listed(configuration: Resource) -> str:
-    """A subnet lists a NIC's configuration with every name in upper case."""
-    parts = configuration.id.split("/")
-    if parts[7] == "networkInterfaces":
-        for name in (4, 8, 10):
-            parts[name] = parts[name].upper()
-    return "/".join(parts)
-
-
-SUBNET = Kind(
-    type=f"{_TYPE}/subnets",
-    noun="Subnet",
-    guid=None,
-    defaults={
-        "delegations": [],
-        "privateEndpointNetworkPolicies": "Disabled",
-        "privateLinkServiceNetworkPolicies": "Enabled",
-    },
-    read_only=("ipConfigurations",),
-    links=(
-        Link("networkSecurityGroup", "Microsoft.Network/networkSecurityGroups"),
-        Link("routeTable", "Microsoft.Network/routeTables"),
-    ),
-    prepare=_prepare_subnet,
-    decorate=_decorate_subnet,
-    check_removal=refuse_while_used(
-        "InUseSubnetCannotBeDeleted",
-        "Subnet {name} is in use by {user} and cannot be deleted. In order to delete the subnet, "
-        "delete all the resources within the subnet. See aka.ms/deletesubnet.",
-    ),
-)
 
 
 def _remote_key(peering: Resource) -> str:
@@ -107,7 +54,7 @@ def _prepare_network(network: Resource, old: Resource | None, cloud: Cloud) -> N
         raise invalid("InvalidAddressSpace", message)  # The code is a guess.
     if "dhcpOptions" in network.properties:
         network.properties["dhcpOptions"].setdefault("dnsServers", [])
-    _check_subnets(network, space)
+    _check_subnets(network, old, space)
     for peering in network.children_of(PEERING):
         remote = cloud.find(_remote_key(peering))
         if remote and any(a.overlaps(b) for a, b in product(space, _address_space(remote))):
@@ -118,20 +65,26 @@ def _prepare_network(network: Resource, old: Resource | None, cloud: Cloud) -> N
             )
 
 
-def _check_subnets(network: Resource, space: list[Range]) -> None:
-    blocks = [
-        (b, subnet.name) for subnet in network.children_of(SUBNET) for b in subnet_ranges(subnet)
-    ]
-    for block, name in blocks:
-        if not _covered(block, space):
+def _check_subnets(network: Resource, old: Resource | None, space: list[Range]) -> None:
+    subnets = network.children_of(SUBNET)
+    blocks = [(block, subnet) for subnet in subnets for block in subnet_ranges(subnet)]
+    for block, subnet in blocks:
+        if not covered(block, space):
             raise invalid(
                 "NetcfgSubnetRangeOutsideVnet",
-                f"Subnet '{name}' is not valid because its IP address range is outside the IP "
-                f"address range of virtual network '{network.name}'.",
+                f"Subnet '{subnet.name}' is not valid because its IP address range is outside the "
+                f"IP address range of virtual network '{network.name}'.",
             )
+
+    def novelty(subnet: Resource) -> tuple[bool, int]:
+        before = old.children.get(subnet.key) if old else None
+        return not before or subnet_ranges(before) != subnet_ranges(subnet), subnets.index(subnet)
+
     blocks.sort(key=lambda entry: (entry[0].version, int(entry[0].network_address)))
-    for (previous, _), (block, name) in pairwise(blocks):
+    for (previous, first), (block, second) in pairwise(blocks):
         if previous.overlaps(block):
+            # Of two new subnets, that the later one is named is a guess.
+            name = max(first, second, key=novelty).name
             raise invalid(
                 "NetcfgSubnetRangesOverlap",
                 f"Subnet '{name}' is not valid because its IP address range overlaps with that of "
@@ -141,10 +94,6 @@ def _check_subnets(network: Resource, space: list[Range]) -> None:
 
 def _address_space(network: Resource) -> list[Range]:
     return ranges(network, "addressSpace.addressPrefixes")
-
-
-def _covered(block: Range, space: list[Range]) -> bool:
-    return any(block.network_address in r and block.broadcast_address in r for r in space)
 
 
 VIRTUAL_NETWORK = Kind(

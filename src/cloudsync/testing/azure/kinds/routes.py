@@ -29,6 +29,19 @@ ROUTE = Kind(
     prepare=_prepare_route,
 )
 
+
+def _prepare_table(table: Resource, old: Resource | None, cloud: Cloud) -> None:
+    by_prefix: dict[str, Resource] = {}
+    for route in table.children_of(ROUTE):
+        other = by_prefix.setdefault(route.properties["addressPrefix"].lower(), route)
+        if other is not route:
+            raise invalid(
+                "RouteConflict",
+                f"Route: {route.name} conflicts with Route: {other.name}. Routes cannot have the "
+                "same AddressPrefix.",
+            )
+
+
 ROUTE_TABLE = Kind(
     type="Microsoft.Network/routeTables",
     noun="RouteTable",
@@ -38,6 +51,7 @@ ROUTE_TABLE = Kind(
     defaults={"disableBgpRoutePropagation": False},
     read_only=("subnets",),
     children=(ROUTE,),
+    prepare=_prepare_table,
     decorate=lambda body, record, cloud: list_users(body, cloud, "subnets"),
     check_removal=refuse_while_used(
         "InUseRouteTableCannotBeDeleted", "Route table {name} is in use and cannot be deleted."

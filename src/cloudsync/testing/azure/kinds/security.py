@@ -1,7 +1,9 @@
 """Network security groups and their rules."""
 
+import re
+
 from cloudsync.testing.azure.cloud import Cloud, Record
-from cloudsync.testing.azure.kinds.common import list_users, refuse_while_used
+from cloudsync.testing.azure.kinds.common import list_users, parse_range, refuse_while_used
 from cloudsync.testing.azure.model import Kind, Resource, Timing
 from cloudsync.testing.azure.wire import Json, invalid, merged
 
@@ -37,6 +39,39 @@ def _prepare_rule(rule: Resource, old: Resource | None, cloud: Cloud) -> None:
             f"Security rule has invalid Priority. Value provided: {properties['priority']} "
             "Allowed range 100-4096.",
         )
+    for single, plural in _PLURALS.items():
+        one, several = properties.get(single), properties[plural]
+        if one and several:  # The code is a guess.
+            message = f"Security rule {rule.id} cannot have both {single} and {plural}."
+            raise invalid("SecurityRuleParametersConflict", message)
+        for value in several or [properties[single]]:
+            (_check_ports if "Port" in single else _check_addresses)(value)
+            if several and not re.match(r"\d|.*:", value):
+                raise invalid(
+                    "SecurityRuleParameterContainsUnsupportedValue",
+                    f"Security rule parameter {single[0].upper()}{single[1:]} for rule with Id "
+                    f"{rule.id} cannot specify existing VIRTUALNETWORK, INTERNET, "
+                    f"AZURELOADBALANCER, '*' or system tags. Unsupported value used: {value}.",
+                )
+
+
+def _check_ports(value: str) -> None:
+    """Like the other complaints about a value, this one does not say which rule has it."""
+    match = re.fullmatch(r"(\d+)(?:-(\d+))?", value)
+    if value != "*" and not (match and int(match[1]) <= int(match[2] or match[1]) <= 65535):
+        raise invalid(
+            "SecurityRuleInvalidPortRange",
+            f"Security rule has invalid Port range. Value provided: {value}. Value should be an "
+            "integer OR integer range with '-' delimiter. Valid range 0-65535.",
+        )
+
+
+def _check_addresses(value: str) -> None:
+    """Any word passes for a service tag."""
+    _, aligned = parse_range(value)
+    if not (aligned or re.fullmatch(r"\*|[A-Za-z][\w.]*", value)):
+        message = f"Security rule has invalid Address prefix. Value provided: {value}."
+        raise invalid("SecurityRuleInvalidAddressPrefix", message)
 
 
 RULE = Kind(
