@@ -2,13 +2,16 @@
 
 import io
 import re
-from typing import Any, NoReturn
+from functools import cache
+from typing import Any
+from xml.etree import ElementTree
 from xml.parsers.expat import ExpatError
 
 from pyVmomi import SoapAdapter, VmomiSupport
 
-from cloudsync.core.errors import CloudsyncError, ConnectionFailed
+from cloudsync.core.errors import ConnectionFailed
 from cloudsync.core.transport import Garbled, Reply
+from cloudsync.vsphere.decoding import result_of
 
 Ref = Any
 """A pyvmomi managed object, used only as a typed id."""
@@ -30,33 +33,49 @@ class Codec(SoapAdapter.SoapStubAdapterBase):  # type: ignore[misc]
                 return cls(version)
         raise ConnectionFailed(f"pyvmomi knows none of the API versions {sorted(offered)}")
 
-    def InvokeAccessor(self, *args: object) -> NoReturn:
-        raise CloudsyncError("this pyvmomi object is only a reference, with no connection")
-
-    InvokeMethod = InvokeAccessor
+    def knows(self, kind: Any, path: str) -> bool:
+        """Whether this server's API has a property. Asking for a later one fails the whole read."""
+        return _has_property(self.version, kind, path)
 
     def encode(self, method: str, this: Ref, arguments: dict[str, Any]) -> bytes:
-        info = _info(method)
+        info = method_info(method)
         assert arguments.keys() <= {parameter.name for parameter in info.params}, method
         values = [arguments.get(parameter.name) for parameter in info.params]
         body: bytes = self.SerializeRequest(this, info, values)
-        return body
+        return body.replace(b"\r", b"&#13;")  # An XML parser would turn it into a line feed.
 
     def decode(self, method: str, reply: Reply) -> Any:
         """The result, or with HTTP 500 the fault."""
         if reply.status not in (200, 500) or not _ENVELOPE.search(reply.body[:1024]):
             raise Garbled
         try:
-            # Given bytes in place of a file, pyvmomi would take a cut-off body for an empty one.
-            stream = io.BytesIO(reply.body)
-            return SoapAdapter.SoapResponseDeserializer(self).Deserialize(
-                stream, _info(method).result
-            )
-        except ExpatError:
+            if reply.status == 500:
+                # Given bytes in place of a file, pyvmomi would take a cut-off body for no body.
+                stream = io.BytesIO(reply.body)
+                return SoapAdapter.SoapResponseDeserializer(self).Deserialize(stream, object)
+            response = ElementTree.fromstring(reply.body).find("{*}Body/*")
+            if response is None or not response.tag.endswith("Response"):
+                raise Garbled
+            return result_of(response, method_info(method).result)
+        except (ExpatError, ElementTree.ParseError):
             raise Garbled from None
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ConnectionFailed(f"pyvmomi cannot read the reply to {method}: {error}") from error
 
 
-def _info(method: str) -> Any:
+@cache
+def method_info(method: str) -> Any:
     return VmomiSupport.GetWsdlMethod("urn:vim25", method).info
+
+
+@cache
+def _has_property(version: str, kind: Any, path: str) -> bool:
+    for name in path.split("."):
+        try:
+            info = kind._GetPropertyInfo(name)
+        except AttributeError:
+            return True  # The server will say what is wrong with it.
+        if not VmomiSupport.IsChildVersion(version, info.version):
+            return False
+        kind = info.type
+    return True
