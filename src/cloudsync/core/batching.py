@@ -118,14 +118,3 @@ class Seats:
             del seat.queue[seat]
             if not seat.queue:
                 del self._queues[key]
-
-
-def split(seats: Sequence[Seat], error: CloudsyncError) -> None:
-    """After a shared write has failed for good: narrow down whose fault that is."""
-    if suspects := [seat for seat in seats if seat.member.to_blame(error)]:
-        for seat in suspects:
-            seat.go_alone()
-        return
-    halves = object(), object()
-    for position, seat in enumerate(seats):
-        seat.cohort = halves[2 * position >= len(seats)]

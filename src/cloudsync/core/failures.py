@@ -35,3 +35,5 @@ class Failure(Exception):
     patience: float | None = None
     """For how many seconds this failure may recur before it is final."""
     retry_after: float | None = None
+    step_aside: bool = False
+    """Our locks do not cover what is in the way, so wait for it without them."""

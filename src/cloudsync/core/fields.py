@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, NoReturn, TypeVar, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, GetCoreSchemaHandler, Strict
+from pydantic import AfterValidator, BeforeValidator, Field, GetCoreSchemaHandler, SecretStr, Strict
 from pydantic_core import CoreSchema, core_schema
 
 from cloudsync.core.merging import REMOVE, Exactly, Remove, unwrap
@@ -44,9 +44,14 @@ class FrozenMapping(dict[str, Any]):
     def _hides(self, key: str) -> bool:
         return names_a_secret(key) and self[key] not in (REMOVE, None)
 
-    @property
-    def secrets(self) -> list[str]:
-        return [v for key, v in self.items() if self._hides(key) and isinstance(v, str)]
+
+class Hidden(str):
+    """A secret field's value. It is ordinary text, except to `repr`."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return repr(MASK)
 
 
 @dataclass(frozen=True)
@@ -147,12 +152,21 @@ def cidr(text: str) -> str:
     return str(interface.network)
 
 
+def _read_secret(value: Any, inner: Inner) -> Hidden:
+    return Hidden(inner(value.get_secret_value() if isinstance(value, SecretStr) else value))
+
+
 def _lower(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
 
 Text = Annotated[str, Strict(), AfterValidator(_valid_text)]
 Name = Annotated[str, Strict(), Field(min_length=1), AfterValidator(_valid_name)]
+Secret = Annotated[
+    Annotated[str, Strict(), Field(min_length=1), AfterValidator(_valid_text)] | SecretStr,
+    Around(_read_secret, lambda value, inner: inner(str(value))),
+]
+"""Once validated, a `Hidden`: kept out of reprs, and masked in errors and events."""
 Flag = Annotated[bool, Strict()]
 Count = Annotated[int, Strict(), Field(gt=0)]
 Cidr = Annotated[str, Strict(), AfterValidator(cidr)]

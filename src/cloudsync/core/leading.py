@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from cloudsync.core.batching import Seat, split
+from cloudsync.core.batching import Seat
 from cloudsync.core.errors import CloudsyncError, LockLost
 from cloudsync.core.resource import LookAgain, Step
 from cloudsync.locks.holding import verify_locks
@@ -61,7 +61,18 @@ class Leader:
             seat.run.op.before_write = None
 
     def failed(self, error: CloudsyncError) -> None:
-        split([self._seat, *self.riders], error)
+        """After a shared write has failed for good: narrow down whose fault that is."""
+        if not self.single_out(error):
+            seats, halves = [self._seat, *self.riders], (object(), object())
+            for position, seat in enumerate(seats):
+                seat.cohort = halves[2 * position >= len(seats)]
+
+    def single_out(self, error: CloudsyncError) -> bool:
+        """Send those whom the error points to on alone. False if it points to nobody."""
+        suspects = [seat for seat in (self._seat, *self.riders) if seat.member.to_blame(error)]
+        for seat in suspects:
+            seat.go_alone()
+        return bool(suspects)
 
     async def _board(self, rider: Seat) -> None:
         run = rider.run

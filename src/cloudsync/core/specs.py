@@ -1,17 +1,18 @@
 """The base of every spec: frozen, validated when made, and failing with `InvalidSpec`."""
 
 import difflib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from cloudsync.core.errors import InvalidSpec
-from cloudsync.core.fields import FrozenMapping
+from cloudsync.core.fields import Hidden
 from cloudsync.core.listing import Page
 from cloudsync.core.merging import unwrap
 from cloudsync.core.results import Result
+from cloudsync.core.text import names_a_secret
 
 T = TypeVar("T")
 
@@ -98,13 +99,31 @@ class Spec(Part):
         return f"{self._kind} {getattr(self, 'name', None) or getattr(self, 'id', '')}"
 
     def _secrets(self) -> list[str]:
-        mappings = (unwrap(value)[0] for _, value in self)
-        return [s for each in mappings if isinstance(each, FrozenMapping) for s in each.secrets]
+        return list(secrets_in(self))
 
     def _require(self, *names: str) -> None:
         """Check what a create needs, which is more than a read or an update does."""
         if missing := [f"{name}=" for name in names if getattr(self, name) is None]:
             raise InvalidSpec(f"it does not exist, and creating it needs {' and '.join(missing)}")
+
+
+def secrets_in(value: object) -> Iterator[str]:
+    """Every secret field, and every value under a key that names one, at any depth."""
+    value = unwrap(value)[0]
+    if isinstance(value, Hidden):
+        yield str(value)
+    elif isinstance(value, Part):
+        for _, each in value:
+            yield from secrets_in(each)
+    elif isinstance(value, Mapping):
+        for key, each in value.items():
+            if isinstance(each, str) and names_a_secret(str(key)):
+                yield str(each)
+            else:
+                yield from secrets_in(each)
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from secrets_in(each)
 
 
 def spec_of(result: Result) -> Spec:

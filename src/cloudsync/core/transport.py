@@ -2,14 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 import aiohttp
 from yarl import URL
 
+from cloudsync.core.budgets import Budget
 from cloudsync.core.endpoint import Endpoint
 from cloudsync.core.errors import AuthenticationFailed, CloudsyncError, ConnectionFailed
 from cloudsync.core.explanation import format_seconds
@@ -37,6 +38,9 @@ class Request:
     writes: bool = False
     long_poll: float = 0
     """How long the server may hold it open. A long poll has a connection of its own."""
+    budgets: Sequence[Budget] = ()
+    """The server's limits that it counts against. All requests name them in one order."""
+    when_sent: Callable[[], object] | None = None
 
 
 @dataclass(frozen=True)
@@ -103,6 +107,10 @@ class Transport:
             limit = min(self._contact.allowance(op), self._policy.request_timeout)
             if request.writes:
                 op.about_to_write()
+            for budget in request.budgets:
+                budget.spend()
+            if request.when_sent:
+                request.when_sent()
             with op.waiting("reply", f"the reply to {request.what}"):
                 reply = await self._exchange(request, limit + request.long_poll)
         if isinstance(reply, Failure):
@@ -130,19 +138,27 @@ class Transport:
     async def _turn(self, op: Operation, request: Request) -> AsyncIterator[None]:
         slot = asyncio.Semaphore() if request.long_poll else self._slots
         while True:
-            with op.waiting("reply", f"a free connection for {request.what}"):
-                await slot.acquire()
-            if not self._throttle or (pause := round(self._throttle[0] - now(), 6)) <= 0:
+            while self._throttle and (pause := self._throttled_for()):
+                refusal = self._throttle[1]
+                op.accept_pause(pause, refusal)
+                with op.waiting("throttle", "a throttle to lift", last_seen=str(refusal)):
+                    await asyncio.sleep(pause)
+            with ExitStack() as turns:
+                for budget in request.budgets:
+                    await budget.take_turn(op)
+                    turns.callback(budget.end_turn)
+                with op.waiting("reply", f"a free connection for {request.what}"):
+                    await slot.acquire()
+            if not self._throttled_for():
                 break
             slot.release()
-            refusal = self._throttle[1]
-            op.accept_pause(pause, refusal)
-            with op.waiting("throttle", "a throttle to lift", last_seen=str(refusal)):
-                await asyncio.sleep(pause)
         try:
             yield
         finally:
             slot.release()
+
+    def _throttled_for(self) -> float:
+        return max(0, round(self._throttle[0] - now(), 6)) if self._throttle else 0
 
     async def _exchange(self, request: Request, limit: float) -> Reply | Failure:
         """Failures are returned, not chained: aiohttp's errors carry the request's headers."""

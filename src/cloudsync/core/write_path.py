@@ -9,6 +9,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from cloudsync.core.batching import Seat
@@ -114,6 +115,7 @@ class Run(Generic[State]):
     created: bool = False
     changes: list[Change] = field(default_factory=list)
     _sent: dict[tuple[str, ...], _Sent] = field(default_factory=dict)
+    _retrier: Retrier | None = None
 
     @property
     def wrote(self) -> bool:
@@ -153,7 +155,6 @@ class Run(Generic[State]):
         return None
 
     async def _write_until_done(self, leader: Leader | None) -> None:
-        retrier = Retrier(self.op, self.session.watch_blocker)
         while True:
             if not (leader and await leader.look()):
                 found = await self.target.read()
@@ -175,13 +176,20 @@ class Run(Generic[State]):
                 continue
             try:
                 if failure := await self._send(step, leader):
-                    await retrier.recover(failure)
+                    await self._recover(failure, leader)
                     continue
             except CloudsyncError as error:
                 if not (leader and leader.riders) or isinstance(error, LockLost):
                     raise
                 leader.failed(error)
-            retrier = Retrier(self.op, self.session.watch_blocker)
+            self._retrier = None
+
+    async def _recover(self, failure: Failure, leader: Leader | None) -> None:
+        self._retrier = self._retrier or Retrier(self.op, self.session.watch_blocker)
+        if failure.step_aside and not (leader and leader.riders):
+            raise StepAside(partial(self._retrier.recover, failure))
+        if not (failure.step_aside and leader and leader.single_out(failure.error)):
+            await self._retrier.recover(failure)
 
     async def _send(self, step: Step, leader: Leader | None) -> Failure | None:
         try:

@@ -1,0 +1,108 @@
+"""Staying under a server's request limits, in order of arrival."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections import deque
+from dataclasses import dataclass
+
+from cloudsync.core.operation import Operation
+from cloudsync.core.progress import now
+
+
+class Budget(ABC):
+    """A request keeps its turn until it is sent, so that delays never build up to a burst."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._turn = asyncio.Lock()
+
+    @abstractmethod
+    def delay(self) -> float:
+        """How long until one more request may be sent."""
+
+    @abstractmethod
+    def spend(self) -> None: ...
+
+    async def take_turn(self, op: Operation) -> None:
+        """Return with room for one request. Call `end_turn` when it is sent, or given up."""
+        with op.waiting("throttle" if self.delay() else "reply", f"room under {self.name}"):
+            await self._turn.acquire()
+            try:
+                while delay := self.delay():  # noqa: ASYNC110 (a reply may lengthen it)
+                    await asyncio.sleep(delay)
+            except BaseException:
+                self._turn.release()
+                raise
+
+    def end_turn(self) -> None:
+        self._turn.release()
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """A bucket's state when a request was sent, to set the reply's count against."""
+
+    at: float
+    spent: int
+
+
+class Bucket(Budget):
+    """`size` requests at once, and `refill` more every `every` seconds."""
+
+    def __init__(self, name: str, size: int, refill: int, every: float = 1) -> None:
+        super().__init__(name)
+        self._size = size
+        self._rate = refill / every
+        self._tokens, self._at = float(size), now()
+        self._spent = 0
+
+    @property
+    def idle(self) -> bool:
+        return self._balance() >= self._size and not self._turn.locked()
+
+    def delay(self) -> float:
+        return _in_ticks((1 - self._balance()) / self._rate)
+
+    def spend(self) -> None:
+        self._tokens, self._at = self._balance() - 1, now()
+        self._spent += 1
+
+    def receipt(self) -> Receipt:
+        return Receipt(now(), self._spent)
+
+    def correct(self, remaining: int, receipt: Receipt) -> None:
+        """Take the server's count if it is lower than ours: others draw on the same bucket.
+
+        A twentieth is left for them. Our balance may go below zero, which is what slows us down.
+        """
+        since = (now() - receipt.at) * self._rate - (self._spent - receipt.spent)
+        theirs = remaining + since - self._size // 20
+        self._tokens, self._at = min(self._balance(), theirs), now()
+
+    def _balance(self) -> float:
+        return min(self._size, self._tokens + (now() - self._at) * self._rate)
+
+
+class Window(Budget):
+    """At most `limit` requests in any `seconds`, wherever the server's own window begins."""
+
+    # Requests do not all take equally long to arrive.
+    _SLACK = 1
+
+    def __init__(self, name: str, limit: int, seconds: float) -> None:
+        super().__init__(name)
+        self._seconds = seconds + self._SLACK
+        self._sent: deque[float] = deque(maxlen=limit)
+
+    def delay(self) -> float:
+        if len(self._sent) != self._sent.maxlen:
+            return 0
+        return _in_ticks(self._sent[0] + self._seconds - now())
+
+    def spend(self) -> None:
+        self._sent.append(now())
+
+
+def _in_ticks(seconds: float) -> float:
+    """Timers fire within a tick of their time, so a smaller remainder would never pass."""
+    return max(0.0, round(seconds, 3))
