@@ -14,19 +14,23 @@ import (
 	"io"
 	"log"
 	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"net/url"
 	"os"
+	"regexp"
 	"strings"
 	"sync"
 
 	"github.com/vmware/govmomi"
+	"github.com/vmware/govmomi/event"
 	"github.com/vmware/govmomi/object"
 	"github.com/vmware/govmomi/simulator"
 	"github.com/vmware/govmomi/vapi/cluster"
 	_ "github.com/vmware/govmomi/vapi/cluster/simulator"
 	"github.com/vmware/govmomi/vapi/rest"
 	_ "github.com/vmware/govmomi/vapi/simulator"
+	"github.com/vmware/govmomi/vim25/mo"
 	"github.com/vmware/govmomi/vim25/types"
 )
 
@@ -34,11 +38,16 @@ const username, password = "administrator@vsphere.local", "vcsim-password"
 
 var ctx = context.Background()
 
+var soapMethod = regexp.MustCompile(`Body>\s*<(\w+)`)
+
 type command struct {
 	Do        string
 	VM        string
 	Addresses []netip.Prefix
 	Gateways  []netip.Addr
+	Count     int
+	Method    string
+	How       string
 }
 
 // powerOn is what a VM belonged to when the request to power it on arrived.
@@ -48,10 +57,13 @@ type powerOn struct {
 }
 
 type vcenter struct {
+	client   *govmomi.Client
 	cluster  *object.ClusterComputeResource
 	modules  *cluster.Manager
 	mutex    sync.Mutex
 	powerOns map[string][]powerOn
+	requests map[string]int
+	mishaps  map[string]string
 }
 
 func check(err error) {
@@ -80,11 +92,14 @@ func main() {
 	restClient := rest.NewClient(client.Client)
 	check(restClient.Login(ctx, server.URL.User))
 	vc := &vcenter{
+		client:   client,
 		cluster:  arrangeInventory(client),
 		modules:  cluster.NewManager(restClient),
 		powerOns: map[string][]powerOn{},
+		requests: map[string]int{},
+		mishaps:  map[string]string{},
 	}
-	server.Config.Handler = vc.recordingPowerOns(server.Config.Handler)
+	server.Config.Handler = vc.inFrontOf(server.Config.Handler)
 
 	digest := sha256.Sum256(server.Certificate().Raw)
 	out := json.NewEncoder(os.Stdout)
@@ -145,19 +160,49 @@ func arrangeInventory(client *govmomi.Client) *object.ClusterComputeResource {
 	return result
 }
 
-// recordingPowerOns looks before the simulator acts: inside the task it holds the VM's lock,
-// which a concurrent change to a cluster module also needs.
-func (vc *vcenter) recordingPowerOns(next http.Handler) http.Handler {
+func addSwitch(client *govmomi.Client, hosts []types.ManagedObjectReference) {
+	folder := object.NewFolder(client.Client, simulator.Map.Any("Datacenter").(*simulator.Datacenter).NetworkFolder)
+	create := types.DVSCreateSpec{ConfigSpec: &types.DVSConfigSpec{Name: "switch"}}
+	info := must(must(folder.CreateDVS(ctx, create)).WaitForResult(ctx, nil))
+	var members types.DVSConfigSpec
+	for _, host := range hosts {
+		members.Host = append(members.Host, types.DistributedVirtualSwitchHostMemberConfigSpec{Operation: "add", Host: host})
+	}
+	made := object.NewDistributedVirtualSwitch(client.Client, info.Result.(types.ManagedObjectReference))
+	check(must(made.Reconfigure(ctx, &members)).Wait(ctx))
+}
+
+// inFrontOf counts requests and plays the network's mishaps. It records a power-on before the
+// simulator acts: the task holds the VM's lock, which a change to a cluster module also needs.
+func (vc *vcenter) inFrontOf(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		r.Body = io.NopCloser(bytes.NewReader(body))
-		if bytes.Contains(body, []byte("PowerOnVM_Task")) {
-			method, err := simulator.UnmarshalBody(types.TypeFunc(), body)
-			if err == nil && method.Name == "PowerOnVM_Task" {
-				vc.record(method.This)
-			}
+		if strings.HasPrefix(r.UserAgent(), "Go-http-client") { // this program's own
+			next.ServeHTTP(w, r)
+			return
 		}
-		next.ServeHTTP(w, r)
+		name := r.Method + " " + r.URL.Path
+		if found := soapMethod.FindSubmatch(body); found != nil {
+			name = string(found[1])
+		}
+		vc.mutex.Lock()
+		vc.requests[name]++
+		mishap := vc.mishaps[name]
+		delete(vc.mishaps, name)
+		vc.mutex.Unlock()
+		if name == "PowerOnVM_Task" {
+			vc.record(must(simulator.UnmarshalBody(types.TypeFunc(), body)).This)
+		}
+		switch mishap {
+		case "lose_reply":
+			next.ServeHTTP(httptest.NewRecorder(), r)
+			panic(http.ErrAbortHandler)
+		case "503":
+			w.WriteHeader(http.StatusServiceUnavailable)
+		default:
+			next.ServeHTTP(w, r)
+		}
 	})
 }
 
@@ -180,6 +225,27 @@ func (vc *vcenter) record(vm types.ManagedObjectReference) {
 }
 
 func (vc *vcenter) obey(order command) (any, error) {
+	switch order.Do {
+	case "requests":
+		vc.mutex.Lock()
+		defer vc.mutex.Unlock()
+		counted := vc.requests
+		vc.requests = map[string]int{}
+		return counted, nil
+	case "mishap":
+		vc.mutex.Lock()
+		defer vc.mutex.Unlock()
+		vc.mishaps[order.Method] = order.How
+		return nil, nil
+	case "end_sessions":
+		return nil, vc.endOtherSessions()
+	case "add_switch":
+		addSwitch(vc.client, simulator.Map.Get(vc.cluster.Reference()).(*simulator.ClusterComputeResource).Host)
+		return nil, nil
+	case "add_vms":
+		vc.addVMs(order.Count)
+		return nil, nil
+	}
 	vm := findVM(order.VM)
 	if vm == nil {
 		return nil, fmt.Errorf("no VM has the name or id %q", order.VM)
@@ -189,6 +255,11 @@ func (vc *vcenter) obey(order command) (any, error) {
 		simulator.Map.WithLock(vm, func() { assign(vm, "guest.net", guestNet(vm, order.Addresses)) })
 	case "set_gateways":
 		simulator.Map.WithLock(vm, func() { assign(vm, "guest.ipStack", ipStack(order.Gateways)) })
+	case "fail_customization":
+		about := &types.VmEventArgument{Vm: vm.Self}
+		failed := new(types.CustomizationLinuxIdentityFailed)
+		failed.Vm = about
+		return nil, event.NewManager(vc.client.Client).PostEvent(ctx, failed)
 	case "power_ons":
 		vc.mutex.Lock()
 		defer vc.mutex.Unlock()
@@ -197,6 +268,35 @@ func (vc *vcenter) obey(order command) (any, error) {
 		return nil, fmt.Errorf("unknown command %q", order.Do)
 	}
 	return nil, nil
+}
+
+func (vc *vcenter) endOtherSessions() error {
+	var manager mo.SessionManager
+	check(vc.client.RetrieveOne(ctx, *vc.client.ServiceContent.SessionManager, nil, &manager))
+	var others []string
+	for _, each := range manager.SessionList {
+		if each.Key != manager.CurrentSession.Key {
+			others = append(others, each.Key)
+		}
+	}
+	return vc.client.SessionManager.TerminateSession(ctx, others)
+}
+
+// addVMs makes running VMs named stock-0 and so on, with the addresses 10.1.0.0 and so on.
+func (vc *vcenter) addVMs(count int) {
+	source := findVM("ubuntu")
+	template := object.NewVirtualMachine(vc.client.Client, source.Self)
+	folder := object.NewFolder(vc.client.Client, *source.Parent)
+	pool := must(vc.cluster.ResourcePool(ctx)).Reference()
+	spec := types.VirtualMachineCloneSpec{Location: types.VirtualMachineRelocateSpec{Pool: &pool}}
+	for n := 0; n < count; n++ {
+		task := must(template.Clone(ctx, folder, fmt.Sprintf("stock-%d", n), spec))
+		ref := simulator.Map.Get(task.Reference()).(*simulator.Task).Info.Result.(types.ManagedObjectReference)
+		must(object.NewVirtualMachine(vc.client.Client, ref).PowerOn(ctx))
+		vm := simulator.Map.Get(ref).(*simulator.VirtualMachine)
+		address := netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 1, byte(n / 256), byte(n)}), 8)
+		assign(vm, "guest.net", guestNet(vm, []netip.Prefix{address}))
+	}
 }
 
 func findVM(nameOrID string) *simulator.VirtualMachine {
