@@ -69,7 +69,7 @@ async def run_case(oned, removal):
 async def test_it_survives_a_fault_at_each_request_in_turn(fault, removal):
     async with OpenNebulaSimulator() as oned:
         await run_case(oned, REMOVALS[removal])
-        requests = len(oned.requests)
+        requests, writes = len(oned.requests), [write.operation for write in oned.writes]
     assert requests > 30
 
     async def strike(number):
@@ -77,6 +77,8 @@ async def test_it_survives_a_fault_at_each_request_in_turn(fault, removal):
             oned.inject(getattr(Fault, fault)(), when=lambda request: request.number == number)
             await run_case(oned, REMOVALS[removal])
             assert oned.requests[number].faulted
+            landed = [each for each in oned.writes if not (each.faulted and fault == "drop_before")]
+            assert [write.operation for write in landed] == writes
 
     # Side by side, so that they share the steps of the virtual clock.
     await asyncio.gather(*map(strike, range(requests)))

@@ -7,7 +7,7 @@ import pytest
 from cloudsync import InvalidSpec, NotFound
 from cloudsync.testing import Fault, VSphereSimulator
 from cloudsync.vsphere import FailureDomain, VirtualMachine
-from tests.support import apart, no_writes
+from tests.support import apart, no_writes, sent
 
 ZONE_A = FailureDomain(cluster="cluster", vm_group="zone-a")
 ZONE_B = FailureDomain(cluster="cluster", vm_group="zone-b")
@@ -39,6 +39,8 @@ async def test_twenty_at_once_are_placed_before_they_are_on(vcenter):
         assert [len(vcenter.vm_group(name)) for name in ("zone-a", "zone-b")] == [10, 10]
         assert len(vcenter.cluster_module(module.id)) == 20
         assert [request.error for request in vcenter.writes if request.error] == []
+        # More would be repairs: one of our edits undid another.
+        assert len(sent(vcenter, "ReconfigureComputeResource_Task")) <= 20
         with no_writes(vcenter):
             await asyncio.gather(*map(vsphere.ensure, specs))
 
