@@ -48,6 +48,18 @@ class Arm:
     def ref(self, path):
         return {"id": self.id(path)}
 
+    async def pages(self, target):
+        pages = [(await self.get(target)).body]
+        while "nextLink" in pages[-1]:
+            pages.append((await self.get(pages[-1]["nextLink"])).body)
+        return [page["value"] for page in pages]
+
+    async def add_machine(self, name="vm", zones=None, **storage):
+        nic = f"networkInterfaces/{name}"
+        await self.create(nic, interface(self.ref(SUBNET)))
+        body = machine(self.ref(nic), **storage) | {"zones": zones}
+        return await self.create(f"virtualMachines/{name}", body)
+
     async def send(self, method, target, body=None, headers=None):
         """`target` is a URL, an id, or a path under the provider in the group `rg`."""
         url = target

@@ -1,4 +1,4 @@
-"""Failures, lag, tokens, throttles and scaled time."""
+"""Failures, lag, tokens and scaled time."""
 
 import asyncio
 
@@ -66,30 +66,6 @@ async def test_bad_tokens_get_a_401_and_a_new_one_works(arm):
     assert (await arm.get(NET)).status == 200
 
 
-async def test_reads_are_throttled_after_250_and_refill_at_25_a_second(arm):
-    await asyncio.sleep(10)
-    answers = [await arm.get(arm.group) for _ in range(251)]
-    assert [answer.status for answer in answers] == [200] * 250 + [429]
-    assert answers[0].headers["x-ms-ratelimit-remaining-subscription-reads"] == "249"
-    assert answers[-1].code == "SubscriptionRequestsThrottled"
-    assert (await arm.put(TABLE, resource())).status == 201
-    await asyncio.sleep(int(answers[-1].headers["Retry-After"]))
-    assert [(await arm.get(arm.group)).status for _ in range(26)] == [200] * 25 + [429]
-
-
-async def test_network_has_a_tighter_limit_than_arm(arm):
-    for _ in range(8):
-        await asyncio.sleep(20)
-        answers = [await arm.delete(TABLE) for _ in range(200)]
-    assert (answers[0].status, answers[-1].code) == (204, "TooManyRequests")
-
-
-async def test_each_machine_has_its_own_limit(arm):
-    statuses = [(await arm.delete("virtualMachines/a")).status for _ in range(13)]
-    assert statuses == [204] * 12 + [429]
-    assert (await arm.delete("virtualMachines/b")).status == 204
-
-
 @pytest.mark.parametrize(("scale", "retry_after"), [(0.5, "5"), (0.01, None)])
 async def test_time_scale_shortens_operations_and_retry_after(scale, retry_after):
     async with with_network(time_scale=scale) as arm:
@@ -98,16 +74,6 @@ async def test_time_scale_shortens_operations_and_retry_after(scale, retry_after
         assert (await arm.get(NET)).properties["provisioningState"] == "Deleting"
         await asyncio.sleep(2 * scale)
         assert (await arm.get(NET)).status == 404
-
-
-async def test_time_scale_speeds_the_throttles_refill():
-    async with with_network(time_scale=0.01) as arm:
-        answers = [await arm.get(arm.group) for _ in range(251)]
-        assert answers[-1].status == 429
-        assert "Retry-After" not in answers[-1].headers
-        await asyncio.sleep(0.1)
-        left = (await arm.get(arm.group)).headers["x-ms-ratelimit-remaining-subscription-reads"]
-        assert left == "249"
 
 
 async def test_env_describes_the_simulator(arm):

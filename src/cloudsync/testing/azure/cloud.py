@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 import uuid
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from cloudsync.testing.azure.clock import Clock
 from cloudsync.testing.azure.model import Resource, group_key, root_key
+from cloudsync.testing.azure.pools import Pool
 from cloudsync.testing.azure.wire import ArmError, Json, copied, dig
 
 if TYPE_CHECKING:
@@ -51,7 +55,13 @@ class Cloud:
         self.subscription_id = self.guid()
         self.groups: dict[str, Json] = {}
         self.records: dict[str, Record] = {}
+        self.hidden: set[str] = set()
+        """The keys of new resources that have not reached the replica that serves reads."""
         self.reserved_nics: dict[str, str] = {}
+        self.pools: defaultdict[str, Pool] = defaultdict(Pool)
+        """By the key of their subnet."""
+        self.serials = itertools.count(1)
+        self._sorted_keys: list[str] = []
         self._users: defaultdict[str, dict[str, Resource]] = defaultdict(dict)
 
     def guid(self) -> str:
@@ -82,31 +92,44 @@ class Cloud:
         assert resource, "references are resolved before a resource is prepared"
         return resource
 
-    def under(self, scope: str) -> list[Record]:
-        prefix = scope.lower() + "/"
-        return [record for key, record in self.records.items() if key.startswith(prefix)]
+    def under(self, scope: str, after: str = "") -> Iterator[Record]:
+        """In the order of their keys, from the first that is greater than `after`."""
+        prefix, keys = scope.lower() + "/", self._sorted_keys
+        for position in range(bisect_right(keys, max(prefix, after)), len(keys)):
+            if not keys[position].startswith(prefix):
+                return
+            yield self.records[keys[position]]
 
     def users_of(self, resource_id: str) -> list[Resource]:
         """The resources whose binding links point here."""
         return list(self._users.get(resource_id.lower(), {}).values())
 
     def store(self, record: Record, resource: Resource) -> None:
-        self._forget_links(record.resource)
+        if resource.key in self.records:
+            self._forget_links(record.resource)
+        else:
+            insort(self._sorted_keys, resource.key)
         record.resource = resource
         self.records[resource.key] = record
         for member in resource.family():
             for link, target in member.references():
                 if link.binding:
                     self._users[target.lower()][member.key] = member
+                if link.path == "subnet" and "privateIPAddress" in member.properties:
+                    pool = self.pools[target.lower()]
+                    pool.claim(member.properties["privateIPAddress"], member.id)
 
     def remove(self, record: Record) -> None:
         self._forget_links(record.resource)
         del self.records[record.resource.key]
+        del self._sorted_keys[bisect_left(self._sorted_keys, record.resource.key)]
 
     def _forget_links(self, resource: Resource) -> None:
         for member in resource.family():
-            for _, target in member.references():
+            for link, target in member.references():
                 self._users[target.lower()].pop(member.key, None)
+                if link.path == "subnet" and "privateIPAddress" in member.properties:
+                    self.pools[target.lower()].release(member.properties["privateIPAddress"])
 
     def change_etag(self, record: Record) -> None:
         record.version += 1

@@ -94,7 +94,7 @@ class Groups:
         """All or nothing, and at the end. Azure deletes one by one, as far as it can."""
         cloud, key = self._cloud, operation.target.lower()
         del self._deletions[key]
-        contents = cloud.under(key)
+        contents = list(cloud.under(key))
         pinned = [
             member.id
             for record in contents

@@ -80,6 +80,7 @@ class Kind:
     """The parent's property that holds the list of these children, if it is nested."""
     survives_omission: bool = False
     """Whether these children are kept by a PUT of the parent that has no list of them."""
+    listed_by_subscription: bool = True
 
     etag: Literal["weak", "counter"] | None = "weak"
     etag_header: bool = True

@@ -18,6 +18,7 @@ from cloudsync.testing.azure.cloud import Cloud
 from cloudsync.testing.azure.contention import Overlap
 from cloudsync.testing.azure.groups import Groups
 from cloudsync.testing.azure.identity import Credential, Entra
+from cloudsync.testing.azure.lists import Lists
 from cloudsync.testing.azure.operations import Operations
 from cloudsync.testing.azure.reads import Reads
 from cloudsync.testing.azure.throttle import Throttle
@@ -40,7 +41,7 @@ class AzureSimulator(Simulator):
 
     Args:
         time_scale: Multiplies every duration, Retry-After and the throttles' refill time. A
-            Retry-After that rounds down to zero is left out.
+            Retry-After that rounds down to zero is left out. At zero, nothing is throttled.
         overlap: What a Network write meets while its resource, its parent or a sibling is being
             written. Azure does all four: `"409"` (`AnotherOperationInProgress`), `"429"`
             (`RetryableError`), `"accept"`, or `"supersede"`, which cancels the earlier operation
@@ -64,10 +65,11 @@ class AzureSimulator(Simulator):
         self._cloud = Cloud(clock, seed, allow_retired_skus=allow_retired_skus)
         self._entra = Entra(self._cloud.guid)
         self._access = Access(self._entra.client_id)
-        self._throttle = Throttle(clock, self._cloud.subscription_id)
+        self._throttle = Throttle(self._cloud)
         self._operations = Operations(self._cloud)
         self._groups = Groups(self._cloud, self._operations)
-        self._reads = Reads(self._cloud, page_size)
+        self._lists = Lists(self._cloud, page_size)
+        self._reads = Reads(self._cloud, self._lists)
         self._writes = Writes(self._cloud, self._operations, overlap)
         self._planned_lags: list[float] = []
 
@@ -184,7 +186,7 @@ class AzureSimulator(Simulator):
         headers = {"x-ms-request-id": self._cloud.guid()}
         try:
             self._entra.authenticate(request)
-            headers |= self._throttle.charge(request)
+            self._throttle.charge(request, headers)
             self._access.check(request)
             is_new = request.method == "PUT" and not self._exists(request.path)
             reply = self._route(request)
@@ -202,8 +204,8 @@ class AzureSimulator(Simulator):
         return path.lower() in self._cloud.groups or self._cloud.find(path) is not None
 
     def _hide(self, key: str, seconds: float) -> None:
-        self._reads.hidden.add(key)
-        self._schedule(seconds, lambda: self._reads.hidden.discard(key))
+        self._cloud.hidden.add(key)
+        self._schedule(seconds, lambda: self._cloud.hidden.discard(key))
 
     def _route(self, request: Request) -> Reply:
         if "api-version" not in request.query:
@@ -226,9 +228,9 @@ class AzureSimulator(Simulator):
             case ["operationresults", _] | ["providers", _, "locations", _, _, _] if reading:
                 return self._operations.poll(request)
             case ["resourcegroups"] if reading:
-                return self._reads.groups(request)
+                return self._lists.groups(request)
             case ["resources"] | ["resourcegroups", _, "resources"] if reading:
-                return self._reads.contents(request)
+                return self._lists.contents(request)
             case ["resourcegroups", _]:
                 return self._reads.group(request) if reading else self._groups.write(request)
         address = Address.parse(request.path)

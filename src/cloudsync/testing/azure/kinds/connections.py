@@ -50,6 +50,7 @@ def _decorate(body: Json, record: Record, cloud: Cloud) -> None:
 CONNECTION = Kind(
     type="Microsoft.Network/connections",
     noun="VirtualNetworkGatewayConnection",
+    listed_by_subscription=False,
     create=_TIMING,
     update=_TIMING,
     retag=_TIMING,

@@ -52,6 +52,7 @@ def _prepare_virtual(gateway: Resource, old: Resource | None, cloud: Cloud) -> N
 VIRTUAL_GATEWAY = Kind(
     type=_TYPE,
     noun="VirtualNetworkGateway",
+    listed_by_subscription=False,
     create=Timing(35 * 60 + 30, retry_after=10),
     update=_UPDATE,
     retag=_UPDATE,
@@ -92,6 +93,7 @@ def _prepare_local(gateway: Resource, old: Resource | None, cloud: Cloud) -> Non
 LOCAL_GATEWAY = Kind(
     type="Microsoft.Network/localNetworkGateways",
     noun="LocalNetworkGateway",
+    listed_by_subscription=False,
     create=Timing(8, retry_after=10),
     update=Timing(8, retry_after=10),
     defaults={"localNetworkAddressSpace": {"addressPrefixes": []}},

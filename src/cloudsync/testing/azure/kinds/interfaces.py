@@ -28,10 +28,12 @@ def _prepare_public_ip(address: Resource, old: Resource | None, cloud: Cloud) ->
     if sku["name"] != "Basic" and not static:
         message = f"Standard sku publicIp {address.id} must have AllocationMethod set to Static."
         raise invalid("StandardAndStaticAllocationMethodRequired", message)  # The code is a guess.
-    if static:
+    if static and old and "ipAddress" in old.properties:
+        address.properties["ipAddress"] = old.properties["ipAddress"]
+    elif static:
         # From 198.18.0.0/15, which is set aside for tests and leads to nobody's host.
-        fresh = str(IPv4Address("198.18.0.0") + cloud.random.getrandbits(17))
-        address.properties["ipAddress"] = old.properties.get("ipAddress", fresh) if old else fresh
+        fresh = IPv4Address("198.18.0.0") + next(cloud.serials) % 2**17
+        address.properties["ipAddress"] = str(fresh)
 
 
 def _decorate_public_ip(body: Json, record: Record, cloud: Cloud) -> None:
@@ -87,20 +89,27 @@ def _prepare_interface(nic: Resource, old: Resource | None, cloud: Cloud) -> Non
 def _allocate(configuration: Resource, nic: Resource, cloud: Cloud) -> None:
     properties = configuration.properties
     subnet = cloud.get(properties["subnet"]["id"])
-    neighbours = [user for user in cloud.users_of(subnet.id) if root_key(user.id) != nic.key]
-    neighbours += [other for other in nic.children.values() if other is not configuration]
-    taken = {other.properties.get("privateIPAddress"): other.id for other in neighbours}
+    pool = cloud.pools[subnet.key]
+    siblings = {
+        int(ip_address(other.properties["privateIPAddress"])): other.id
+        for other in nic.children.values()
+        if other is not configuration and "privateIPAddress" in other.properties
+    }
     version = properties["privateIPAddressVersion"]
     blocks = [block for block in subnet_ranges(subnet) if f"IPv{block.version}" == version]
 
     # Azure keeps the first four addresses of a subnet, and the last.
     if "privateIPAddress" not in properties and properties["privateIPAllocationMethod"] != "Static":
-        usable = (str(block[i]) for block in blocks for i in range(4, block.num_addresses - 1))
-        properties["privateIPAddress"] = next((a for a in usable if a not in taken), None)
-        if properties["privateIPAddress"] is None:
-            message = f"Subnet {subnet.name} does not have enough capacity for 1 IP addresses."
-            raise invalid("SubnetIsFull", message)
-        return
+        for candidate in blocks:
+            first = int(candidate.network_address)
+            free = pool.first_free(first + 4)
+            while free in siblings:
+                free = pool.first_free(free + 1)
+            if free < int(candidate.broadcast_address):
+                properties["privateIPAddress"] = str(candidate[free - first])
+                return
+        message = f"Subnet {subnet.name} does not have enough capacity for 1 IP addresses."
+        raise invalid("SubnetIsFull", message)
     address = ip_address(properties["privateIPAddress"])
     block = next((block for block in blocks if address in block), None)
     subject = f"Private static IP address {address}"
@@ -111,7 +120,10 @@ def _allocate(configuration: Resource, nic: Resource, cloud: Cloud) -> None:
     if not 4 <= int(address) - int(block.network_address) < block.num_addresses - 1:
         message = f"{subject} falls within reserved IP range of subnet prefix {block}."
         raise invalid("PrivateIPAddressInReservedRange", message)
-    if holder := taken.get(str(address)):
+    holder = pool.holder(int(address))
+    if holder is None or root_key(holder) == nic.key:
+        holder = siblings.get(int(address))
+    if holder:
         raise invalid(
             "PrivateIPAddressIsAllocated",
             f"IP configuration {configuration.id} is using the private IP address {address} which "
