@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
-from tests.testing.azure.arm import simulated
+from tests.testing.azure.arm import PASSWORD, simulated
 
 ARM = "https://management.azure.com"
 ZEROS = "00000000-0000-0000-0000-000000000000"
@@ -52,6 +52,7 @@ async def replay(exchanges, script):
             f"/subscriptions/{ZEROS}", f"/subscriptions/{arm.sim.subscription_id}"
         )
         text = text.replace(ARM, arm.sim.url)
+        text = text.replace('"adminPassword": "REDACTED"', f'"adminPassword": "{PASSWORD}"')
         await _prepare(arm, text, script)
         by_number = {exchange["n"]: exchange for exchange in json.loads(text)}
         run = _Run(arm, compare_retry_after="retry-after" in text)

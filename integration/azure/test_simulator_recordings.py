@@ -13,9 +13,11 @@ from integration.azure.simulator_replay import ABSENT, Script, matches, replay
 from tests.testing.azure.arm import (
     SUBNET,
     child,
+    disk,
     gateway,
     interface,
     machine,
+    machine_on,
     network,
     public_ip,
     resource,
@@ -45,9 +47,7 @@ EXCUSED_EVERYWHERE = {
 }
 OLD_DEFAULT = {"*.privateEndpointNetworkPolicies": "the default was once Enabled"}
 NIC_MONITOR = "Azure sends a finished NIC's monitor only sometimes; the simulator, never"
-GUEST = {
-    "*.exactVersion|*.linuxConfiguration.*|*.windowsConfiguration.*": "no images, no guests",
-}
+GUEST = {"*.exactVersion": "there is no catalogue of images"}
 COMPUTE_404 = "just after a delete Compute answered; the simulator always answers as ARM does"
 RANDOM_WAIT = "the wait is drawn from 11 to 14 s: test_the_wait_after_a_busy_429 checks it"
 
@@ -136,7 +136,7 @@ SCRIPTS = {
             "virtualNetworks": [network(**{f"{IN_USE}Subnet": "10.0.0.0/24"})],
             "networkSecurityGroups": [resource()],
             "publicIPAddresses": [public_ip()],
-            "disks": [resource(diskSizeGB=30)],
+            "disks": [disk(30)],
             "networkInterfaces": [
                 resource(
                     networkSecurityGroup={"id": "<networkSecurityGroups>"},
@@ -149,9 +149,7 @@ SCRIPTS = {
                     ],
                 )
             ],
-            "virtualMachines": [
-                machine({"id": "<networkInterfaces>"}, osDisk={"managedDisk": {"id": "<disks>"}})
-            ],
+            "virtualMachines": [machine_on({"id": "<disks>"}, {"id": "<networkInterfaces>"})],
         },
         # 30 to 32 are refused while a NIC's delete runs, which took time in 2020 but no longer.
         order=[*range(20, 30), *range(33, 41)],

@@ -65,7 +65,8 @@ class Arm:
         url = target
         if not target.startswith("https://"):
             url = self.sim.url + (target if target.startswith("/") else self.id(target))
-            url += f"{'&' if '?' in url else '?'}api-version=2025-05-01"
+            version = "2025-01-02" if "/disks" in url else "2025-05-01"
+            url += f"{'&' if '?' in url else '?'}api-version={version}"
         assert url.startswith(f"{self.sim.url}/")
         token = await self.sim.credential.get_token()
         headers = {"Authorization": f"Bearer {token.token}", **(headers or {})}
@@ -122,6 +123,13 @@ async def with_network(**options):
 
 NET = "virtualNetworks/net"
 SUBNET = f"{NET}/subnets/a"
+PASSWORD = "hunter2-Hunter2"
+UBUNTU = {
+    "publisher": "Canonical",
+    "offer": "UbuntuServer",
+    "sku": "18.04-LTS",
+    "version": "latest",
+}
 
 
 def resource(**properties):
@@ -163,10 +171,22 @@ def route(name=None, prefix="10.9.0.0/16"):
     return child(name, addressPrefix=prefix, nextHopType="None")
 
 
+def disk(size=4, **envelope):
+    return resource(creationData={"createOption": "Empty"}, diskSizeGB=size) | envelope
+
+
 def machine(nic, **storage):
     return resource(
         hardwareProfile={"vmSize": "Standard_D2s_v3"},
         networkProfile={"networkInterfaces": [nic]},
-        osProfile={"computerName": "vm", "adminUsername": "admin", "adminPassword": "hunter2"},
-        storageProfile={"imageReference": {"offer": "UbuntuServer"}, **storage},
+        osProfile={"computerName": "vm", "adminUsername": "ops", "adminPassword": PASSWORD},
+        storageProfile={"imageReference": UBUNTU, **storage},
     )
+
+
+def machine_on(os_disk, nic):
+    body = machine(nic)
+    del body["properties"]["osProfile"]
+    attached = {"createOption": "Attach", "osType": "Linux", "managedDisk": os_disk}
+    body["properties"]["storageProfile"] = {"osDisk": attached}
+    return body

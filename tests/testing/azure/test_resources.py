@@ -8,9 +8,9 @@ from tests.testing.azure.arm import (
     NET,
     SUBNET,
     child,
+    disk,
     gateway,
     interface,
-    machine,
     network,
     public_ip,
     resource,
@@ -62,7 +62,7 @@ OTHER = f"{NET}/subnets/b"
             "SecurityRuleInvalidPriority",
         ),
         (IP, resource(), "IPv4BasicSkuPublicIpCountLimitReached"),
-        ("disks/d", resource(diskSizeGB="4"), "InvalidParameter"),
+        ("disks/d", disk("4"), "InvalidParameter"),
         ("loadBalancers/lb", resource(), "InvalidResourceType"),
     ],
 )
@@ -202,31 +202,3 @@ async def test_lists_filter_by_tag_and_type(arm):
     ]:
         page = await arm.get(f"{arm.group}/resources?$filter={expression}")
         assert [entry["name"] for entry in page.body["value"]] == names
-
-
-async def test_a_failed_machine_holds_its_disk_and_reserves_its_interface(arm):
-    await arm.create(NIC, interface(arm.ref(SUBNET)))
-    arm.sim.fail_next_operation("AllocationFailed", "No room.")
-    failed = await arm.outcome(await arm.put(VM, machine(arm.ref(NIC), osDisk={"name": "os"})))
-    assert (failed["status"], failed["error"]["code"]) == ("Failed", "AllocationFailed")
-    read = await arm.get(VM)
-    assert read.properties["provisioningState"] == "Failed"
-    assert "hunter2" not in repr([read.body, *(r.arguments for r in arm.sim.requests)])
-    assert (await arm.delete("disks/os")).code == "OperationNotAllowed"
-
-    await arm.outcome(await arm.delete(VM))
-    assert (await arm.delete("disks/os")).status == 202
-    assert (await arm.delete(NIC)).code == "NicReservedForAnotherVm"
-    await asyncio.sleep(180)
-    assert (await arm.delete(NIC)).status == 200
-
-
-async def test_a_machine_takes_along_only_the_disks_marked_for_deletion(arm):
-    await arm.create(NIC, interface(arm.ref(SUBNET)))
-    data = {"lun": 0, "name": "data", "createOption": "Empty", "diskSizeGB": 4}
-    os_disk = {"name": "os", "deleteOption": "Delete"}
-    await arm.create(VM, machine(arm.ref(NIC), osDisk=os_disk, dataDisks=[data]))
-    assert (await arm.get("disks/os")).body["managedBy"] == arm.id(VM)
-    await arm.outcome(await arm.delete(VM))
-    assert (await arm.get("disks/os")).status == 404
-    assert (await arm.get("disks/data")).properties["diskState"] == "Unattached"

@@ -56,6 +56,16 @@ class Address:
             return f"{self.root_id}/{self.child_kind.collection}/{self.child_name}"
         return self.root_id
 
+    def check_api_version(self, version: str) -> None:
+        served = self.kind.api_versions
+        if served and version not in served:
+            raise ArmError(
+                400,
+                "NoRegisteredProviderFound",
+                f"No registered resource provider found for API version '{version}' for type "
+                f"'{self.kind.collection}'. The supported api-versions are '{', '.join(served)}'.",
+            )
+
     def root_not_found(self) -> ArmError:
         """ARM tracks top-level resources, and answers for them and for their orphans."""
         return ArmError(

@@ -28,6 +28,7 @@ class Record:
     etag: str = ""
     version: int = 0
     outcome: str = "Succeeded"
+    error: ArmError | None = None
     last_operation: str = ""
     running: list[Operation] = field(default_factory=list)
     occupied_by: list[Operation] = field(default_factory=list)
@@ -57,7 +58,8 @@ class Cloud:
         self.records: dict[str, Record] = {}
         self.hidden: set[str] = set()
         """The keys of new resources that have not reached the replica that serves reads."""
-        self.reserved_nics: dict[str, str] = {}
+        self.reserved_nics: dict[str, tuple[str, float]] = {}
+        """For which VM, and until when."""
         self.pools: defaultdict[str, Pool] = defaultdict(Pool)
         """By the key of their subnet."""
         self.serials = itertools.count(1)

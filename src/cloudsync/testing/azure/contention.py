@@ -26,6 +26,10 @@ class Contention:
             self._refuse_if_busy(request, address, record)
         if address.kind.etag:
             self._check_preconditions(request, address)
+        if record and request.method in ("POST", "DELETE"):
+            for operation in record.running:
+                if operation.verb in address.kind.actions:
+                    return operation  # Compute drops a power action for a later one.
         supersedes = self._overlap == "supersede" and address.kind.provider == NETWORK
         return record.running[-1] if record and record.running and supersedes else None
 
@@ -43,8 +47,15 @@ class Contention:
             if address.kind.provider == COMPUTE:
                 # Overlapping writes are not recorded for Compute. The guess is that it takes them.
                 if doomed:
-                    message = f"Operation is not allowed on {address.id}: it is being deleted."
-                    raise ArmError(409, "OperationNotAllowed", message)
+                    noun = address.kind.noun
+                    raise ArmError(
+                        409,
+                        "OperationNotAllowed",
+                        f"Operation '{address.action or f'Update {noun}'}' is not allowed on "
+                        f"{noun} '{address.root_name}' since the {noun} is marked for deletion. "
+                        "You can only retry the Delete operation (or wait for an ongoing one to "
+                        "complete).",
+                    )
             elif doomed or self._overlap == "409":
                 raise ArmError(
                     409,

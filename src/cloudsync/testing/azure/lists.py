@@ -7,7 +7,8 @@ from urllib.parse import quote, urlencode
 
 from cloudsync.testing.azure.address import Address
 from cloudsync.testing.azure.cloud import Cloud, Record
-from cloudsync.testing.azure.kinds.compute import VIRTUAL_MACHINE, instance_view
+from cloudsync.testing.azure.kinds.machine_power import instance_view
+from cloudsync.testing.azure.kinds.machines import VIRTUAL_MACHINE
 from cloudsync.testing.azure.model import COMPUTE, Resource, root_key
 from cloudsync.testing.azure.wire import ArmError, Json, Request, reply
 from cloudsync.testing.faults import Reply

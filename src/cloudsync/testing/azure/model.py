@@ -80,6 +80,8 @@ class Kind:
     """The parent's property that holds the list of these children, if it is nested."""
     survives_omission: bool = False
     """Whether these children are kept by a PUT of the parent that has no list of them."""
+    api_versions: tuple[str, ...] = ()
+    """The only ones that are served. If there are none, any is."""
     listed_by_subscription: bool = True
 
     etag: Literal["weak", "counter"] | None = "weak"
@@ -93,6 +95,7 @@ class Kind:
     decorate: Callable[[Json, Record, Cloud], None] = _nothing
     """Add to a reply what follows from other state, such as back references."""
     check_removal: Callable[[Resource, Cloud], None] = _nothing
+    check_action: Callable[[Record, str], None] = _nothing
     finished: Callable[[Record, Operation, Cloud], None] = _nothing
 
     @property

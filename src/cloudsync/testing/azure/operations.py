@@ -91,6 +91,9 @@ class Operations:
             f"by operation {winner.name} ({winner.id}).",
         }
         error = ArmError(409, "Canceled", "Operation was canceled.", [detail])
+        if operation.provider == COMPUTE:
+            message = "Operation execution has been preempted by a more recent operation."
+            error = ArmError(409, "OperationPreempted", message)
         self.end(operation, "Canceled", error)
 
     def status_url(self, operation: Operation, request: Request) -> str:

@@ -111,6 +111,8 @@ def _resolve(
     # A message names the NIC, not its IP configuration.
     user_id = user.id if user.kind.noun else user.id.rsplit("/", 2)[0]
     target = cloud.find(reference["id"])
+    if target is None and user.kind.provider != NETWORK:
+        raise ArmError(404, "NotFound", f"Resource {reference['id']} not found.")
     local = link.binding and not link.any_region
     if (
         target is None
@@ -126,7 +128,10 @@ def _resolve(
     reference["id"] = target.id
 
     record = cloud.record_of(target.id)
-    if (state := record.state_of(target)) != "Succeeded":
+    state = record.state_of(target)
+    if state == "Deleting" and target.kind.provider != NETWORK:  # A guess.
+        raise ArmError(409, "OperationNotAllowed", f"Resource {target.id} is being deleted.")
+    if state != "Succeeded" and target.kind.provider == NETWORK:
         culprit = record.occupied_by[0].name if record.occupied_by else record.last_operation
         raise not_provisioned(target.id, state, culprit, user_id, user.kind)
     if link.taken is None:

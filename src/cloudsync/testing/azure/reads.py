@@ -2,8 +2,9 @@
 
 from cloudsync.testing.azure.address import Address
 from cloudsync.testing.azure.cloud import Cloud
-from cloudsync.testing.azure.kinds.compute import VIRTUAL_MACHINE, instance_view
 from cloudsync.testing.azure.kinds.connections import CONNECTION
+from cloudsync.testing.azure.kinds.machine_power import instance_view
+from cloudsync.testing.azure.kinds.machines import VIRTUAL_MACHINE
 from cloudsync.testing.azure.lists import Lists
 from cloudsync.testing.azure.wire import Request, reply, unsupported
 from cloudsync.testing.faults import Reply

@@ -234,6 +234,7 @@ class AzureSimulator(Simulator):
             case ["resourcegroups", _]:
                 return self._reads.group(request) if reading else self._groups.write(request)
         address = Address.parse(request.path)
+        address.check_api_version(request.query["api-version"])
         if reading:
             return self._reads.resource(request, address)
         if address.is_collection or not address.kind.noun:

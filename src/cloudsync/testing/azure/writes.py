@@ -113,6 +113,7 @@ class Writes:
         if record is None:
             raise address.not_found()
         loser = self._contention.admit(request, address, record)
+        address.kind.check_action(record, action)
         timing = address.kind.actions[action]
         operation = self._start(record, record.resource, action, "Updating", timing, loser)
         return reply(202, None, self._operations.headers(operation, request, location=True))
@@ -172,7 +173,7 @@ class Writes:
             cloud.change_etag(other)
         if operation.status == "Canceled" or cloud.records.get(root.key) is not record:
             return
-        record.outcome = operation.status
+        record.outcome, record.error = operation.status, operation.error
         if operation.timing.seconds and operation.timing.monitored:
             cloud.change_etag(record)
         if (operation.verb, operation.status) == ("Delete", "Succeeded"):

@@ -5,10 +5,11 @@ Operator, the Azure CLI and cloud-provider-azure. That traffic has few validatio
 others carry the codes that users of Azure report, and their wording is approximate.
 """
 
-from cloudsync.testing.azure.kinds.compute import DISK, VIRTUAL_MACHINE
 from cloudsync.testing.azure.kinds.connections import CONNECTION
+from cloudsync.testing.azure.kinds.disks import DISK
 from cloudsync.testing.azure.kinds.gateways import LOCAL_GATEWAY, VIRTUAL_GATEWAY
 from cloudsync.testing.azure.kinds.interfaces import NETWORK_INTERFACE, PUBLIC_IP
+from cloudsync.testing.azure.kinds.machines import VIRTUAL_MACHINE
 from cloudsync.testing.azure.kinds.nat import NAT_GATEWAY
 from cloudsync.testing.azure.kinds.networks import VIRTUAL_NETWORK
 from cloudsync.testing.azure.kinds.routes import ROUTE_TABLE

@@ -137,8 +137,8 @@ def _decorate_interface(body: Json, record: Record, cloud: Cloud) -> None:
 
 
 def refuse_if_reserved(nic_id: str, cloud: Cloud, unless_for: str = "") -> None:
-    machine = cloud.reserved_nics.get(nic_id.lower())
-    if machine and machine.lower() != unless_for:
+    machine, until = cloud.reserved_nics.get(nic_id.lower(), ("", 0))
+    if cloud.clock.now() < until and machine.lower() != unless_for:
         raise invalid(
             "NicReservedForAnotherVm",
             "Nic(s) in request is reserved for another Virtual Machine for 180 seconds. Please "

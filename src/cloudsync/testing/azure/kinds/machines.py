@@ -1,0 +1,119 @@
+"""Virtual machines."""
+
+import re
+
+from cloudsync.testing.azure.cloud import Cloud, Record
+from cloudsync.testing.azure.kinds.compute_errors import require, required, settle_zone
+from cloudsync.testing.azure.kinds.disks import DISK
+from cloudsync.testing.azure.kinds.interfaces import NETWORK_INTERFACE, refuse_if_reserved
+from cloudsync.testing.azure.kinds.machine_guest import prepare_guest
+from cloudsync.testing.azure.kinds.machine_power import TIMINGS, check_action, power_after
+from cloudsync.testing.azure.kinds.machine_storage import (
+    describe_disks,
+    disks_to_delete,
+    prepare_storage,
+    settle_disks,
+)
+from cloudsync.testing.azure.model import Kind, Link, Refusal, Resource, Timing
+from cloudsync.testing.azure.operations import Operation
+from cloudsync.testing.azure.wire import ArmError, dig, invalid
+
+_NICS = "networkProfile.networkInterfaces"
+_NIC_RESERVATION_SECONDS = 180
+_DISK_TAKEN = Refusal("OperationNotAllowed", "Disk {id} is already attached to VM {user}.", 409)
+
+
+def _prepare(machine: Resource, old: Resource | None, cloud: Cloud) -> None:
+    properties = machine.properties
+    require(re.fullmatch(r"[^\W_]([-\w.]{0,62}\w)?", machine.name), "name")
+    required(properties, "hardwareProfile.vmSize", f"{_NICS}.id")
+    require(re.fullmatch(r"(?i)standard_[-\w]+", properties["hardwareProfile"]["vmSize"]), "vmSize")
+    settle_zone(machine.envelope, old.envelope if old else None)
+    _check_interfaces(machine, old, cloud)
+    prepare_storage(machine, old, cloud)
+    prepare_guest(machine, old)
+    if machine.envelope.get("identity") == {"type": "None"}:
+        del machine.envelope["identity"]
+    properties["timeCreated"] = old.properties["timeCreated"] if old else cloud.clock.timestamp()
+
+
+def _interface_keys(machine: Resource) -> set[str]:
+    return {nic_id.lower() for nic_id in dig(machine.properties, f"{_NICS}.id")}
+
+
+def _check_interfaces(machine: Resource, old: Resource | None, cloud: Cloud) -> None:
+    keys = _interface_keys(machine)
+    require(len(keys) == len(list(dig(machine.properties, _NICS))), _NICS)
+    for option in dig(machine.properties, f"{_NICS}.properties.deleteOption"):
+        require(option in ("Delete", "Detach"), "deleteOption")
+    for key in keys:
+        refuse_if_reserved(key, cloud, unless_for=machine.key)
+    if len(keys) > 1 and sum(dig(machine.properties, f"{_NICS}.properties.primary")) != 1:
+        message = f"Virtual machine {machine.name} must have one network interface set as primary."
+        raise invalid("VirtualMachineMustHaveOneNetworkInterfaceAsPrimary", message)
+    allocated = old and cloud.record_of(old.id).power in ("running", "stopped")
+    if old and allocated and keys != _interface_keys(old):
+        raise invalid(
+            "AddingOrDeletingNetworkInterfacesOnARunningVirtualMachineNotSupported",
+            f"Network interfaces cannot be added to or removed from {machine.id} until it is "
+            "deallocated.",
+        )
+
+
+def _finished(record: Record, operation: Operation, cloud: Cloud) -> None:
+    # Disks are made even if the create fails, and are left attached.
+    if operation.verb == "Put":
+        conflict = settle_disks(record, cloud, detach=not operation.error)
+        if conflict and not operation.error:
+            _fail(record, operation, conflict)
+    if operation.error:
+        if operation.verb == "Put" and record.power is None:
+            _reserve_interfaces(record.resource, cloud)
+    elif operation.verb == "Put":
+        record.power = record.power or "running"
+    elif operation.verb == "Delete":
+        _delete_attachments(record.resource, cloud)
+    else:
+        record.power = power_after(operation.verb)
+
+
+def _fail(record: Record, operation: Operation, error: ArmError) -> None:
+    record.outcome = operation.status = "Failed"
+    record.error = operation.error = error
+
+
+def _reserve_interfaces(machine: Resource, cloud: Cloud) -> None:
+    until = cloud.clock.now() + _NIC_RESERVATION_SECONDS * cloud.clock.scale
+    cloud.reserved_nics |= dict.fromkeys(_interface_keys(machine), (machine.id, until))
+
+
+def _delete_attachments(machine: Resource, cloud: Cloud) -> None:
+    nics = dig(machine.properties, _NICS)
+    doomed = [nic["id"] for nic in nics if "Delete" in dig(nic, "properties.deleteOption")]
+    for resource_id in doomed + disks_to_delete(machine):
+        if cloud.find(resource_id):
+            cloud.remove(cloud.record_of(resource_id))
+
+
+VIRTUAL_MACHINE = Kind(
+    type="Microsoft.Compute/virtualMachines",
+    noun="VM",
+    create=Timing(37, retry_after=10, poll_hints=(35,)),
+    update=Timing(8, poll_hints=(0,)),
+    retag=Timing(1, monitored=False),
+    delete=Timing(37, retry_after=10, poll_hints=(30,)),
+    actions=TIMINGS,
+    guid="vmId",
+    etag="counter",
+    creating="Creating",
+    read_only=("instanceView",),
+    links=(
+        Link(_NICS, NETWORK_INTERFACE.type, taken=Refusal("NicInUse")),
+        Link("storageProfile.osDisk.managedDisk", DISK.type, taken=_DISK_TAKEN),
+        Link("storageProfile.dataDisks.managedDisk", DISK.type, taken=_DISK_TAKEN),
+    ),
+    prepare=_prepare,
+    decorate=describe_disks,
+    check_action=check_action,
+    finished=_finished,
+)
