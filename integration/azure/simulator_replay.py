@@ -3,11 +3,13 @@
 import asyncio
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
+from cloudsync.testing import AzureSimulator
 from tests.testing.azure.arm import PASSWORD, simulated
 
 ARM = "https://management.azure.com"
@@ -27,6 +29,8 @@ class Script:
     In them, `<subnets>` stands for the first subnet's id, and so on."""
     group_exists: bool = True
     overlap: str = "409"
+    arrange: Callable[[AzureSimulator], object] = lambda sim: None
+    """Called just before the first exchange."""
     order: list[int] | None = None
     """The exchanges to send, if not all of them or not in the recorded order."""
     pauses: dict[int, float] = field(default_factory=dict)
@@ -54,6 +58,7 @@ async def replay(exchanges, script):
         text = text.replace(ARM, arm.sim.url)
         text = text.replace('"adminPassword": "REDACTED"', f'"adminPassword": "{PASSWORD}"')
         await _prepare(arm, text, script)
+        script.arrange(arm.sim)
         by_number = {exchange["n"]: exchange for exchange in json.loads(text)}
         run = _Run(arm, compare_retry_after="retry-after" in text)
         for n in script.order or by_number:

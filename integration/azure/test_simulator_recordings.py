@@ -1,6 +1,6 @@
 """The simulator against real traffic: status, monitor headers, etags and every field of a body.
 
-Never compared: the query of a monitor URL, `date`, and the rate limit headers, whose figures
+A replay skips the query of a monitor URL, `date`, and the rate limit headers, whose figures
 depend on what else the recording subscription was doing. `retry-after` is compared only in files
 whose recorder kept it.
 """
@@ -11,6 +11,7 @@ import pytest
 
 from integration.azure.simulator_replay import ABSENT, Script, matches, replay
 from tests.testing.azure.arm import (
+    NET,
     SUBNET,
     child,
     disk,
@@ -27,8 +28,6 @@ from tests.testing.azure.arm import (
 
 NOT_REPLAYED = {
     "errors": "a catalogue, not a sequence: test_catalogued_errors provokes those it can",
-    "operation-failed": "ExpressRoute is not modelled: test_a_failed_operation uses a subnet",
-    "operation-poll-503": "application gateways are not modelled; Fault.reply gives such a poll",
     "paging": "deployments are not modelled",
     "paging-empty-pages": "where ARM's pages end is its own affair: see test_an_empty_page",
 }
@@ -49,6 +48,7 @@ OLD_DEFAULT = {"*.privateEndpointNetworkPolicies": "the default was once Enabled
 NIC_MONITOR = "Azure sends a finished NIC's monitor only sometimes; the simulator, never"
 GUEST = {"*.exactVersion": "there is no catalogue of images"}
 COMPUTE_404 = "just after a delete Compute answered; the simulator always answers as ARM does"
+AS_SENT = "a type that is not modelled is kept as sent, without what its provider adds"
 RANDOM_WAIT = "the wait is drawn from 11 to 14 s: test_the_wait_after_a_busy_429 checks it"
 
 VM_NETWORK = {
@@ -194,6 +194,21 @@ SCRIPTS = {
         },
         excused={"62 azure-asyncoperation": NIC_MONITOR},
     ),
+    "operation-failed": Script(
+        given={"expressRouteCircuits": [resource()], "peerings": [resource()]},
+        arrange=lambda sim: sim.fail_next_operation("InternalServerError", "An error occurred."),
+        excused={"*.circuitConnectionStatus": AS_SENT},
+    ),
+    "operation-poll-503": Script(
+        given={"applicationGateways": [resource()]},
+        arrange=lambda sim: sim.script_type("Microsoft.Network/applicationGateways", seconds=100),
+        # 32 is the 503, which only an injected fault would give.
+        order=[29, 30, 33],
+        excused={
+            "*.resourceGuid|*.operationalState|*.loadDistributionPolicies"
+            "|*.privateEndpointConnections|29 body.properties.*.[012].*": AS_SENT
+        },
+    ),
     "operation-superseded": Script(
         overlap="supersede",
         # 3 reached Azure in the instant between ARM learning of the vnet and its provider doing so.
@@ -261,7 +276,7 @@ async def test_the_wait_after_a_busy_429(recording, name):
 
 def _shape(message):
     """The wording of a message, without the names, ids and numbers in it."""
-    return re.sub(r"'[^']*'|\([-0-9a-f]{36}\)|\d+", "_", message)
+    return re.sub(r"'[^']*'|(?<=parameter )\S+|\([-0-9a-f]{36}\)|\d+", "_", message)
 
 
 async def test_catalogued_errors(recording):
@@ -274,14 +289,23 @@ async def test_catalogued_errors(recording):
             await arm.put(arm.group, {"location": "Atlantis"}),
             await arm.put("routeTables/t", {"location": "Atlantis"}),
             await arm.put("networkInterfaces/nic1", resource()),
+            await arm.delete("dnsZones/absent/A/www"),
+            await arm.put("disks/d", disk(0)),
         ]
+        lock = f"{arm.id(NET)}/providers/Microsoft.Authorization/locks/keep"
+        await arm.put(lock, child(level="CanNotDelete"))
+        answers.append(await arm.delete(arm.group))
+        await arm.delete(lock)
+        allow = arm.sim.deny("GET", arm.group)
+        answers.append(await arm.get(arm.group))
+        allow()
         await arm.delete(arm.group)
         answers.append(await arm.put(arm.group, {"location": "westus"}))
         for _ in range(201):
             last = await arm.put(arm.group, {"location": "westus"})
     answers.append(last)
 
-    assert len({answer.code for answer in answers}) == 8
+    assert len({answer.code for answer in answers}) == 12
     for answer in answers:
         real, error = catalogue[answer.code], answer.body["error"]
         assert answer.status == real["status"]
@@ -289,18 +313,19 @@ async def test_catalogued_errors(recording):
         assert _shape(error["message"]) == _shape(real["body"]["error"]["message"])
 
 
-async def test_a_failed_operation(recording):
-    put, poll, get, delete, last_poll = recording("azure/operation-failed")
+async def test_computes_buckets_are_named_and_charged_as_recorded(recording):
+    def left(headers):
+        return set(headers["x-ms-ratelimit-remaining-resource"].split(","))
+
+    real = {exchange["n"]: exchange["headers"] for exchange in recording("azure/vm")}
     async with with_network() as arm:
-        arm.sim.fail_next_operation("InternalServerError", "An error occurred.")
-        accepted = await arm.put(f"{SUBNET}2", child(addressPrefix="10.0.1.0/24"))
-        assert accepted.status == put["status"]
-        assert await arm.outcome(accepted) == poll["body"]
-        state = (await arm.get(f"{SUBNET}2")).properties["provisioningState"]
-        assert state == get["body"]["properties"]["provisioningState"]
-        deleting = await arm.delete(f"{SUBNET}2")
-        assert deleting.status == delete["status"]
-        assert await arm.outcome(deleting) == last_poll["body"]
+        await arm.create("networkInterfaces/nic", interface(arm.ref(SUBNET)))
+        vm, body = "virtualMachines/vm", machine(arm.ref("networkInterfaces/nic"))
+        answers = {13: await arm.put(vm, body)}
+        for n in (14, 15):
+            answers[n] = await arm.get(answers[13].headers["Azure-AsyncOperation"])
+        answers |= {16: await arm.get(vm), 18: await arm.put(vm, body), 37: await arm.delete(vm)}
+    assert {n: left(a.headers) for n, a in answers.items()} == {n: left(real[n]) for n in answers}
 
 
 async def test_an_empty_page(recording):

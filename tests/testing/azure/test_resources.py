@@ -63,7 +63,6 @@ OTHER = f"{NET}/subnets/b"
         ),
         (IP, resource(), "IPv4BasicSkuPublicIpCountLimitReached"),
         ("disks/d", disk("4"), "InvalidParameter"),
-        ("loadBalancers/lb", resource(), "InvalidResourceType"),
     ],
 )
 async def test_a_refused_put_changes_nothing(arm, target, body, code):

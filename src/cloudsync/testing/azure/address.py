@@ -6,13 +6,14 @@ from typing import Self
 
 from cloudsync.testing.azure.kinds import KINDS
 from cloudsync.testing.azure.model import Kind
-from cloudsync.testing.azure.wire import ArmError
+from cloudsync.testing.azure.wire import ArmError, resource_not_found
 
 _PATH = re.compile(
     r"(?P<scope>/subscriptions/[^/]+(?:/resourceGroups/[^/]+)?)/providers/(?P<type>[^/]+/[^/]+)"
     r"(?:/(?P<name>[^/]+)(?:/(?P<member>[^/]+)(?:/(?P<child>[^/]+))?)?)?",
     re.IGNORECASE,
 )
+_VIEWS = ("instanceview", "sharedkey")
 
 
 @dataclass(frozen=True)
@@ -26,17 +27,17 @@ class Address:
     action: str | None
 
     @classmethod
-    def parse(cls, path: str) -> Self:
+    def parse(cls, path: str) -> Self | None:
+        """`None` for what is not modelled."""
         match = _PATH.fullmatch(path)
         kind = KINDS.get(match["type"].lower()) if match else None
         if match and kind and (match["scope"].count("/") > 2 or not match["name"]):
             member = (match["member"] or "").lower()
             child_kind = next((k for k in kind.children if k.collection.lower() == member), None)
-            if child_kind or not match["child"]:
+            if child_kind or (member in ("", *kind.actions, *_VIEWS) and not match["child"]):
                 action = None if child_kind else member or None
                 return cls(match["scope"], kind, match["name"], child_kind, match["child"], action)
-        message = f"The simulator has no resource type at '{path}'."
-        raise ArmError(400, "InvalidResourceType", message)
+        return None
 
     @property
     def kind(self) -> Kind:
@@ -67,14 +68,7 @@ class Address:
             )
 
     def root_not_found(self) -> ArmError:
-        """ARM tracks top-level resources, and answers for them and for their orphans."""
-        return ArmError(
-            404,
-            "ResourceNotFound",
-            f"The Resource '{self.root_kind.type}/{self.root_name}' under resource group "
-            f"'{self.scope.rpartition('/')[2]}' was not found. For more details please go to "
-            "https://aka.ms/ARMResourceNotFoundFix",
-        )
+        return resource_not_found(self.root_id)
 
     def not_found(self) -> ArmError:
         if self.child_kind:

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Record:
-    """A top-level resource and its progress. Its children share its etag and its state."""
+    """A top-level resource and its progress. Its children share its etag and its state.
+
+    A document has a record of its own, however deep it lies.
+    """
 
     resource: Resource
     etag: str = ""
@@ -37,7 +40,7 @@ class Record:
 
     @property
     def location(self) -> str:
-        return str(self.resource.envelope["location"])
+        return str(self.resource.envelope.get("location", "global"))
 
     def state_of(self, member: Resource) -> str:
         for operation in self.running:
@@ -79,10 +82,10 @@ class Cloud:
         return ArmError(404, "ResourceGroupNotFound", message)
 
     def record_of(self, resource_id: str) -> Record:
-        return self.records[root_key(resource_id)]
+        return self.records.get(resource_id.lower()) or self.records[root_key(resource_id)]
 
     def find(self, resource_id: str) -> Resource | None:
-        record = self.records.get(root_key(resource_id))
+        record = self.records.get(resource_id.lower()) or self.records.get(root_key(resource_id))
         if record is None:
             return None
         key = resource_id.lower()
@@ -122,9 +125,13 @@ class Cloud:
                     pool.claim(member.properties["privateIPAddress"], member.id)
 
     def remove(self, record: Record) -> None:
-        self._forget_links(record.resource)
-        del self.records[record.resource.key]
-        del self._sorted_keys[bisect_left(self._sorted_keys, record.resource.key)]
+        """Along with the documents under it."""
+        if self.records.get(record.resource.key) is not record:
+            return
+        for doomed in [record, *self.under(record.resource.key)]:
+            self._forget_links(doomed.resource)
+            del self.records[doomed.resource.key]
+            del self._sorted_keys[bisect_left(self._sorted_keys, doomed.resource.key)]
 
     def _forget_links(self, resource: Resource) -> None:
         for member in resource.family():

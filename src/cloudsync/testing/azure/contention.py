@@ -1,15 +1,23 @@
 """What happens to a write that meets another writer."""
 
-from typing import Literal, get_args
+from typing import Literal, Protocol, get_args
 
-from cloudsync.testing.azure.address import Address
 from cloudsync.testing.azure.cloud import Cloud, Record
-from cloudsync.testing.azure.model import COMPUTE, NETWORK
+from cloudsync.testing.azure.model import COMPUTE, NETWORK, Kind
 from cloudsync.testing.azure.operations import Operation, Operations
 from cloudsync.testing.azure.parsing import not_provisioned
 from cloudsync.testing.azure.wire import ArmError, Request, retryable
 
 Overlap = Literal["409", "429", "accept", "supersede"]
+
+
+class _Subject(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def kind(self) -> Kind: ...
+    @property
+    def action(self) -> str | None: ...
 
 
 class Contention:
@@ -20,7 +28,7 @@ class Contention:
         self._operations = operations
         self._overlap = overlap
 
-    def admit(self, request: Request, address: Address, record: Record | None) -> Operation | None:
+    def admit(self, request: Request, address: _Subject, record: Record | None) -> Operation | None:
         """Refuse the write, or return the operation that it will supersede, if any."""
         if record:
             self._refuse_if_busy(request, address, record)
@@ -33,7 +41,7 @@ class Contention:
         supersedes = self._overlap == "supersede" and address.kind.provider == NETWORK
         return record.running[-1] if record and record.running and supersedes else None
 
-    def _refuse_if_busy(self, request: Request, address: Address, record: Record) -> None:
+    def _refuse_if_busy(self, request: Request, address: _Subject, record: Record) -> None:
         for blocker in record.occupied_by:
             raise not_provisioned(
                 blocker.target, blocker.state, blocker.name, address.id, address.kind
@@ -52,7 +60,7 @@ class Contention:
                         409,
                         "OperationNotAllowed",
                         f"Operation '{address.action or f'Update {noun}'}' is not allowed on "
-                        f"{noun} '{address.root_name}' since the {noun} is marked for deletion. "
+                        f"{noun} '{record.resource.name}' since the {noun} is marked for deletion. "
                         "You can only retry the Delete operation (or wait for an ongoing one to "
                         "complete).",
                     )
@@ -75,7 +83,7 @@ class Contention:
                     clock.retry_after(seconds),
                 )
 
-    def _check_preconditions(self, request: Request, address: Address) -> None:
+    def _check_preconditions(self, request: Request, address: _Subject) -> None:
         """As the resource provider contract has it. Only a stale If-Match is recorded."""
         etag = self._cloud.record_of(address.id).etag if self._cloud.find(address.id) else None
         wanted, unwanted = request.headers.get("If-Match"), request.headers.get("If-None-Match")

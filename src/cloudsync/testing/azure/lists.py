@@ -9,7 +9,7 @@ from cloudsync.testing.azure.address import Address
 from cloudsync.testing.azure.cloud import Cloud, Record
 from cloudsync.testing.azure.kinds.machine_power import instance_view
 from cloudsync.testing.azure.kinds.machines import VIRTUAL_MACHINE
-from cloudsync.testing.azure.model import COMPUTE, Resource, root_key
+from cloudsync.testing.azure.model import COMPUTE, Resource
 from cloudsync.testing.azure.wire import ArmError, Json, Request, reply
 from cloudsync.testing.faults import Reply
 
@@ -27,9 +27,9 @@ class Lists:
         return self._page(request, filter(wanted, (groups[key] for key in keys)))
 
     def contents(self, request: Request) -> Reply:
-        """ARM's own index of top-level resources, which has no `properties`."""
+        """ARM's own index of the resources that have a location. It has no `properties`."""
         records = self._cloud.under(request.path.rpartition("/")[0], _cursor(request)[1])
-        roots = (r.resource for r in records if r.resource.key == root_key(r.resource.key))
+        roots = (r.resource for r in records if "location" in r.resource.envelope)
         entries = ({"id": r.id, "name": r.name, "type": r.kind.type, **r.envelope} for r in roots)
         return self._page(request, filter(_filter(request), entries))
 

@@ -34,3 +34,13 @@ def location_of(body: Json, resource_type: str | None = None) -> str:
         f"LocationNotAvailableFor{code}",
         f"The provided location '{given}' is not available for {subject} is '{','.join(regions)}'.",
     )
+
+
+def refuse_move(name: str, old: str, new: str) -> None:
+    if new != old:
+        raise ArmError(
+            409,
+            "InvalidResourceLocation",
+            f"The resource '{name}' already exists in location '{old}'. "
+            f"A resource with the same name cannot be created in location '{new}'.",
+        )

@@ -152,10 +152,10 @@ def group_key(resource_id: str) -> str:
 
 def type_of(path: str) -> str:
     """The resource type of an id, or of the members of a collection."""
-    _, *below = re.split("/providers/", path, maxsplit=1, flags=re.IGNORECASE)
+    _, *below = re.split("/providers/", path, flags=re.IGNORECASE)
     if not below:
         return "/".join(["Microsoft.Resources", *path.split("/")[1::2]])
-    provider, *parts = below[0].split("/")
+    provider, *parts = below[-1].split("/")
     return "/".join([provider, *parts[::2]])
 
 

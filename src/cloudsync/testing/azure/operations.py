@@ -57,7 +57,7 @@ class Operations:
         """Run it on the clock. One that takes no time has ended when this returns."""
         operation.id, operation.started = self._cloud.guid(), self._clock.timestamp()
         self._by_id[operation.id] = operation
-        if failure := self._take_failure(operation):
+        if failure := self.take_failure(operation.target, operation.provider):
             # Even a write that is otherwise done at once needs a monitor to report its failure.
             if not (operation.timing.seconds and operation.timing.monitored):
                 operation.timing = Timing(1)
@@ -69,13 +69,13 @@ class Operations:
         else:
             self.end(operation, "Succeeded")
 
-    def _take_failure(self, operation: Operation) -> ArmError | None:
+    def take_failure(self, resource_id: str, provider: str | None) -> ArmError | None:
         for plan in self._planned_failures:
             target, code, message = plan
-            if target is None or target.lower() == operation.target.lower():
+            if target is None or target.lower() == resource_id.lower():
                 self._planned_failures.remove(plan)
                 # The status shows only at a Location URL, and is a guess.
-                return ArmError(409, code, message, [] if operation.provider == NETWORK else None)
+                return ArmError(409, code, message, [] if provider == NETWORK else None)
         return None
 
     def end(self, operation: Operation, status: str, error: ArmError | None = None) -> None:

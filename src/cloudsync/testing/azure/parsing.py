@@ -24,6 +24,10 @@ def check_members(body: Json) -> None:
     """ARM knows what may stand beside `properties`, and refuses anything else."""
     if unknown := body.keys() - _ENVELOPE - _IGNORED - {"properties"}:
         raise _unknown_member(min(unknown), "ResourceDefinition")
+    check_tags(body)
+
+
+def check_tags(body: Json) -> None:
     tags = body.get("tags", {})
     if not isinstance(tags, dict) or not all(isinstance(value, str) for value in tags.values()):
         raise invalid_content("Tags must map names to strings.")

@@ -3,7 +3,7 @@
 import copy
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qsl
@@ -15,10 +15,13 @@ from cloudsync.testing.azure.access import Access, Denier
 from cloudsync.testing.azure.address import Address
 from cloudsync.testing.azure.clock import Clock
 from cloudsync.testing.azure.cloud import Cloud
-from cloudsync.testing.azure.contention import Overlap
+from cloudsync.testing.azure.contention import Contention, Overlap
+from cloudsync.testing.azure.document_address import Behaviour, Monitor
+from cloudsync.testing.azure.documents import Documents
 from cloudsync.testing.azure.groups import Groups
 from cloudsync.testing.azure.identity import Credential, Entra
 from cloudsync.testing.azure.lists import Lists
+from cloudsync.testing.azure.locks import refuse_if_locked
 from cloudsync.testing.azure.operations import Operations
 from cloudsync.testing.azure.reads import Reads
 from cloudsync.testing.azure.throttle import Throttle
@@ -37,7 +40,8 @@ class AzureSimulator(Simulator):
     It keeps resource groups; virtual networks, subnets and peerings; security groups and rules;
     route tables and routes; public IPs; NAT gateways; network interfaces; virtual and local
     network gateways and their connections; disks and virtual machines. Each write takes about as
-    long as it does on Azure.
+    long as it does on Azure, and the documented request limits apply. A resource of any other type
+    is kept as the JSON that was sent: see `script_type`. Management locks are enforced.
 
     Args:
         time_scale: Multiplies every duration, Retry-After and the throttles' refill time. A
@@ -70,7 +74,9 @@ class AzureSimulator(Simulator):
         self._groups = Groups(self._cloud, self._operations)
         self._lists = Lists(self._cloud, page_size)
         self._reads = Reads(self._cloud, self._lists)
-        self._writes = Writes(self._cloud, self._operations, overlap)
+        contention = Contention(self._cloud, self._operations, overlap)
+        self._writes = Writes(self._cloud, self._operations, contention)
+        self._documents = Documents(self._cloud, self._operations, contention, self._lists)
         self._planned_lags: list[float] = []
 
         self.subscription_id: str = self._cloud.subscription_id
@@ -139,10 +145,38 @@ class AzureSimulator(Simulator):
         """
         return self._access.deny(methods, target, by, when)
 
+    def script_type(
+        self,
+        resource_type: str,
+        *,
+        monitor: Monitor = "operation",
+        seconds: float = 5,
+        etag: bool = True,
+        actions: Mapping[str, dict[str, Any] | None] | None = None,
+    ) -> None:
+        """Choose how a type that is not modelled behaves. Without this call it has the defaults.
+
+        Args:
+            resource_type: Such as `Microsoft.Sql/servers/databases`. Of a type that is modelled,
+                only the `actions` that it lacks are affected.
+            monitor: How a write is followed: `"operation"` (`Azure-AsyncOperation`), `"location"`
+                (202 and `Location`), `"state"` (`provisioningState` alone, though a DELETE or POST
+                has a `Location`), or `"none"` (done at once, with no `provisioningState`).
+            seconds: How long a write takes.
+            etag: Whether it has an etag, and heeds `If-Match` and `If-None-Match`.
+            actions: The names that can be POSTed to, each with the body of its result.
+        """
+        if not re.fullmatch(r"\w+(\.\w+)+(/\w+)+", resource_type):
+            raise ValueError(f"resource_type must be like 'A.B/things', got {resource_type!r}")
+        results = {name.lower(): copy.deepcopy(body) for name, body in (actions or {}).items()}
+        behaviour = Behaviour(monitor, seconds, etag, results)
+        self._documents.behaviours[resource_type.lower()] = behaviour
+
     def fail_next_operation(self, code: str, message: str, *, target: str | None = None) -> None:
         """Accept the next write (to the id `target`, if given), and let its operation fail.
 
         The resource stays, in state `Failed`. A group's PUT has no operation, so it is not struck.
+        A type with `monitor="none"` answers 409 instead, and changes nothing.
         """
         self._operations.plan_failure(target, code, message)
 
@@ -224,6 +258,8 @@ class AzureSimulator(Simulator):
             self._cloud.group_of(request.path)  # A missing group comes before any other complaint.
 
         reading = request.method in _READS
+        if not reading:
+            refuse_if_locked(request, self._cloud)
         match parts:
             case ["operationresults", _] | ["providers", _, "locations", _, _, _] if reading:
                 return self._operations.poll(request)
@@ -234,6 +270,8 @@ class AzureSimulator(Simulator):
             case ["resourcegroups", _]:
                 return self._reads.group(request) if reading else self._groups.write(request)
         address = Address.parse(request.path)
+        if address is None:
+            return self._documents.handle(request)
         address.check_api_version(request.query["api-version"])
         if reading:
             return self._reads.resource(request, address)

@@ -73,6 +73,17 @@ def retryable(code: str, message: str, headers: Mapping[str, str] | None = None)
     return ArmError(429, "RetryableError", "A retryable error occurred.", details, headers=headers)
 
 
+def resource_not_found(resource_id: str) -> ArmError:
+    """ARM tracks top-level resources, and answers for them and for their orphans."""
+    parts = resource_id.split("/")
+    return ArmError(
+        404,
+        "ResourceNotFound",
+        f"The Resource '{'/'.join(parts[6:9])}' under resource group '{parts[4]}' was not found. "
+        "For more details please go to https://aka.ms/ARMResourceNotFoundFix",
+    )
+
+
 def unsupported(request: Request) -> ArmError:
     message = f"The simulator does not support {request.method} {request.path}."
     return ArmError(405, "MethodNotAllowed", message)

@@ -5,22 +5,22 @@ from functools import partial
 
 from cloudsync.testing.azure.address import Address
 from cloudsync.testing.azure.cloud import Cloud, Record
-from cloudsync.testing.azure.contention import Contention, Overlap
+from cloudsync.testing.azure.contention import Contention
 from cloudsync.testing.azure.groups import refuse_if_being_deleted
 from cloudsync.testing.azure.kinds.connections import CONNECTION, with_shared_key
-from cloudsync.testing.azure.locations import location_of
+from cloudsync.testing.azure.locations import location_of, refuse_move
 from cloudsync.testing.azure.model import COMPUTE, Resource, Timing, root_key
 from cloudsync.testing.azure.operations import Operation, Operations
 from cloudsync.testing.azure.parsing import parse, refusing_malformed_json
-from cloudsync.testing.azure.wire import ArmError, Json, Request, merged, reply, unsupported
+from cloudsync.testing.azure.wire import Json, Request, merged, reply, unsupported
 from cloudsync.testing.faults import Reply
 
 
 class Writes:
-    def __init__(self, cloud: Cloud, operations: Operations, overlap: Overlap) -> None:
+    def __init__(self, cloud: Cloud, operations: Operations, contention: Contention) -> None:
         self._cloud = cloud
         self._operations = operations
-        self._contention = Contention(cloud, operations, overlap)
+        self._contention = contention
 
     def handle(self, request: Request, address: Address) -> Reply:
         group = self._cloud.group_of(address.scope)
@@ -188,13 +188,8 @@ def _location(address: Address, record: Record | None, body: Json) -> str:
     if record and address.child_kind:
         return record.location
     location = location_of(body, address.kind.type)
-    if record and location != record.location:
-        raise ArmError(
-            409,
-            "InvalidResourceLocation",
-            f"The resource '{address.root_name}' already exists in location '{record.location}'. "
-            f"A resource with the same name cannot be created in location '{location}'.",
-        )
+    if record:
+        refuse_move(record.resource.name, record.location, location)
     return location
 
 
