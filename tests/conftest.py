@@ -5,6 +5,7 @@ import pytest
 from cloudsync import Runtime
 from cloudsync.azure import ResourceGroup, VirtualNetwork
 from cloudsync.testing import AzureSimulator, OpenNebulaSimulator, VSphereSimulator
+from tests.azure.models import faults_in
 
 
 @pytest.fixture
@@ -21,6 +22,7 @@ def runtime(events):
 async def arm():
     async with AzureSimulator() as simulator:
         yield simulator
+    assert [fault for request in simulator.writes for fault in faults_in(request)] == []
 
 
 @pytest.fixture

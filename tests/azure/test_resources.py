@@ -25,26 +25,9 @@ from cloudsync.azure import (
     VirtualNetwork,
     VirtualNetworkGateway,
 )
+from tests.azure.support import rule, without_etags
 from tests.support import apart, no_writes, now
 from tests.testing.azure.arm import bare_client
-
-
-def rule(name, priority, **fields):
-    basics = {"direction": "inbound", "access": "allow", "protocol": "tcp"}
-    return SecurityRule(name=name, priority=priority, **basics | fields)
-
-
-def without_etags(value):
-    if isinstance(value, dict):
-        return {key: without_etags(each) for key, each in value.items() if key != "etag"}
-    return list(map(without_etags, value)) if isinstance(value, list) else value
-
-
-@pytest.fixture
-async def subnet(azure, network):
-    spec = Subnet(network=network, name="s", prefix="10.0.0.0/24")
-    await azure.ensure(spec)
-    return spec
 
 
 async def test_a_tag_leaves_all_else_as_it_was_even_what_we_do_not_model(
@@ -207,7 +190,7 @@ async def test_a_failed_resource_is_written_once_more_and_then_raises(arm, azure
 
 async def test_contents_are_deleted_only_on_request(arm, azure, group, network, subnet):
     with no_writes(arm):
-        for spec, contents in ((network, "subnet s"), (group, "vnet rg/net")):
+        for spec, contents in ((network, "subnet rg/net/s"), (group, "vnet rg/net")):
             with pytest.raises(OperationFailed, match=f"still holds {contents}.*cascade=True"):
                 await azure.delete(spec)
     assert await azure.delete(group, cascade=True)

@@ -7,7 +7,7 @@ from typing import Any
 from cloudsync.core.errors import AuthenticationFailed, CloudsyncError, NotFound, OperationFailed
 from cloudsync.core.failures import Failure, Verdict
 
-_ID = r"(/subscriptions/[^\s,']+?)\.?(?=[\s,']|$)"
+_ID = r"(/subscriptions/[^\s,'\]]+?)\.?(?=[\s,'\]]|$)"
 _BLOCKERS = {
     "AnotherOperationInProgress": r"use uri: (\S+?)\.?$",
     "RetryableErrorDueToAnotherOperation": rf"is updating resource {_ID}",
@@ -43,6 +43,8 @@ def classify(status: int | None, error: Any, *, request_id: str | None, hinted: 
 
     if "CanceledAndSupersededDueToAnotherOperation" in causes:
         return failure(Verdict.UNKNOWN)
+    if "RetryableErrorDueToTooManyCalls" in causes:  # Microsoft.Network's own throttle.
+        return failure(Verdict.THROTTLED if status else Verdict.RETRY)
     for cause, pattern in _BLOCKERS.items():
         if cause in causes:
             if "is in Failed state" in causes[cause]:
@@ -74,6 +76,12 @@ def classify(status: int | None, error: Any, *, request_id: str | None, hinted: 
     if hinted:
         return failure(Verdict.RETRY)
     return failure(Verdict.FATAL, blocker=_find(_USER, message))
+
+
+def users_named(error: CloudsyncError) -> list[str] | None:
+    """For a delete that was refused as in use, each id in the message. Its own may be one."""
+    in_use = re.search(r"InUse|CannotBeDeleted|CannotDelete", error.code or "")
+    return re.findall(_ID, error.message) if in_use else None
 
 
 def _causes(error: Any) -> Iterator[tuple[str, str]]:

@@ -1,18 +1,27 @@
 """The Azure client."""
 
 import re
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Self
 
 from cloudsync.azure.credentials import Credential, credential_from_env, endpoint_from_env
+from cloudsync.azure.raw import Call
 from cloudsync.azure.resources.spec import AzureSpec
-from cloudsync.azure.session import AzureSession
-from cloudsync.core.client import Client
+from cloudsync.azure.resources.tags import TagsOnly
+from cloudsync.azure.resources.vm import Machine
+from cloudsync.azure.resources.vm_spec import VirtualMachine, VirtualMachineResult
+from cloudsync.azure.session import AzureSession, Settings
+from cloudsync.core.client import Client, flag, read_timeout, write_timeout
+from cloudsync.core.durations import Duration
 from cloudsync.core.endpoint import Endpoint, FilePath, parse_url
-from cloudsync.core.errors import InvalidSetting
+from cloudsync.core.errors import InvalidSetting, InvalidSpec
+from cloudsync.core.resource import Options
 from cloudsync.core.runtime import Runtime
 from cloudsync.core.settings import required_setting, required_text, setting
 
 _GUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+
+Vm = VirtualMachine | VirtualMachineResult
 
 
 class Azure(Client[AzureSession]):
@@ -25,6 +34,8 @@ class Azure(Client[AzureSession]):
         ca_file: trust this certificate authority in place of the system's.
         verify_tls: `False` accepts any certificate.
         proxy: an HTTP proxy's URL, or `""` for none. By default `HTTPS_PROXY` and `NO_PROXY`.
+        default_tags: tags for everything that this client creates, under the spec's own.
+        batch_writes: `False` writes each subnet, rule and route alone, through its own URL.
     """
 
     _specs = AzureSpec
@@ -38,12 +49,17 @@ class Azure(Client[AzureSession]):
         ca_file: FilePath | None = None,
         verify_tls: bool = True,
         proxy: str | None = None,
+        default_tags: Mapping[str, str] | None = None,
+        batch_writes: bool = True,
         runtime: Runtime | None = None,
     ) -> None:
         super().__init__(runtime)
-        self._subscription_id = required_text(subscription_id, "subscription_id").strip()
-        if not _GUID.fullmatch(self._subscription_id):
+        subscription_id = required_text(subscription_id, "subscription_id").strip()
+        if not _GUID.fullmatch(subscription_id):
             raise InvalidSetting("subscription_id must be a GUID, not a subscription's name")
+        self._settings = Settings(
+            subscription_id, _checked_tags(default_tags), flag("batch_writes", batch_writes)
+        )
         url = parse_url(endpoint, "endpoint", scheme="https")
         if url.scheme != "https":
             raise InvalidSetting("endpoint must use https, because every request carries a token")
@@ -69,12 +85,105 @@ class Azure(Client[AzureSession]):
             options.setdefault("ca_file", setting("AZURE_CA_FILE"))
         return cls(**{"endpoint": endpoint_from_env(), **options})
 
+    @property
+    def subscription_id(self) -> str:
+        return self._settings.subscription_id
+
+    async def start(
+        self, vm: Vm, *, timeout: Duration | None = None, adopt: bool = False
+    ) -> VirtualMachineResult:
+        """Start a VM unless it runs. Of a spec, only the identity counts here."""
+        return await self._act("start", lambda it: it.switch("on"), vm, timeout, adopt)
+
+    async def stop(
+        self, vm: Vm, *, timeout: Duration | None = None, adopt: bool = False
+    ) -> VirtualMachineResult:
+        """Shut a VM down. It keeps its host, and so Azure still charges for it."""
+        return await self._act("stop", lambda it: it.switch("off"), vm, timeout, adopt)
+
+    async def deallocate(
+        self, vm: Vm, *, timeout: Duration | None = None, adopt: bool = False
+    ) -> VirtualMachineResult:
+        """Shut a VM down and give up its host."""
+        return await self._act(
+            "deallocate", lambda it: it.switch("deallocated"), vm, timeout, adopt
+        )
+
+    async def restart(
+        self,
+        vm: Vm,
+        *,
+        timeout: Duration | None = None,
+        adopt: bool = False,
+        idempotent: bool = False,
+    ) -> VirtualMachineResult:
+        """Restart a running VM.
+
+        Args:
+            idempotent: if the reply is lost, restart it again instead of raising `OutcomeUnknown`.
+        """
+        again = flag("idempotent", idempotent)
+        return await self._act(
+            "restart", lambda it: it.restart(idempotent=again), vm, timeout, adopt
+        )
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        *,
+        api_version: str | None = None,
+        body: Any = None,
+        query: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        idempotent: bool = False,
+        timeout: Duration | None = None,
+    ) -> Any:
+        """Send any request to Resource Manager, wait for its end, and return its JSON or `None`.
+
+        A write holds the lock of the resource that `path` names.
+
+        Args:
+            path: an ARM id, one with an action after it, or a reply's link, such as `nextLink`.
+            api_version: needed unless the link has one.
+            idempotent: if a write's reply is lost, resend it instead of raising `OutcomeUnknown`.
+        """
+        call = Call.model_validate(
+            {"method": method, "path": path, "api_version": api_version, "body": body}
+            | {"query": query or {}, "headers": headers or {}, "idempotent": idempotent}
+        )
+        seconds = (read_timeout if call.method == "GET" else write_timeout)(timeout)
+        return await self._call(call._name, call._make, seconds)
+
     def __repr__(self) -> str:
-        return f"Azure(subscription_id={self._subscription_id!r})"
+        return f"Azure(subscription_id={self.subscription_id!r})"
+
+    async def _act(
+        self,
+        verb: str,
+        action: Callable[[Machine], Awaitable[VirtualMachineResult]],
+        vm: Vm,
+        timeout: Duration | None,
+        adopt: bool,
+    ) -> VirtualMachineResult:
+        if not isinstance(vm, Vm):
+            raise InvalidSpec(f"{verb} takes an Azure VM's spec or result, got {type(vm).__name__}")
+        options, seconds = Options(adopt=flag("adopt", adopt)), write_timeout(timeout)
+        return await self._follow(verb, lambda _, __, it: action(it), vm, options, seconds)
 
     def _open(self, runtime: Runtime) -> AzureSession:
         if self._credential is not None:
             credential, own = self._credential, None
         else:
             credential = own = self._make_credential()
-        return AzureSession(runtime, self._endpoint, self._subscription_id, credential, own)
+        return AzureSession(runtime, self._endpoint, self._settings, credential, own)
+
+
+def _checked_tags(tags: Any) -> dict[str, str]:
+    try:
+        checked = TagsOnly(tags=tags).tags or {}
+    except InvalidSpec as error:
+        raise InvalidSetting(error.message.replace("TagsOnly: tags", "default_tags")) from None
+    if not (isinstance(checked, Mapping) and all(isinstance(v, str) for v in checked.values())):
+        raise InvalidSetting("default_tags must map names to text")
+    return {key: str(value) for key, value in checked.items()}

@@ -4,6 +4,7 @@ from typing import Any
 
 Body = dict[str, Any]
 
+_USERS = ("subnets", "networkInterfaces", "ipConfigurations", "ipConfiguration", "virtualMachine")
 _TERMINAL = ("succeeded", "failed", "canceled")
 
 
@@ -33,6 +34,30 @@ def has_failed(body: Body) -> bool:
 
 def names(body: Body, path: str) -> tuple[str, ...]:
     return tuple(child["name"] for child in dig(body, path) or ())
+
+
+def linked(body: Body, path: str) -> tuple[str, ...]:
+    return tuple(link["id"] for link in dig(body, path) or ())
+
+
+def users_of(body: Body) -> list[str]:
+    """The ids of what it says uses it."""
+    found = [dig(body, f"properties.{key}") for key in _USERS]
+    links = [link for each in found for link in (each if isinstance(each, list) else [each])]
+    return [id for id in [body.get("managedBy"), *(dig(link, "id") for link in links)] if id]
+
+
+def one_or_many(body: Body, one: str, many: str) -> tuple[str, ...]:
+    """The values of a pair of properties of which just one is set, such as a port or ports."""
+    return tuple(dig(body, many) or filter(None, [dig(body, one)]))
+
+
+def place(location: str) -> str:
+    return location.replace(" ", "").lower()
+
+
+def zone_of(body: Body) -> str | None:
+    return next(iter(body.get("zones") or ()), None)
 
 
 def primary(members: list[Body] | None) -> Body | None:

@@ -1,14 +1,14 @@
 """ARM ids: taking them apart, putting them together, and comparing them without case."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 GROUP_TYPE = "resourceGroups"
 
 _SEGMENT = r"(?!\.\.?(?:/|$))[^/?#%\\\x00-\x1f]+"
 _ID = re.compile(
-    rf"/subscriptions/(?P<subscription>{_SEGMENT})/resourceGroups/(?P<group>{_SEGMENT})"
+    rf"/subscriptions/(?P<subscription>{_SEGMENT})(?:/resourceGroups/(?P<group>{_SEGMENT}))?"
     rf"(?:/providers/(?P<provider>{_SEGMENT})(?P<path>(?:/{_SEGMENT}/{_SEGMENT})+))?/?",
     re.IGNORECASE,
 )
@@ -16,6 +16,7 @@ _API_VERSIONS = {
     "": "2021-04-01",
     "microsoft.network": "2025-05-01",
     "microsoft.compute": "2025-04-01",
+    "microsoft.compute/disks": "2025-01-02",
 }
 _KINDS = {
     "resourcegroups": "resource group",
@@ -26,7 +27,14 @@ _KINDS = {
     "publicipaddresses": "public IP",
     "networkinterfaces": "NIC",
     "virtualnetworkgateways": "gateway",
+    "virtualnetworkpeerings": "peering",
+    "securityrules": "rule",
+    "routes": "route",
+    "natgateways": "NAT gateway",
+    "localnetworkgateways": "local gateway",
+    "connections": "connection",
     "virtualmachines": "VM",
+    "disks": "disk",
 }
 
 
@@ -35,20 +43,33 @@ class ArmId:
     subscription: str
     """Empty in a spec that leaves it to the client."""
     group: str
+    """Empty for what lives directly in the subscription, such as a role assignment."""
     provider: str = ""
     path: tuple[tuple[str, str], ...] = ()
     """The type and name at each level, such as a vnet and then its subnet."""
+    version: str | None = field(default=None, compare=False)
+    """The API version that the caller chose, in place of ours."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        if not (match := _ID.fullmatch(text.strip())):
+        if not (match := _ID.fullmatch(text.strip())) or not (match["group"] or match["path"]):
             raise ValueError(f"{text!r} is not an ARM id (/subscriptions/.../resourceGroups/...)")
         parts = (match["path"] or "").split("/")[1:]
         path = tuple(zip(parts[::2], parts[1::2], strict=True))
-        return cls(match["subscription"], match["group"], match["provider"] or "", path)
+        return cls(match["subscription"], match["group"] or "", match["provider"] or "", path)
+
+    @classmethod
+    def find(cls, value: object) -> Self | None:
+        """The id that `value` is, if it is one."""
+        try:
+            return cls.parse(value) if isinstance(value, str) else None
+        except ValueError:
+            return None
 
     def __str__(self) -> str:
-        text = f"/subscriptions/{self.subscription}/resourceGroups/{self.group}"
+        text = f"/subscriptions/{self.subscription}"
+        if self.group:
+            text += f"/resourceGroups/{self.group}"
         if self.path:
             text += f"/providers/{self.provider}" + "".join(f"/{t}/{n}" for t, n in self.path)
         return text
@@ -70,21 +91,29 @@ class ArmId:
     def label(self) -> str:
         """Short enough for a log line: `subnet demo/net/frontend`."""
         kind = self.type.rpartition("/")[2]
-        names = "/".join([self.group, *(name for _, name in self.path)])
+        names = "/".join(filter(None, [self.group, *(name for _, name in self.path)]))
         return f"{_KINDS.get(kind.lower(), kind)} {names}"
 
     @property
     def api_version(self) -> str | None:
-        return _API_VERSIONS.get(self.provider.lower())
+        ours = _API_VERSIONS.get(self.type.lower()) or _API_VERSIONS.get(self.provider.lower())
+        return self.version or ours
+
+    @property
+    def collection(self) -> str:
+        """The path that lists it with its siblings."""
+        return str(self).rpartition("/")[0]
 
     @property
     def top(self) -> Self:
         """The top-level resource, which is what ARM serialises writes on."""
-        return replace(self, path=self.path[:1])
+        # What extends a resource, such as a management lock, has another provider's versions.
+        extends = any(type.lower() == "providers" for type, _ in self.path)
+        return replace(self, path=self.path[:1], version=None if extends else self.version)
 
     @property
     def resource_group(self) -> Self:
-        return replace(self, provider="", path=())
+        return replace(self, provider="", path=(), version=None)
 
     def child(self, type: str, name: str) -> Self:
         provider, _, rest = type.partition("/")

@@ -4,11 +4,12 @@ import asyncio
 from dataclasses import dataclass
 
 from cloudsync.azure.classifier import classify
-from cloudsync.azure.documents import Body, has_failed, is_busy, is_running, provisioning_state
+from cloudsync.azure.documents import Body, dig, has_failed, is_busy, is_running, provisioning_state
 from cloudsync.azure.ids import ArmId
-from cloudsync.azure.session import REPLICATION_LAG, AzureSession
+from cloudsync.azure.recent import REPLICATION_LAG
+from cloudsync.azure.session import AzureSession
 from cloudsync.azure.wire import Answer
-from cloudsync.core.errors import OperationFailed
+from cloudsync.core.errors import OperationFailed, OutcomeUnknown
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
 from cloudsync.core.pacing import poll_gap
@@ -17,20 +18,47 @@ from cloudsync.core.retry import Retrier
 from cloudsync.core.retry_after import retry_after
 
 _FAILED_POLLS = 4
+_STATUS_LINK = "Azure-AsyncOperation"
 
 
 async def finish(
-    session: AzureSession, op: Operation, id: ArmId, accepted: Answer, *, deleting: bool
-) -> None:
-    """Return once the write has succeeded. Raise if it failed, or lost to another."""
-    body: Body | None = accepted.body
-    if accepted.status == 202 or (not deleting and is_busy(body)):
-        if await _Monitor(session, op, id, accepted, deleting).saw_success():
-            return
-        body = await session.watcher.until_idle(op, id, kind="working")
-        if body and deleting:
-            error = OperationFailed("Azure accepted the delete, but the resource is still there")
-            raise Failure(Verdict.UNKNOWN, error, patience=REPLICATION_LAG)
+    session: AzureSession, op: Operation, id: ArmId | None, accepted: Answer, method: str
+) -> Answer | None:
+    """Return once the write has succeeded. Raise if it failed, or lost to another.
+
+    The result is the write's last word, if it had one: its reply, or what its monitor led to.
+    """
+    deleting, body = method == "DELETE", accepted.body
+    if not _goes_on(id, accepted, deleting):
+        if method != "POST":
+            _check_state(body, accepted)
+        return accepted
+    monitor = _Monitor(session, op, id, accepted, method)
+    if await monitor.saw_success():
+        return await monitor.result()
+    if id is None or not id.api_version or (method == "POST" and id.version):
+        raise OutcomeUnknown(
+            "Azure accepted the request, but its operation cannot be read",
+            request_id=accepted.request_id,
+        )
+    found = await session.watcher.until_idle(op, id, kind="working")
+    if found and deleting:
+        error = OperationFailed("Azure accepted the delete, but the resource is still there")
+        raise Failure(Verdict.UNKNOWN, error, patience=REPLICATION_LAG)
+    _check_state(found, accepted)
+    return None
+
+
+def _goes_on(id: ArmId | None, accepted: Answer, deleting: bool) -> bool:
+    """Neither the status nor the headers alone tell. A finished write can have a monitor."""
+    if accepted.status == 202 or deleting:
+        return accepted.status == 202
+    # Only of the kinds that we know do we know that `Succeeded` in a reply is final.
+    final = id and not id.version and dig(accepted.body, "properties.provisioningState")
+    return is_busy(accepted.body) or (_STATUS_LINK in accepted.headers and not final)
+
+
+def _check_state(body: Body | None, accepted: Answer) -> None:
     if body and has_failed(body):
         raise OperationFailed(
             f"Azure left it in state {provisioning_state(body)}", request_id=accepted.request_id
@@ -41,16 +69,18 @@ async def finish(
 class _Monitor:
     session: AzureSession
     op: Operation
-    id: ArmId
+    id: ArmId | None
     accepted: Answer
-    deleting: bool
+    method: str
+    _last: Answer | None = None
 
     async def saw_success(self) -> bool:
         """False if the operation's own URL is of no use, and only the resource can tell."""
-        status_link = self.accepted.headers.get("Azure-AsyncOperation")
+        status_link = self.accepted.headers.get(_STATUS_LINK)
         if not (link := status_link or self.accepted.headers.get("Location")):
             return False
-        what = f"Azure to {'delete' if self.deleting else 'write'} {self.id.label}"
+        verb = {"DELETE": "delete", "POST": "act on"}.get(self.method, "write")
+        what = f"Azure to {verb} {self.id.label if self.id else 'the subscription'}"
         answer: Answer | None = self.accepted
         with self.op.waiting("working", what) as wait:
             while answer:
@@ -61,6 +91,7 @@ class _Monitor:
                     running = "InProgress" if answer.status == 202 else "Succeeded"
                     status = str(answer.body.get("status")) if status_link else running
                     if status.lower() == "succeeded":
+                        self._last = answer
                         return True
                     if not is_running(status):
                         error = answer.body.get("error") or {"code": status}
@@ -69,6 +100,16 @@ class _Monitor:
                         )
                     wait.last_seen = status
         return False
+
+    async def result(self) -> Answer | None:
+        """A raw action's result is at its `Location`, even if its status was somewhere else."""
+        headers = self.accepted.headers
+        if _STATUS_LINK not in headers:
+            return self._last
+        if self.method != "POST" or (self.id and not self.id.version):
+            return None
+        link = headers.get("Location")
+        return (link and await self._poll(link, final_errors=False)) or self._last
 
     async def _poll(self, link: str, *, final_errors: bool) -> Answer | None:
         """A `Location` URL ends with the write's own answer, so its refusals are the write's."""
@@ -93,8 +134,9 @@ class _Monitor:
         gateway can answer 404 while it still blocks its subnet.
         """
         policy, wire = self.op.policy, self.session.wire
-        due, telling = now() + seconds, not self.deleting and is_busy(self.accepted.body)
-        while telling and due - now() > policy.max_poll_interval + policy.min_poll_interval:
+        due, margin = now() + seconds, policy.max_poll_interval + policy.min_poll_interval
+        telling = self.method in ("PUT", "PATCH") and is_busy(self.accepted.body)
+        while telling and self.id and not self.id.version and due - now() > margin:
             await asyncio.sleep(policy.max_poll_interval)
             body = await wire.read(self.op, wire.url_of(self.id))
             if body and not is_busy(body) and not has_failed(body):

@@ -1,22 +1,34 @@
 """An open Azure client."""
 
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 
 from azure.core.credentials_async import AsyncTokenCredential
 
 from cloudsync.azure.credentials import Credential
 from cloudsync.azure.ids import ArmId
+from cloudsync.azure.recent import Recent
 from cloudsync.azure.watcher import Watcher
 from cloudsync.azure.wire import Wire
 from cloudsync.core.endpoint import Endpoint
 from cloudsync.core.errors import OperationFailed
 from cloudsync.core.operation import Operation
 from cloudsync.core.progress import now
+from cloudsync.core.retry import retrying
 from cloudsync.core.runtime import Runtime
 from cloudsync.core.session import Session
 
-REPLICATION_LAG = 60
-"""For how long a region of ARM may deny that a new resource exists."""
+# Shorter than someone else needs to delete a group and make it again in another place.
+_LOCATION_LIFETIME = 15
+
+
+@dataclass(frozen=True)
+class Settings:
+    subscription_id: str
+    default_tags: Mapping[str, str]
+    batch_writes: bool
 
 
 class AzureSession(Session):
@@ -24,16 +36,18 @@ class AzureSession(Session):
         self,
         runtime: Runtime,
         endpoint: Endpoint,
-        subscription_id: str,
+        settings: Settings,
         credential: Credential,
         own_credential: AsyncTokenCredential | None,
     ) -> None:
         super().__init__(runtime, endpoint, api="Azure Resource Manager", connections=32)
-        self.subscription_id = subscription_id
+        self.settings = settings
+        self.subscription_id = settings.subscription_id
         self.wire = Wire(self, credential)
         self.watcher = Watcher(self, self.wire)
+        self.recent = Recent()
         self._own_credential = own_credential
-        self._created: dict[str, tuple[float, ArmId]] = {}
+        self._locations: dict[str, tuple[float, str]] = {}
 
     async def watch_blocker(self, op: Operation, blocker: str) -> None:
         # We may lack the right to read the blocker. Then backing off is all that we can do.
@@ -47,23 +61,18 @@ class AzureSession(Session):
         if self._own_credential:
             await self._own_credential.close()
 
-    def note_created(self, id: ArmId) -> None:
-        self._created.pop(id.key, None)
-        self._created[id.key] = now(), id
-        while self._created[oldest := next(iter(self._created))][0] < now() - REPLICATION_LAG:
-            del self._created[oldest]
+    async def location_of(self, op: Operation, group: ArmId) -> str | None:
+        """`None` if the group is absent. Many creates in one group share one read."""
+        self._locations = {key: each for key, each in self._locations.items() if each[0] > now()}
+        if known := self._locations.get(group.key):
+            return known[1]
+        read = partial(self.wire.read_once, url=self.wire.url_of(group))
+        what = f"the location of {group.label}"
+        if not (body := await retrying(op, lambda: self.shared.join(op, what, read))):
+            return None
+        self._locations[group.key] = now() + _LOCATION_LIFETIME, body["location"]
+        return str(body["location"])
 
-    def note_deleted(self, id: ArmId) -> None:
-        for each in self.just_created_under(id):
-            del self._created[each.key]
-
-    def just_created(self, id: ArmId) -> bool:
-        """Whether a 404 for it is more likely a slow replica than the truth."""
-        return id.key in self._created and now() - self._created[id.key][0] < REPLICATION_LAG
-
-    def just_created_under(self, id: ArmId) -> list[ArmId]:
-        """Those of `id` and its contents that a read or a list may still lack."""
-        under = (
-            each for key, (_, each) in self._created.items() if f"{key}/".startswith(f"{id.key}/")
-        )
-        return list(filter(self.just_created, under))
+    def forget(self, id: ArmId) -> None:
+        self.recent.note_deleted(id)
+        self._locations.pop(id.key, None)

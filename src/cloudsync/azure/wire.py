@@ -3,6 +3,7 @@
 import json
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from yarl import URL
 
@@ -10,6 +11,7 @@ from cloudsync.azure.classifier import classify
 from cloudsync.azure.credentials import Credential
 from cloudsync.azure.documents import Body
 from cloudsync.azure.ids import ArmId
+from cloudsync.azure.limits import Limits
 from cloudsync.azure.tokens import Tokens
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
@@ -23,7 +25,12 @@ from cloudsync.core.transport import Garbled, Reply, Request
 class Answer:
     status: int
     headers: Mapping[str, str]
-    body: Body
+    content: Any
+    """Its JSON, or `None` if it has none."""
+
+    @property
+    def body(self) -> Body:
+        return self.content if isinstance(self.content, dict) else {}
 
     @property
     def request_id(self) -> str | None:
@@ -36,10 +43,13 @@ class Wire:
     def __init__(self, session: Session, credential: Credential) -> None:
         self._session = session
         self._tokens = Tokens(session, credential)
+        self._limits = Limits()
 
     def url_of(self, id: ArmId, below: str = "", *, api_version: str | None = None) -> URL:
-        url = self._session.url.with_path(f"{id}/{below}" if below else str(id))
-        return url.with_query({"api-version": api_version or id.api_version or ""})
+        return self.url_at(f"{id}/{below}" if below else str(id), api_version or id.api_version)
+
+    def url_at(self, path: str, api_version: str | None) -> URL:
+        return self._session.url.with_path(path).with_query({"api-version": api_version or ""})
 
     def follow(self, link: str) -> URL:
         """A link from a reply, unchanged but for its host: the token goes only to our endpoint."""
@@ -52,12 +62,13 @@ class Wire:
         method: str,
         url: URL,
         *,
-        body: Body | None = None,
+        body: Any = None,
         headers: Mapping[str, str] | None = None,
         needs_body: bool = False,
     ) -> Answer:
         """One attempt."""
         token = await self._tokens.get(op)
+        charge = self._limits.charge(method, url.path)
         request = Request(
             what=f"{method} {url.path.rpartition('/providers/')[2]}",
             method=method,
@@ -70,48 +81,54 @@ class Wire:
             },
             body=None if body is None else json.dumps(body).encode(),
             writes=method != "GET",
+            budgets=charge.budgets,
+            when_sent=charge.sent,
         )
+
+        def decode(reply: Reply) -> Answer:
+            charge.learn(reply.headers)
+            return _decode(reply, needs_body)
+
         try:
-            return await self._session.transport.send(
-                op, request, lambda reply: _decode(reply, needs_body)
-            )
+            return await self._session.transport.send(op, request, decode)
         except Failure as failure:
             if failure.verdict is Verdict.LOG_IN:
                 self._tokens.rejected(token)
             raise
 
-    async def read(self, op: Operation, url: URL) -> Body | None:
+    async def read_once(self, op: Operation, url: URL) -> Body | None:
         """What is at `url`, or `None` if it, its parent or its group does not exist."""
+        try:
+            return (await self.send(op, "GET", url, needs_body=True)).body
+        except Failure as failure:
+            if failure.verdict is Verdict.ABSENT:
+                return None
+            raise
 
-        async def attempt() -> Body | None:
-            try:
-                return (await self.send(op, "GET", url, needs_body=True)).body
-            except Failure as failure:
-                if failure.verdict is Verdict.ABSENT:
-                    return None
-                raise
-
-        return await retrying(op, attempt)
+    async def read(self, op: Operation, url: URL) -> Body | None:
+        return await retrying(op, lambda: self.read_once(op, url))
 
     async def pages(self, op: Operation, url: URL | None) -> AsyncIterator[Body]:
         """Every member of a collection. A page can be empty and still have a successor."""
         while url and (page := await self.read(op, url)):
             for member in page.get("value") or ():
                 yield member
-            url = self.follow(page["nextLink"]) if page.get("nextLink") else None
+            url = self.after(page)
+
+    def after(self, page: Body) -> URL | None:
+        return self.follow(page["nextLink"]) if page.get("nextLink") else None
 
 
 def _decode(reply: Reply, needs_body: bool) -> Answer:
     try:
-        body = json.loads(reply.body.strip() or "{}") or {}
+        answer = Answer(reply.status, reply.headers, json.loads(reply.body.strip() or "null"))
     except ValueError:
         raise Garbled from None
-    if not isinstance(body, dict) or (needs_body and not body):
+    if needs_body and not answer.body:
         raise Garbled
-    answer = Answer(reply.status, reply.headers, body)
     if 200 <= reply.status < 300:
         return answer
-    error = body.get("error", body)
+    error = answer.body.get("error", answer.body)
     if not (isinstance(error, dict) and error.get("code")):
         raise Garbled
     hinted = retry_after(reply.headers) is not None

@@ -20,7 +20,7 @@ _SUMMARY_LENGTH = 200
 
 
 async def get(session: Session, op: Operation, resource: Resource[Any, R]) -> R | None:
-    state = await resource.read()
+    state = await resource.observe()
     return None if state is None else resource.result(state)
 
 
@@ -38,8 +38,8 @@ async def wait_until(
         result = resource.result(state)
         return None if condition(result) else _summary(result)
 
-    if (state := await resource.read()) is None:
-        state = await poll(op, resource.read, _absence, what="it to exist", last_seen="absent")
+    if (state := await resource.observe()) is None:
+        state = await poll(op, resource.observe, _absence, what="it to exist", last_seen="absent")
     if (seen := judge(state)) is not None:
         state = await _watch(op, resource, state, judge, "the caller's condition", seen)
     return resource.result(state)
@@ -84,7 +84,7 @@ async def _watch(
     last_seen: str | None,
 ) -> Any:
     watching = resource.watch(state, judge, what=what, last_seen=last_seen)
-    return await (watching or poll(op, resource.read, judge, what=what, last_seen=last_seen))
+    return await (watching or poll(op, resource.observe, judge, what=what, last_seen=last_seen))
 
 
 def _absence(state: object) -> str | None:

@@ -103,6 +103,10 @@ class Resource(Target[State], Generic[State, R_co]):
     @abstractmethod
     async def next_removal(self, state: State) -> Step | None: ...
 
+    async def observe(self) -> State | None:
+        """The read behind `get` and `wait`, for a kind whose result shows more than writes need."""
+        return await self.read()
+
     async def differences(self, state: State | None) -> Sequence[Change]:
         """All that `ensure` would change. A kind that writes in several steps overrides this."""
         try:

@@ -74,7 +74,7 @@ class Spec(Part):
     @classmethod
     def _from_result(cls, value: Any) -> Any:
         if isinstance(value, cls._result):
-            return {"id": value.id}
+            return cls._identity_of(value)
         if not isinstance(value, cls | Mapping):
             raise ValueError(f"expected a reference to a {cls._kind}, got {type(value).__name__}")
         return value
@@ -85,6 +85,10 @@ class Spec(Part):
             needed = " and ".join(f"{name}=" for name in self._identity)
             raise ValueError(f"give {needed}, or id=" if needed else "give id=")
         return self
+
+    @classmethod
+    def _identity_of(cls, result: Any) -> dict[str, Any]:
+        return {"id": result.id}
 
     @classmethod
     async def _page(cls, session: Any, op: Any, filters: Any, cursor: Any) -> Page[Any]:
@@ -128,7 +132,7 @@ def secrets_in(value: object) -> Iterator[str]:
 
 def spec_of(result: Result) -> Spec:
     """The spec that does no more than identify a result's resource."""
-    return _KIND_OF_RESULT[type(result)].model_validate({"id": result.id})
+    return _KIND_OF_RESULT[type(result)].model_validate(result)
 
 
 def _checked(model: type[BaseModel], build: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:

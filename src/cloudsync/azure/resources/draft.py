@@ -2,22 +2,22 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
-from cloudsync.azure.documents import Body, dig, primary
+from cloudsync.azure.documents import Body, dig, linked, one_or_many, primary, zone_of
 from cloudsync.azure.resources.spec import id_of
 from cloudsync.core.errors import InvalidSpec
 from cloudsync.core.merging import REMOVE, Exactly, merge_entries, unwrap
-from cloudsync.core.resource import needs_replacement
 from cloudsync.core.results import Change
 
 
 class Named(Protocol):
     @property
-    def name(self) -> str: ...
+    def name(self) -> str | None: ...
 
 
 Child = TypeVar("Child", bound=Named)
+Needs = Literal["restart", "replacement"] | None
 Form = Callable[[Any], Any]
 """Maps values that Azure takes as equal to one form."""
 
@@ -73,11 +73,12 @@ class Draft:
             return False
         if after is REMOVE and before is None:
             return False
-        change = Change(self._prefix + field, before, None if after is REMOVE else after)
-        if fixed and not self.creating:
-            raise needs_replacement(change)
-        self.changes.append(change)
+        needs: Needs = "replacement" if fixed and not self.creating else None
+        self.note(field, before, None if after is REMOVE else after, needs)
         return True
+
+    def note(self, field: str, before: Any, after: Any, needs: Needs = None) -> None:
+        self.changes.append(Change(self._prefix + field, before, after, needs=needs))
 
     def set(
         self, field: str, path: str, value: Any, form: Form = lambda v: v, *, fixed: bool = False
@@ -88,14 +89,25 @@ class Draft:
     def link(self, field: str, path: str, reference: Any, *, fixed: bool = False) -> None:
         id = reference
         if reference is not None and reference is not REMOVE:
-            id = str(id_of(reference).within(self._subscription))
+            id = self.id_of(reference)
         if self.differs(field, self.get(f"{path}.id"), id, folded, fixed=fixed):
             self.put(path, None if id is REMOVE else {"id": id})
 
+    def links(self, field: str, path: str, references: Sequence[Any] | None) -> None:
+        ids = None if references is None else tuple(map(self.id_of, references))
+        if self.differs(field, linked(self.body, path), ids, unordered):
+            self.put(path, [{"id": id} for id in ids or ()])
+
+    def zone(self, zone: str | None) -> None:
+        if self.differs("zone", zone_of(self.body), zone, fixed=True):
+            self.put("zones", [zone])
+
+    def id_of(self, reference: Any) -> str:
+        return str(id_of(reference).within(self._subscription))
+
     def one_or_many(self, field: str, one: str, many: str, values: Sequence[str] | None) -> None:
         """For the pairs of properties of which Azure wants just one, such as a port or ports."""
-        current = self.get(many) or ([self.get(one)] if self.get(one) else [])
-        if values and self.differs(field, current, values, unordered):
+        if values and self.differs(field, one_or_many(self.body, one, many), values, unordered):
             self.put(one, values[0] if len(values) == 1 else None)
             self.put(many, values if len(values) > 1 else None)
 
@@ -124,15 +136,15 @@ class Draft:
         children = {child["name"].lower(): child for child in self.get(path) or ()}
         changes_before = len(self.changes)
         if exactly:
-            for name in sorted(children.keys() - {spec.name.lower() for spec in specs}):
+            for name in sorted(children.keys() - {folded(spec.name) for spec in specs}):
                 self.differs(
                     f"{field}.{children[name]['name']}", children.pop(name)["name"], REMOVE
                 )
         for spec in specs:
-            child = self.nested(children.get(spec.name.lower()), f"{field}.{spec.name}.")
+            child = self.nested(children.get(folded(spec.name)), f"{field}.{spec.name}.")
             child.default("name", spec.name)
             edit(child, spec)
-            children[spec.name.lower()] = child.body
+            children[folded(spec.name)] = child.body
         if len(self.changes) > changes_before:
             self.put(path, list(children.values()))
 

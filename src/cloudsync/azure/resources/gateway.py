@@ -11,9 +11,10 @@ from pydantic import AfterValidator, field_validator
 from cloudsync.azure.documents import Body, dig, primary
 from cloudsync.azure.resources.draft import Draft, folded, unordered
 from cloudsync.azure.resources.group import GroupedSpec, LocatedResult
+from cloudsync.azure.resources.locking import lock_on
 from cloudsync.azure.resources.public_ip import PublicIPReference
-from cloudsync.azure.resources.resource import ArmResource, basics, lock_on
-from cloudsync.azure.resources.spec import id_of
+from cloudsync.azure.resources.resource import ArmResource, basics
+from cloudsync.azure.resources.spec import BY_ID, id_of
 from cloudsync.azure.resources.subnet import SubnetReference
 from cloudsync.azure.session import AzureSession
 from cloudsync.core.errors import InvalidSpec, OperationFailed
@@ -100,8 +101,12 @@ class VirtualNetworkGateway(GroupedSpec):
         return _Gateway(self, session, op, options)
 
 
+GatewayReference = Annotated[VirtualNetworkGateway | VirtualNetworkGatewayResult | str, BY_ID]
+
+
 class _Gateway(ArmResource[VirtualNetworkGateway, VirtualNetworkGatewayResult]):
     model = "VirtualNetworkGateway"
+    listed_in_full = False
 
     def references(self) -> Iterable[Any]:
         return [self.spec.public_ip]

@@ -1,57 +1,138 @@
 """Network interfaces."""
 
+import ipaddress
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
 
 from cloudsync.azure.documents import Body, dig, primary
-from cloudsync.azure.resources.draft import Draft
+from cloudsync.azure.resources.draft import Draft, folded
 from cloudsync.azure.resources.group import GroupedSpec, LocatedResult
+from cloudsync.azure.resources.public_ip import PublicIPReference
 from cloudsync.azure.resources.resource import ArmResource, basics
+from cloudsync.azure.resources.security_group import SecurityGroupReference
+from cloudsync.azure.resources.spec import BY_ID
 from cloudsync.azure.resources.subnet import SubnetReference
 from cloudsync.azure.session import AzureSession
+from cloudsync.core.fields import Flag, Name, Removable
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options
 
 _CONFIGURATIONS = "properties.ipConfigurations"
+_ADDRESS, _METHOD = "properties.privateIPAddress", "properties.privateIPAllocationMethod"
+_PUBLIC_IP = "properties.publicIPAddress"
+_SECURITY_GROUP = "properties.networkSecurityGroup"
+_FORWARDING = "properties.enableIPForwarding"
+_ACCELERATED = "properties.enableAcceleratedNetworking"
+_MACHINE = "properties.virtualMachine.id"
+
+
+def _address_or_dynamic(text: str) -> str:
+    try:
+        return "dynamic" if text.lower() == "dynamic" else str(ipaddress.IPv4Address(text))
+    except ValueError:
+        raise ValueError(f"{text!r} is neither an IPv4 address nor 'dynamic'") from None
 
 
 class NetworkInterfaceResult(LocatedResult):
+    """Its links are ARM ids."""
+
     subnet: str | None
-    """Its ARM id."""
     address: str | None
     """The primary private address."""
+    addresses: tuple[str, ...]
+    static: bool
+    public_ip: str | None
+    security_group: str | None
+    ip_forwarding: bool
+    accelerated_networking: bool
+    attached_to: str | None
 
 
 class NetworkInterface(GroupedSpec):
-    """A network interface with a dynamic private address. Creating one needs `subnet`."""
+    """A network interface. Creating one needs `subnet`.
+
+    Its fields are about its primary IP configuration. Any others are left alone.
+    """
 
     _kind = "network interface"
     _type = "Microsoft.Network/networkInterfaces"
     _result = NetworkInterfaceResult
 
     subnet: SubnetReference | None = None
-    """Immutable, because a move changes the address and restarts an attached VM."""
+    """Immutable."""
+    address: Annotated[Name, AfterValidator(_address_or_dynamic)] | None = None
+    """A static private address, or `"dynamic"`, the default. A new one restarts the NIC's VM."""
+    public_ip: Removable[PublicIPReference] | None = None
+    security_group: Removable[SecurityGroupReference] | None = None
+    ip_forwarding: Flag | None = None
+    accelerated_networking: Flag | None = None
 
     def _bind(self, session: AzureSession, op: Operation, options: Options) -> "_Interface":
         return _Interface(self, session, op, options)
 
 
+InterfaceReference = Annotated[NetworkInterface | NetworkInterfaceResult | str, BY_ID]
+
+
 class _Interface(ArmResource[NetworkInterface, NetworkInterfaceResult]):
     model = "NetworkInterface"
+    answers_in_full = True
 
     def references(self) -> Iterable[Any]:
-        return [self.spec.subnet]
+        return self.spec.subnet, self.spec.public_ip, self.spec.security_group
 
     def edit(self, draft: Draft) -> None:
-        draft.require(subnet=self.spec.subnet)
-        address = draft.primary(_CONFIGURATIONS, "ipconfig1")
-        address.link("subnet", "properties.subnet", self.spec.subnet, fixed=True)
-        address.default("properties.privateIPAllocationMethod", "Dynamic")
+        spec = self.spec
+        draft.require(subnet=spec.subnet)
+        configuration = draft.primary(_CONFIGURATIONS, "ipconfig1")
+        configuration.link("subnet", "properties.subnet", spec.subnet, fixed=True)
+        _edit_address(configuration, spec.address, attached=bool(draft.get(_MACHINE)))
+        configuration.link("public_ip", _PUBLIC_IP, spec.public_ip)
+        draft.link("security_group", _SECURITY_GROUP, spec.security_group)
+        draft.set("ip_forwarding", _FORWARDING, spec.ip_forwarding)
+        draft.set("accelerated_networking", _ACCELERATED, spec.accelerated_networking)
 
     def describe(self, body: Body) -> NetworkInterfaceResult:
-        address = primary(dig(body, _CONFIGURATIONS))
+        first = primary(dig(body, _CONFIGURATIONS))
         return NetworkInterfaceResult(
             **basics(body),
-            subnet=dig(address, "properties.subnet.id"),
-            address=dig(address, "properties.privateIPAddress"),
+            subnet=dig(first, "properties.subnet.id"),
+            address=dig(first, _ADDRESS),
+            addresses=private_addresses(body),
+            static=folded(dig(first, _METHOD)) == "static",
+            public_ip=dig(first, f"{_PUBLIC_IP}.id"),
+            security_group=dig(body, f"{_SECURITY_GROUP}.id"),
+            ip_forwarding=bool(dig(body, _FORWARDING)),
+            accelerated_networking=bool(dig(body, _ACCELERATED)),
+            attached_to=dig(body, _MACHINE),
         )
+
+
+def private_addresses(interface: Body) -> tuple[str, ...]:
+    return _of_each_configuration(interface, _ADDRESS)
+
+
+def public_ips(interface: Body) -> tuple[str, ...]:
+    return _of_each_configuration(interface, f"{_PUBLIC_IP}.id")
+
+
+def _of_each_configuration(interface: Body, path: str) -> tuple[str, ...]:
+    """The primary one's comes first."""
+    configurations = dig(interface, _CONFIGURATIONS) or []
+    values = (dig(each, path) for each in [primary(configurations), *configurations])
+    return tuple(dict.fromkeys(filter(None, values)))
+
+
+def _edit_address(draft: Draft, wanted: str | None, *, attached: bool) -> None:
+    draft.default(_METHOD, "Dynamic")
+    held = draft.get(_ADDRESS)
+    current = held if folded(draft.get(_METHOD)) == "static" else "dynamic"
+    if wanted in (None, current):
+        return
+    moves = attached and wanted not in ("dynamic", held)
+    draft.note("address", None if draft.creating else current, wanted, "restart" if moves else None)
+    draft.put(_METHOD, "Dynamic" if wanted == "dynamic" else "Static")
+    if wanted != "dynamic":
+        draft.put(_ADDRESS, wanted)

@@ -5,8 +5,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from cloudsync.azure.documents import Body, dig, names
+from cloudsync.azure.documents import Body, dig, linked, names
+from cloudsync.azure.ids import ArmId
 from cloudsync.azure.resources.draft import Draft, unordered
+from cloudsync.azure.resources.filters import Filters
 from cloudsync.azure.resources.group import GroupedSpec, LocatedResult
 from cloudsync.azure.resources.resource import ArmResource, basics
 from cloudsync.azure.resources.spec import BY_ID
@@ -44,6 +46,10 @@ class VirtualNetwork(GroupedSpec):
 NetworkReference = Annotated[VirtualNetwork | VirtualNetworkResult | str, BY_ID]
 
 
+class NetworkFilters(Filters):
+    network: NetworkReference
+
+
 class _Network(ArmResource[VirtualNetwork, VirtualNetworkResult]):
     model = "VirtualNetwork"
 
@@ -52,9 +58,9 @@ class _Network(ArmResource[VirtualNetwork, VirtualNetworkResult]):
         draft.set("address_space", _ADDRESS_SPACE, self.spec.address_space, unordered)
         draft.set("dns_servers", _DNS_SERVERS, self.spec.dns_servers)
 
-    async def contents(self, body: Body) -> Sequence[str]:
-        subnets = [f"subnet {name}" for name in names(body, "properties.subnets")]
-        return subnets + [f"peering {n}" for n in names(body, "properties.virtualNetworkPeerings")]
+    async def contents(self, body: Body) -> Sequence[ArmId]:
+        lists = ("properties.subnets", "properties.virtualNetworkPeerings")
+        return [ArmId.parse(id) for path in lists for id in linked(body, path)]
 
     def describe(self, body: Body) -> VirtualNetworkResult:
         return VirtualNetworkResult(

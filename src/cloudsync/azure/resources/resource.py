@@ -1,40 +1,44 @@
 """Reading, writing and deleting any ARM resource. A kind adds its fields and its result."""
 
+import importlib
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Iterable, Sequence
 from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
-from cloudsync.azure import operations
-from cloudsync.azure.documents import Body, dig, has_failed, is_busy, provisioning_state
+from cloudsync.azure.documents import Body, dig, has_failed, is_busy, place, provisioning_state
 from cloudsync.azure.ids import ArmId
+from cloudsync.azure.recent import REPLICATION_LAG
 from cloudsync.azure.resources.draft import Draft
+from cloudsync.azure.resources.locking import locks_for
 from cloudsync.azure.resources.spec import AzureResult, AzureSpec, id_of
+from cloudsync.azure.resources.tags import edit_tags, users_tags
 from cloudsync.azure.resources.waiting import wait_out
-from cloudsync.azure.session import REPLICATION_LAG, AzureSession
-from cloudsync.core.errors import InvalidSpec, NotFound, OperationFailed
-from cloudsync.core.failures import Failure, Verdict
+from cloudsync.azure.resources.writing import Writer, if_match
+from cloudsync.azure.session import AzureSession
+from cloudsync.core.errors import InvalidSpec
 from cloudsync.core.merging import REMOVE
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import LookAgain, Options, Resource, Step, not_empty
+from cloudsync.core.read_path import poll
+from cloudsync.core.resource import Options, Resource, Step, not_empty
 from cloudsync.core.results import Change
-from cloudsync.locks.keys import Lock, cloud_lock
+from cloudsync.core.watching import Judge
+from cloudsync.locks.keys import Lock
 
 S = TypeVar("S", bound=AzureSpec)
 R = TypeVar("R", bound=AzureResult)
 
-_GHOST_PATIENCE = 15 * 60
-
-
-def lock_on(id: ArmId, *, exclusive: bool) -> Lock:
-    """A subscription's id is unique across Azure's clouds, so the endpoint is no part of a key."""
-    return cloud_lock(f"azure:{id.top.key}", id.top.label, exclusive=exclusive)
-
 
 class ArmResource(Resource[Body, R], Generic[S, R]):
     model: ClassVar[str | None] = None
-    """The class in `azure.mgmt.network.models` that `raw` is."""
+    """The class that `raw` is, in its provider's `azure.mgmt` package."""
+    patches: ClassVar[tuple[str, ...]] = ()
+    """If given, an update is a PATCH of those of these paths that differ, and not a PUT."""
+    listed_in_full: ClassVar[bool] = True
+    """Whether a list shows all that its result needs."""
+    located_like_its_group: ClassVar[bool] = True
+    answers_in_full: ClassVar[bool] = False
+    """Whether the reply to a PUT that ends at once is as good as a read."""
 
     def __init__(self, spec: S, session: AzureSession, op: Operation, options: Options) -> None:
         self.spec = spec
@@ -42,6 +46,8 @@ class ArmResource(Resource[Body, R], Generic[S, R]):
         self.op = op
         self.options = options
         self.id = spec._arm_id().within(session.subscription_id)
+        self.writer = Writer(session, op, self.id)
+        self._just_written: Body | None = None
         op.resource_id = str(self.id)
         if self.id.subscription.lower() != session.subscription_id.lower():
             raise InvalidSpec(f"it is in subscription {self.id.subscription}, not this client's")
@@ -57,134 +63,138 @@ class ArmResource(Resource[Body, R], Generic[S, R]):
         """What must not change or vanish during a write. `None` and `REMOVE` are skipped."""
         return ()
 
-    async def contents(self, body: Body) -> Sequence[str]:
+    async def contents(self, body: Body) -> Sequence[ArmId]:
         """What would be deleted with it."""
         return ()
 
+    async def results(self, bodies: Sequence[Body]) -> Sequence[R]:
+        """For a page of a list of its kind."""
+        return [self.result(body) for body in bodies]
+
+    @property
+    def taggable(self) -> bool:
+        return self.id == self.id.top
+
+    @property
+    def mark(self) -> str | None:
+        """What a create leaves on it."""
+        return None
+
+    @property
+    def used(self) -> list[ArmId]:
+        return [self.id_of(r) for r in self.references() if r is not None and r is not REMOVE]
+
     async def locks(self, *, deleting: bool) -> list[Lock]:
-        used = [self.id_of(r) for r in self.references() if r is not None and r is not REMOVE]
-        shared = [self.id.resource_group, *used]
-        return [lock_on(self.id, exclusive=True), *(lock_on(id, exclusive=False) for id in shared)]
+        if deleting:
+            self.session.recent.note_deleting(self.id, self.op)
+        return locks_for(self.id, deleting=deleting, using=self.used)
 
     async def read(self) -> Body | None:
-        return await self.session.wire.read(self.op, self.session.wire.url_of(self.id))
+        written, self._just_written = self._just_written, None
+        return written or await self.session.wire.read(self.op, self.session.wire.url_of(self.id))
 
     async def settled(self, state: Body) -> Body | None:
         # A PUT now would cancel the write in progress, whoever sent it.
-        return await wait_out(self.session, self.op, self.id, state) if is_busy(state) else state
+        found: Body | None = state
+        while found and is_busy(found):
+            found = await wait_out(self.session, self.op, self.id, found) and await self.read()
+        return found
+
+    def draft(self, state: Body | None) -> Draft:
+        draft = Draft(state, self.session.subscription_id)
+        if self.taggable:
+            location, tags = self.place_and_tags()
+            draft.set("location", "location", location, place, fixed=True)
+            edit_tags(draft, tags, self.session.settings.default_tags, self.mark)
+        self.edit(draft)
+        return draft
+
+    def place_and_tags(self) -> tuple[Any, Any]:
+        return getattr(self.spec, "location", None), getattr(self.spec, "tags", None)
 
     async def next_write(self, state: Body | None) -> Step | None:
-        draft = Draft(state, self.session.subscription_id)
-        draft.set("location", "location", getattr(self.spec, "location", None), _place, fixed=True)
-        tags = draft.entries("tags", draft.get("tags") or {}, getattr(self.spec, "tags", None))
-        if tags is not None:
-            draft.put("tags", tags)
-        self.edit(draft)
-        send = partial(self._put, draft.body, state)
+        return self.step_to(self.draft(state), state)
+
+    def step_to(self, draft: Draft, state: Body | None) -> Step | None:
+        put = partial(self._put, draft.body, state)
         if state is None:
-            return Step("create", send, draft.changes, creates=True, shows_within=REPLICATION_LAG)
+            return Step("create", put, draft.changes, creates=True, shows_within=REPLICATION_LAG)
         if has_failed(state):
             repair = Change("provisioning_state", provisioning_state(state), "Succeeded")
-            return Step("repair", send, [*draft.changes, repair], attempts=1)
+            return Step("repair", put, [*draft.changes, repair], attempts=1)
+        send = partial(self.patch, draft, state) if self.patches else put
         return Step("update", send, draft.changes) if draft.changes else None
 
     async def next_removal(self, state: Body) -> Step:
         send = partial(self._delete, state)
         return Step("delete", send, shows_within=REPLICATION_LAG, conclusive=True)
 
+    async def wait_for_late_create(self) -> bool:
+        def judge(body: Body | None) -> str | None:
+            return "absent" if body is None and self.session.recent.just_created(self.id) else None
+
+        return bool(judge(None) and await poll(self.op, self.read, judge, what="it to show"))
+
+    def watch(
+        self, state: Body, judge: Judge[Body | None], *, what: str, last_seen: str | None
+    ) -> Awaitable[Body | None] | None:
+        if not self.listed_in_full:
+            return None
+        return self.session.watcher.until(self.op, self.id, judge, what=what, last_seen=last_seen)
+
     def incarnation(self, state: Body) -> object:
-        return dig(state, "properties.resourceGuid")
+        guids = (dig(state, f"properties.{key}") for key in ("resourceGuid", "vmId", "uniqueId"))
+        return next(filter(None, guids), None)
 
     def result(self, state: Body) -> R:
-        return self.describe(state)._with_raw(partial(_vendor_model, self.model, state))
+        raw = partial(_vendor_model, self.id.provider, self.model, state)
+        return self.describe(state)._with_raw(raw)
 
     def id_of(self, reference: Any) -> ArmId:
         return id_of(reference).within(self.session.subscription_id)
 
+    async def patch(self, draft: Draft, current: Body) -> None:
+        patch = Draft(None, self.session.subscription_id)
+        for path in self.patches:
+            if draft.get(path) != dig(current, path):
+                patch.put(path, draft.get(path))
+        await self.writer.send("PATCH", patch.body, headers=if_match(current))
+
     async def _put(self, body: Body, current: Body | None) -> None:
-        await self._make_way()
-        if self.id.path and self.id == self.id.top and "location" not in body:
-            body["location"] = (await self._read_parent(self.id.resource_group))["location"]
-        condition = {"If-None-Match": "*"} if current is None else _if_match(current)
-        try:
-            await self._send("PUT", body, condition if self.id.path else {})
-        except Failure as failure:
-            if isinstance(failure.error, NotFound):
-                missing = (
-                    ArmId.parse(failure.blocker) if failure.blocker else self.id.resource_group
-                )
-                if self.session.just_created(missing):
-                    raise Failure(Verdict.RETRY, failure.error) from None
-            raise
-        if current is None:
-            self.session.note_created(self.id)
+        await self.writer.make_way()
+        if self.located_like_its_group and self.taggable and "location" not in body:
+            body["location"] = await self.writer.default_location()
+        condition = {"If-None-Match": "*"} if current is None else if_match(current)
+        answer = await self.writer.send(
+            "PUT",
+            body,
+            headers=condition if self.id.path else {},
+            creates=(self.id,) if current is None else (),
+        )
+        if self.answers_in_full and answer and "id" in answer.body:
+            self._just_written = answer.body
 
     async def _delete(self, current: Body) -> None:
-        await self._make_way()
+        await self.writer.make_way()
         if not self.options.cascade and (contents := await self.contents(current)):
-            raise not_empty(contents)
-        self.session.note_deleted(self.id)
-        try:
-            await self._send("DELETE", None, _if_match(current))
-        except Failure as failure:
-            if failure.verdict is Verdict.FATAL and failure.blocker:
-                await self._outlast_user(failure, failure.blocker)
-            raise
-
-    async def _send(self, method: str, body: Body | None, headers: dict[str, str]) -> None:
-        wire = self.session.wire
-        answer = await wire.send(self.op, method, wire.url_of(self.id), body=body, headers=headers)
-        await operations.finish(self.session, self.op, self.id, answer, deleting=method == "DELETE")
-
-    async def _make_way(self) -> None:
-        """A child's write can cancel a write of its parent, so let that one finish first."""
-        if self.id == self.id.top:
-            return
-        try:
-            parent = await self._read_parent(self.id.top)
-        except OperationFailed as error:
-            if error.status == 403:  # A role can cover a subnet and not its vnet.
-                return
-            raise
-        if is_busy(parent):
-            await wait_out(self.session, self.op, self.id.top, parent)
-            raise LookAgain
-
-    async def _read_parent(self, id: ArmId) -> Body:
-        if body := await self.session.wire.read(self.op, self.session.wire.url_of(id)):
-            return body
-        verdict = Verdict.RETRY if self.session.just_created(id) else Verdict.ABSENT
-        raise Failure(verdict, NotFound(f"{id.label} does not exist"))
-
-    async def _outlast_user(self, refusal: Failure, user_id: str) -> None:
-        """Our target is in use. That is final, unless its user is on the way out."""
-        with suppress(OperationFailed, ValueError):
-            if not (user := ArmId.parse(user_id).top).api_version:
-                return
-            body = await self.session.wire.read(self.op, self.session.wire.url_of(user))
-            if body is None:  # It answers 404 a while before it lets go.
-                raise Failure(Verdict.BUSY, refusal.error, patience=_GHOST_PATIENCE)
-            if provisioning_state(body) == "Deleting":
-                raise Failure(Verdict.BUSY, refusal.error, blocker=str(user))
+            for id in contents:
+                self.writer.let_go_first(id)
+            raise not_empty([id.label for id in contents])
+        await self.writer.delete(current)
 
 
 def basics(body: Body) -> dict[str, Any]:
     """The fields of every top-level resource's result."""
-    tags = dig(body, "tags") or {}
-    return {"id": body["id"], "name": body["name"], "location": body["location"], "tags": tags}
+    return {**named(body), "location": body["location"], "tags": users_tags(body)}
 
 
-def _if_match(current: Body) -> dict[str, str]:
-    return {"If-Match": current["etag"]} if current.get("etag") else {}
+def named(body: Body) -> dict[str, Any]:
+    return {"id": body["id"], "name": body["name"]}
 
 
-def _place(location: str) -> str:
-    return location.replace(" ", "").lower()
-
-
-def _vendor_model(name: str | None, body: Body) -> Any:
+def _vendor_model(provider: str, name: str | None, body: Body) -> Any:
     if name is None:
         return body
-    from azure.mgmt.network import models  # Half a second, so only for those who ask.
-
-    return getattr(models, name)(body)
+    # Half a second, so only for those who ask.
+    package = f"azure.mgmt.{provider.lower().removeprefix('microsoft.')}.models"
+    return getattr(importlib.import_module(package), name)(dict(body))

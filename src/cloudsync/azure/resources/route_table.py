@@ -4,19 +4,28 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, model_validator
 
-from cloudsync.azure.documents import Body, names
+from cloudsync.azure.documents import Body, dig, names
+from cloudsync.azure.resources.child import ChildResource
 from cloudsync.azure.resources.draft import Draft, folded
+from cloudsync.azure.resources.filters import Filters
 from cloudsync.azure.resources.group import GroupedSpec, LocatedResult
-from cloudsync.azure.resources.resource import ArmResource, basics
-from cloudsync.azure.resources.spec import BY_ID, ChildName, address_or_tag, distinct_names
+from cloudsync.azure.resources.resource import ArmResource, basics, named
+from cloudsync.azure.resources.spec import (
+    BY_ID,
+    AzureResult,
+    NestableSpec,
+    address_or_tag,
+    distinct_names,
+    only_named,
+)
 from cloudsync.azure.session import AzureSession
-from cloudsync.core.fields import AnyCase, Children, IpAddress, Name
+from cloudsync.core.fields import AnyCase, Children, Flag, IpAddress, Name
 from cloudsync.core.merging import REMOVE
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options
-from cloudsync.core.specs import Part
 
 _ROUTES = "properties.routes"
+_NO_BGP = "properties.disableBgpRoutePropagation"
 _NEXT_HOPS = {
     "appliance": "VirtualAppliance",
     "gateway": "VirtualNetworkGateway",
@@ -26,10 +35,29 @@ _NEXT_HOPS = {
 }
 
 
-class Route(Part):
-    """One route. A new one needs `prefix`, and `next_hop` or `next_hop_address`."""
+class RouteResult(AzureResult):
+    prefix: str | None
+    next_hop: str
+    next_hop_address: str | None
 
-    name: ChildName
+
+class _RouteFilters(Filters):
+    route_table: "RouteTableReference"
+
+
+class Route(NestableSpec):
+    """One route, on its own or in a table's `routes`.
+
+    A new one needs `prefix`, and `next_hop` or `next_hop_address`.
+    """
+
+    _kind = "route"
+    _type = "Microsoft.Network/routeTables/routes"
+    _result = RouteResult
+    _identity = ("route_table", "name")
+    _filters = _RouteFilters
+
+    route_table: "RouteTableReference | None" = None
     prefix: Annotated[Name, AfterValidator(address_or_tag)] | None = None
     """A CIDR range or a service tag."""
     next_hop: AnyCase[Literal["appliance", "gateway", "vnet", "internet", "none"]] | None = None
@@ -42,10 +70,14 @@ class Route(Part):
             raise ValueError("next_hop_address goes only with next_hop='appliance'")
         return self
 
+    def _bind(self, session: AzureSession, op: Operation, options: Options) -> "_Route":
+        return _Route(self, session, op, options)
+
 
 class RouteTableResult(LocatedResult):
     routes: tuple[str, ...]
     """Their names."""
+    gateway_routes: bool
 
 
 class RouteTable(GroupedSpec):
@@ -55,7 +87,9 @@ class RouteTable(GroupedSpec):
     _type = "Microsoft.Network/routeTables"
     _result = RouteTableResult
 
-    routes: Annotated[Children[Route], distinct_names] | None = None
+    routes: Annotated[Children[Route], only_named, distinct_names] | None = None
+    gateway_routes: Flag | None = None
+    """Whether its subnets also learn the routes of their vnet's gateway. They do by default."""
 
     def _bind(self, session: AzureSession, op: Operation, options: Options) -> "_RouteTable":
         return _RouteTable(self, session, op, options)
@@ -69,9 +103,29 @@ class _RouteTable(ArmResource[RouteTable, RouteTableResult]):
 
     def edit(self, draft: Draft) -> None:
         draft.children("routes", _ROUTES, self.spec.routes, _edit_route)
+        if draft.differs("gateway_routes", not draft.get(_NO_BGP), self.spec.gateway_routes):
+            draft.put(_NO_BGP, not self.spec.gateway_routes)
 
     def describe(self, body: Body) -> RouteTableResult:
-        return RouteTableResult(**basics(body), routes=names(body, _ROUTES))
+        return RouteTableResult(
+            **basics(body), routes=names(body, _ROUTES), gateway_routes=not dig(body, _NO_BGP)
+        )
+
+
+class _Route(ChildResource[Route, RouteResult]):
+    model = "Route"
+
+    def edit(self, draft: Draft) -> None:
+        _edit_route(draft, self.spec)
+
+    def describe(self, body: Body) -> RouteResult:
+        hop = str(dig(body, "properties.nextHopType"))
+        return RouteResult(
+            **named(body),
+            prefix=dig(body, "properties.addressPrefix"),
+            next_hop=next((k for k, v in _NEXT_HOPS.items() if folded(v) == folded(hop)), hop),
+            next_hop_address=dig(body, "properties.nextHopIpAddress") or None,
+        )
 
 
 def _edit_route(draft: Draft, route: Route) -> None:

@@ -6,18 +6,37 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainValidator, Strict
 
-from cloudsync.azure.documents import Body, names
+from cloudsync.azure.documents import Body, dig, names, one_or_many
+from cloudsync.azure.resources.child import ChildResource
 from cloudsync.azure.resources.draft import Draft, folded
+from cloudsync.azure.resources.filters import Filters
 from cloudsync.azure.resources.group import GroupedSpec, LocatedResult
-from cloudsync.azure.resources.resource import ArmResource, basics
-from cloudsync.azure.resources.spec import BY_ID, ChildName, address_or_tag, distinct_names, is_tag
+from cloudsync.azure.resources.resource import ArmResource, basics, named
+from cloudsync.azure.resources.spec import (
+    BY_ID,
+    AzureResult,
+    NestableSpec,
+    address_or_tag,
+    distinct_names,
+    is_tag,
+    only_named,
+)
 from cloudsync.azure.session import AzureSession
 from cloudsync.core.fields import AnyCase, Children, Text
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options
-from cloudsync.core.specs import Part
 
 _RULES = "properties.securityRules"
+# Each field's property for one value, and for several.
+_ENDS = {
+    f"{end}{suffix}": (f"properties.{end}{one}", f"properties.{end}{many}")
+    for end in ("source", "destination")
+    for suffix, one, many in (
+        ("", "AddressPrefix", "AddressPrefixes"),
+        ("_ports", "PortRange", "PortRanges"),
+    )
+}
+_WORDS = ("direction", "access", "protocol")
 
 
 def _several(value: Any, *types: type) -> tuple[str, ...]:
@@ -48,13 +67,36 @@ Ports = Annotated[Sequence[int | str] | int | str, PlainValidator(_ports)]
 Addresses = Annotated[Sequence[str] | str, PlainValidator(_addresses)]
 
 
-class SecurityRule(Part):
-    """One rule. A new one needs `priority`, `direction`, `access` and `protocol`.
+class SecurityRuleResult(AzureResult):
+    priority: int
+    direction: str
+    access: str
+    protocol: str
+    source: tuple[str, ...]
+    source_ports: tuple[str, ...]
+    destination: tuple[str, ...]
+    destination_ports: tuple[str, ...]
+    description: str | None
 
-    Ports and addresses take one value or several, and on a new rule default to `"*"`.
+
+class _RuleFilters(Filters):
+    security_group: "SecurityGroupReference"
+
+
+class SecurityRule(NestableSpec):
+    """One rule, on its own or in a group's `rules`.
+
+    A new one needs `priority`, `direction`, `access` and `protocol`. Ports and addresses take one
+    value or several, and on a new rule default to `"*"`.
     """
 
-    name: ChildName
+    _kind = "security rule"
+    _type = "Microsoft.Network/networkSecurityGroups/securityRules"
+    _result = SecurityRuleResult
+    _identity = ("security_group", "name")
+    _filters = _RuleFilters
+
+    security_group: "SecurityGroupReference | None" = None
     priority: Annotated[int, Strict(), Field(ge=100, le=4096)] | None = None
     direction: AnyCase[Literal["inbound", "outbound"]] | None = None
     access: AnyCase[Literal["allow", "deny"]] | None = None
@@ -65,6 +107,9 @@ class SecurityRule(Part):
     destination: Addresses | None = None
     destination_ports: Ports | None = None
     description: Annotated[Text, Field(max_length=140)] | None = None
+
+    def _bind(self, session: AzureSession, op: Operation, options: Options) -> "_Rule":
+        return _Rule(self, session, op, options)
 
 
 class NetworkSecurityGroupResult(LocatedResult):
@@ -79,7 +124,7 @@ class NetworkSecurityGroup(GroupedSpec):
     _type = "Microsoft.Network/networkSecurityGroups"
     _result = NetworkSecurityGroupResult
 
-    rules: Annotated[Children[SecurityRule], distinct_names] | None = None
+    rules: Annotated[Children[SecurityRule], only_named, distinct_names] | None = None
 
     def _bind(self, session: AzureSession, op: Operation, options: Options) -> "_SecurityGroup":
         return _SecurityGroup(self, session, op, options)
@@ -98,18 +143,31 @@ class _SecurityGroup(ArmResource[NetworkSecurityGroup, NetworkSecurityGroupResul
         return NetworkSecurityGroupResult(**basics(body), rules=names(body, _RULES))
 
 
+class _Rule(ChildResource[SecurityRule, SecurityRuleResult]):
+    model = "SecurityRule"
+
+    def edit(self, draft: Draft) -> None:
+        _edit_rule(draft, self.spec)
+
+    def describe(self, body: Body) -> SecurityRuleResult:
+        fields: dict[str, Any] = {word: folded(dig(body, f"properties.{word}")) for word in _WORDS}
+        fields |= {field: one_or_many(body, *paths) for field, paths in _ENDS.items()}
+        return SecurityRuleResult(
+            **named(body),
+            **fields,
+            priority=dig(body, "properties.priority"),
+            description=dig(body, "properties.description"),
+        )
+
+
 def _edit_rule(draft: Draft, rule: SecurityRule) -> None:
-    words = {"direction": rule.direction, "access": rule.access, "protocol": rule.protocol}
+    words = {word: getattr(rule, word) for word in _WORDS}
     draft.require(priority=rule.priority, **words)
     draft.set("priority", "properties.priority", rule.priority)
     for field, word in words.items():
         draft.set(field, f"properties.{field}", word and word.capitalize(), folded)
     if rule.description or draft.get("properties.description"):
         draft.set("description", "properties.description", rule.description)
-    for end in ("source", "destination"):
-        for field, one, many in (
-            (end, "AddressPrefix", "AddressPrefixes"),
-            (f"{end}_ports", "PortRange", "PortRanges"),
-        ):
-            values = getattr(rule, field) or (("*",) if draft.creating else None)
-            draft.one_or_many(field, f"properties.{end}{one}", f"properties.{end}{many}", values)
+    for field, paths in _ENDS.items():
+        values = getattr(rule, field) or (("*",) if draft.creating else None)
+        draft.one_or_many(field, *paths, values)

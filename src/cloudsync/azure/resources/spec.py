@@ -3,17 +3,24 @@
 import ipaddress
 import re
 from abc import abstractmethod
-from typing import Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from cloudsync.azure import paging
 from cloudsync.azure.ids import ArmId
 from cloudsync.azure.session import AzureSession
+from cloudsync.core.errors import InvalidSpec
 from cloudsync.core.fields import Name, cidr, distinct, reference
+from cloudsync.core.listing import Page
+from cloudsync.core.merging import unwrap
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import Options, Resource
+from cloudsync.core.resource import Options
 from cloudsync.core.results import Result
 from cloudsync.core.specs import Spec
+
+if TYPE_CHECKING:
+    from cloudsync.azure.resources.resource import ArmResource
 
 BY_ID = reference(str, fields=lambda text: {"id": text})
 
@@ -40,7 +47,28 @@ class AzureSpec(Spec):
     @abstractmethod
     def _bind(
         self, session: AzureSession, op: Operation, options: Options
-    ) -> Resource[Any, AzureResult]: ...
+    ) -> "ArmResource[Any, Any]": ...
+
+    @classmethod
+    async def _page(
+        cls, session: AzureSession, op: Operation, filters: Any, cursor: paging.Walk | None
+    ) -> Page[Any]:
+        version = getattr(filters, "api_version", None)
+        if cursor is None:
+            parent = getattr(filters, "group", None) or getattr(filters, cls._parent_field(), None)
+            type = getattr(filters, "type", None) or cls._type
+            cursor = await paging.begin(session, op, type, parent and id_of(parent), version)
+        members, cursor = await cursor.step(session, op)
+        if not (admitted := list(filter(filters._admit, members))):
+            return Page((), cursor)
+        identity = {"id": admitted[0]["id"]} | ({"api_version": version} if version else {})
+        kind = cls(**identity)._bind(session, op, Options())
+        op.resource_id = None
+        return Page(await kind.results(admitted), cursor)
+
+    @classmethod
+    def _parent_field(cls) -> str:
+        return cls._identity[0] if len(cls._identity) > 1 else ""
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
@@ -59,12 +87,21 @@ class AzureSpec(Spec):
     def _arm_id(self) -> ArmId:
         if self.id is not None:
             return ArmId.parse(self.id)
-        if len(self._identity) == 1:
+        if not (field := self._parent_field()):
             return ArmId("", str(self.name))
-        return id_of(getattr(self, self._identity[0])).child(self._type, str(self.name))
+        if (parent := getattr(self, field)) is None:
+            raise InvalidSpec(f"on its own, {self._kind} {self.name} needs {field}=")
+        return id_of(parent).child(self._type, str(self.name))
 
     def _label(self) -> str:
         return self._arm_id().label
+
+
+class NestableSpec(AzureSpec):
+    """A child that can stand alone, or in a list in its parent's spec, where a name is enough."""
+
+    def _identified(self) -> bool:
+        return self.id is not None or self.name is not None
 
 
 def id_of(reference: Any) -> ArmId:
@@ -85,11 +122,19 @@ def address_or_tag(text: str) -> str:
     return cidr(text) if "/" in text else str(ipaddress.ip_address(text))
 
 
-def _child_name(name: str) -> str:
-    if not _NAME.fullmatch(name):
-        raise ValueError(f"{name!r} is not valid: Azure allows {_NAME_RULE}")
-    return name
+def _only_named(children: Any) -> Any:
+    for child in unwrap(children)[0]:
+        if child.id or getattr(child, child._parent_field()):
+            raise ValueError(f"in this list a {child._kind} takes a name, and no id or parent")
+    return children
 
 
-ChildName = Annotated[Name, AfterValidator(_child_name)]
+def _zone(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+only_named = AfterValidator(_only_named)
 distinct_names = distinct(lambda child: child.name.lower())
+distinct_ids = distinct(lambda reference: id_of(reference).key)
+ApiVersion = Annotated[Name, Field(pattern=r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(-\w+)?$")]
+Zone = Annotated[Name, BeforeValidator(_zone)]

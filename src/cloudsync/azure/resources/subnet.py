@@ -1,45 +1,75 @@
 """Subnets."""
 
-from collections.abc import Iterable
-from typing import Annotated, Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated, Any, Self
 
-from cloudsync.azure.documents import Body, dig
-from cloudsync.azure.resources.draft import Draft
-from cloudsync.azure.resources.network import NetworkReference
-from cloudsync.azure.resources.resource import ArmResource
+from pydantic import Field, model_validator
+
+from cloudsync.azure.documents import Body, dig, one_or_many
+from cloudsync.azure.resources.child import ChildResource
+from cloudsync.azure.resources.draft import Draft, folded, unordered
+from cloudsync.azure.resources.nat_gateway import NatGatewayReference
+from cloudsync.azure.resources.network import NetworkFilters, NetworkReference
+from cloudsync.azure.resources.resource import named
 from cloudsync.azure.resources.route_table import RouteTableReference
 from cloudsync.azure.resources.security_group import SecurityGroupReference
 from cloudsync.azure.resources.spec import BY_ID, AzureResult, AzureSpec
 from cloudsync.azure.session import AzureSession
-from cloudsync.core.fields import Cidr, Removable
+from cloudsync.core.fields import Cidr, Name, Removable, Values, distinct
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options
 
 _PREFIX, _PREFIXES = "properties.addressPrefix", "properties.addressPrefixes"
-_SECURITY_GROUP = "properties.networkSecurityGroup"
-_ROUTE_TABLE = "properties.routeTable"
+_LINKS = {
+    "security_group": "properties.networkSecurityGroup",
+    "route_table": "properties.routeTable",
+    "nat_gateway": "properties.natGateway",
+}
+# Each is a list, and where its members have their service's name.
+_ENDPOINTS = "properties.serviceEndpoints", "service"
+_DELEGATIONS = "properties.delegations", "properties.serviceName"
+
+Services = Annotated[Values[Name], distinct(folded)]
 
 
 class SubnetResult(AzureResult):
+    """Its links are ARM ids."""
+
     prefix: str | None
+    """The first of its `prefixes`."""
+    prefixes: tuple[str, ...]
     security_group: str | None
-    """Its ARM id."""
     route_table: str | None
-    """Its ARM id."""
+    nat_gateway: str | None
+    service_endpoints: tuple[str, ...]
+    delegations: tuple[str, ...]
 
 
 class Subnet(AzureSpec):
-    """A subnet. Creating one needs `prefix`."""
+    """A subnet. Creating one needs `prefix` or `prefixes`."""
 
     _kind = "subnet"
     _type = "Microsoft.Network/virtualNetworks/subnets"
     _result = SubnetResult
     _identity = ("network", "name")
+    _filters = NetworkFilters
 
     network: NetworkReference | None = None
     prefix: Cidr | None = None
+    prefixes: Annotated[Values[Cidr], Field(min_length=1), distinct(str)] | None = None
     security_group: Removable[SecurityGroupReference] | None = None
     route_table: Removable[RouteTableReference] | None = None
+    nat_gateway: Removable[NatGatewayReference] | None = None
+    service_endpoints: Services | None = None
+    """Such as `["Microsoft.Storage"]`."""
+    delegations: Services | None = None
+    """Such as `["Microsoft.Web/serverFarms"]`."""
+
+    @model_validator(mode="after")
+    def _check_prefixes(self) -> Self:
+        if self.prefix and self.prefixes:
+            raise ValueError("give either prefix= or prefixes=, not both")
+        return self
 
     def _bind(self, session: AzureSession, op: Operation, options: Options) -> "_Subnet":
         return _Subnet(self, session, op, options)
@@ -48,28 +78,59 @@ class Subnet(AzureSpec):
 SubnetReference = Annotated[Subnet | SubnetResult | str, BY_ID]
 
 
-class _Subnet(ArmResource[Subnet, SubnetResult]):
+class _Subnet(ChildResource[Subnet, SubnetResult]):
     model = "Subnet"
 
     def references(self) -> Iterable[Any]:
-        return self.spec.security_group, self.spec.route_table
+        return [getattr(self.spec, field) for field in _LINKS]
 
     def edit(self, draft: Draft) -> None:
-        prefix, prefixes = self.spec.prefix, draft.get(_PREFIXES) or []
-        draft.require(prefix=prefix)
+        spec, prefixes = self.spec, draft.get(_PREFIXES) or []
+        draft.require(prefix=spec.prefix or spec.prefixes)
         if not prefixes:
-            draft.set("prefix", _PREFIX, prefix)
-        elif prefix and prefix not in prefixes:
+            draft.set("prefix", _PREFIX, spec.prefix)
+        elif spec.prefix and spec.prefix not in prefixes:
             # One prefix in place of several would drop ranges that the spec never mentioned.
-            draft.set("prefix", _PREFIXES, (prefix,), fixed=len(prefixes) > 1)
-        draft.link("security_group", _SECURITY_GROUP, self.spec.security_group)
-        draft.link("route_table", _ROUTE_TABLE, self.spec.route_table)
+            draft.set("prefix", _PREFIXES, (spec.prefix,), fixed=len(prefixes) > 1)
+        draft.one_or_many("prefixes", _PREFIX, _PREFIXES, spec.prefixes)
+        for field, path in _LINKS.items():
+            draft.link(field, path, getattr(spec, field))
+        _edit_services(draft, "service_endpoints", _ENDPOINTS, spec.service_endpoints, _endpoint)
+        _edit_services(draft, "delegations", _DELEGATIONS, spec.delegations, _delegation)
 
     def describe(self, body: Body) -> SubnetResult:
+        prefixes = one_or_many(body, _PREFIX, _PREFIXES)
         return SubnetResult(
-            id=body["id"],
-            name=body["name"],
-            prefix=dig(body, _PREFIX) or next(iter(dig(body, _PREFIXES) or ()), None),
-            security_group=dig(body, f"{_SECURITY_GROUP}.id"),
-            route_table=dig(body, f"{_ROUTE_TABLE}.id"),
+            **named(body),
+            **{field: dig(body, f"{path}.id") for field, path in _LINKS.items()},
+            prefix=next(iter(prefixes), None),
+            prefixes=prefixes,
+            service_endpoints=tuple(_services(body, *_ENDPOINTS)),
+            delegations=tuple(_services(body, *_DELEGATIONS)),
         )
+
+
+def _services(body: Body, path: str, key: str) -> dict[str, Body]:
+    return {dig(member, key): member for member in dig(body, path) or ()}
+
+
+def _edit_services(
+    draft: Draft,
+    field: str,
+    where: tuple[str, str],
+    wanted: Sequence[str] | None,
+    make: Callable[[str], Body],
+) -> None:
+    """Those that stay keep the settings that they have."""
+    current = _services(draft.body, *where)
+    if draft.differs(field, list(current), wanted, unordered):
+        kept = {folded(service): member for service, member in current.items()}
+        draft.put(where[0], [kept.get(folded(each)) or make(each) for each in wanted or ()])
+
+
+def _endpoint(service: str) -> Body:
+    return {"service": service}
+
+
+def _delegation(service: str) -> Body:
+    return {"name": service.replace("/", "."), "properties": {"serviceName": service}}

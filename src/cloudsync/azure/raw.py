@@ -1,0 +1,161 @@
+"""A request that the caller wrote, under the same locks, retries and polling as ours."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, model_validator
+from yarl import URL
+
+from cloudsync.azure import operations
+from cloudsync.azure.documents import Body, is_busy
+from cloudsync.azure.ids import ArmId
+from cloudsync.azure.resources.generic import ids_in
+from cloudsync.azure.resources.locking import locks_for
+from cloudsync.azure.resources.spec import ApiVersion
+from cloudsync.azure.resources.waiting import wait_out
+from cloudsync.azure.resources.writing import Writer
+from cloudsync.azure.session import AzureSession
+from cloudsync.azure.wire import Answer
+from cloudsync.core import write_path
+from cloudsync.core.errors import InvalidSpec, OperationFailed
+from cloudsync.core.failures import Failure, Verdict
+from cloudsync.core.fields import Flag, Name, Text
+from cloudsync.core.operation import Operation
+from cloudsync.core.resource import Step, Target
+from cloudsync.core.retry import retrying
+from cloudsync.core.specs import Part, secrets_in
+from cloudsync.locks.keys import Lock
+
+
+def _path(path: str) -> str:
+    if not path.startswith(("/", "https://")) or {".", ".."} & set(path.split("?")[0].split("/")):
+        raise ValueError("expected an ARM id or path, which starts with '/', or a reply's link")
+    return path
+
+
+def _json(body: Any) -> Any:
+    try:
+        json.dumps(body, allow_nan=False)
+    except (TypeError, ValueError):
+        raise ValueError("it must be plain JSON") from None
+    return body
+
+
+def _header(name: str) -> str:
+    if not re.fullmatch(r"[\w-]+", name, re.ASCII) or name.lower() in ("authorization", "host"):
+        raise ValueError(f"{name!r} cannot be set")
+    return name
+
+
+class Call(Part):
+    method: Annotated[
+        Literal["GET", "PUT", "PATCH", "POST", "DELETE"],
+        BeforeValidator(lambda method: str(method).upper()),
+    ]
+    path: Annotated[Name, AfterValidator(_path)]
+    api_version: ApiVersion | None
+    query: Mapping[Name, Text]
+    headers: Mapping[Annotated[Name, AfterValidator(_header)], Name]
+    body: Annotated[Any, AfterValidator(_json)]
+    idempotent: Flag
+
+    @model_validator(mode="after")
+    def _check_version(self) -> Self:
+        if not (self.api_version or "api-version" in self._link.query):
+            raise ValueError("give api_version=")
+        return self
+
+    @property
+    def _link(self) -> URL:
+        return URL(self.path, encoded=self.path.startswith("https://"))
+
+    @property
+    def _subject(self) -> ArmId | None:
+        """The resource that it is about: the path itself, or the path without its action."""
+        path = self._link.path.rstrip("/")
+        id = ArmId.find(path) or ArmId.find(path.rpartition("/")[0])
+        return id and replace(id, version=self.api_version or self._link.query["api-version"])
+
+    @property
+    def _name(self) -> str:
+        return f"{self.method} {self._link.path.rpartition('/providers/')[2]}"
+
+    async def _make(self, session: AzureSession, op: Operation) -> Any:
+        op.secrets += secrets_in(self.body)
+        url = session.wire.follow(str(self._link))
+        version = {"api-version": self.api_version} if self.api_version else {}
+        if extra := {**self.query, **version}:
+            url = url.update_query(extra)
+        if self.method == "GET":
+            send = partial(session.wire.send, op, "GET", url, headers=self.headers)
+            return (await retrying(op, send)).content
+        named = re.match(r"/subscriptions/([^/]+)", url.path, re.IGNORECASE)
+        if named and named[1].lower() != session.subscription_id.lower():
+            raise InvalidSpec(f"it is in subscription {named[1]}, not this client's")
+        return await _Write(self, session, op, url, self._subject).perform()
+
+
+@dataclass
+class _Write(Target[Body]):
+    call: Call
+    session: AzureSession
+    op: Operation
+    url: URL
+    id: ArmId | None
+    _answer: Answer | None = None
+    _done: bool = False
+
+    async def perform(self) -> Any:
+        self.op.resource_id = str(self.id) if self.id else None
+        await write_path.perform(self.session, self.op, self, self.next_write)
+        if self._answer is None and self.call.method in ("PUT", "PATCH"):
+            return await self.session.wire.read(self.op, self.url)
+        return self._answer and self._answer.content
+
+    async def locks(self, *, deleting: bool) -> Sequence[Lock]:
+        if self.id is None:
+            return ()
+        if deleting := self.call.method == "DELETE":
+            self.session.recent.note_deleting(self.id, self.op)
+        return locks_for(self.id, deleting=deleting, using=ids_in(self.call.body, outside=self.id))
+
+    async def read(self) -> Body | None:
+        """Only to see whether a write is in progress, which ours could cancel."""
+        if self._done or not (self.id and self.id.top.api_version):
+            return None
+        try:
+            return await self.session.wire.read(self.op, self.session.wire.url_of(self.id.top))
+        except OperationFailed:
+            return None
+
+    async def settled(self, state: Body) -> Body | None:
+        # An action can be the very thing that ends the work, as cancelling a deployment is.
+        if self.id and is_busy(state) and self.call.method != "POST":
+            return await wait_out(self.session, self.op, self.id.top, state)
+        return state
+
+    async def next_write(self, state: Body | None) -> Step:
+        return Step(self.call._name, self._send, repeatable=self.call.idempotent)
+
+    async def _send(self) -> None:
+        call, session, deleting = self.call, self.session, self.call.method == "DELETE"
+        if deleting and self.id:
+            session.forget(self.id)
+        try:
+            accepted = await session.wire.send(
+                self.op, call.method, self.url, body=call.body, headers=call.headers
+            )
+            self._answer = await operations.finish(session, self.op, self.id, accepted, call.method)
+        except Failure as failure:
+            if self.id:
+                await Writer(session, self.op, self.id).reconsider(failure, deleting=deleting)
+            if failure.verdict not in (Verdict.ABSENT, Verdict.CONFLICT):
+                raise
+            # The caller's body and conditions stay the same, so another try would end alike.
+            if not (deleting and failure.verdict is Verdict.ABSENT):
+                raise Failure(Verdict.FATAL, failure.error) from None
+        self._done = True

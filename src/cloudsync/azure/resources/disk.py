@@ -1,0 +1,69 @@
+"""Managed disks."""
+
+from typing import Annotated
+
+from cloudsync.azure.documents import Body, dig, zone_of
+from cloudsync.azure.resources.draft import Draft, folded
+from cloudsync.azure.resources.group import GroupedSpec, LocatedResult
+from cloudsync.azure.resources.resource import ArmResource, basics
+from cloudsync.azure.resources.spec import BY_ID, Zone
+from cloudsync.azure.session import AzureSession
+from cloudsync.core.fields import Count, Name
+from cloudsync.core.operation import Operation
+from cloudsync.core.resource import Options
+
+DEFAULT_SKU = "StandardSSD_LRS"
+SIZE = "properties.diskSizeGB"
+
+
+class ManagedDiskResult(LocatedResult):
+    size_gb: int | None
+    sku: str | None
+    zone: str | None
+    attached_to: str | None
+    """The VM's ARM id."""
+
+
+class ManagedDisk(GroupedSpec):
+    """An empty disk that outlives the VMs that it is attached to. Creating one needs `size_gb`."""
+
+    _kind = "managed disk"
+    _type = "Microsoft.Compute/disks"
+    _result = ManagedDiskResult
+
+    size_gb: Count | None = None
+    """It can only grow."""
+    sku: Name | None = None
+    """Such as `"Premium_LRS"`. `"StandardSSD_LRS"` by default."""
+    zone: Zone | None = None
+    """Immutable."""
+
+    def _bind(self, session: AzureSession, op: Operation, options: Options) -> "_Disk":
+        return _Disk(self, session, op, options)
+
+
+DiskReference = Annotated[ManagedDisk | ManagedDiskResult | str, BY_ID]
+
+
+class _Disk(ArmResource[ManagedDisk, ManagedDiskResult]):
+    model = "Disk"
+    # Disks have no etag, so only a PATCH spares what someone else has changed since our read.
+    patches = ("tags", "sku.name", SIZE)
+
+    def edit(self, draft: Draft) -> None:
+        size = self.spec.size_gb
+        draft.require(size_gb=size)
+        draft.set("size_gb", SIZE, size, fixed=(size or 0) < (draft.get(SIZE) or 0))
+        draft.set("sku", "sku.name", self.spec.sku, folded)
+        draft.zone(self.spec.zone)
+        draft.default("sku.name", DEFAULT_SKU)
+        draft.default("properties.creationData.createOption", "Empty")
+
+    def describe(self, body: Body) -> ManagedDiskResult:
+        return ManagedDiskResult(
+            **basics(body),
+            size_gb=dig(body, SIZE),
+            sku=dig(body, "sku.name"),
+            zone=zone_of(body),
+            attached_to=body.get("managedBy") or None,
+        )

@@ -1,0 +1,146 @@
+"""Any resource for which cloudsync has no kind."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+
+from cloudsync.azure.documents import Body, provisioning_state
+from cloudsync.azure.ids import ArmId
+from cloudsync.azure.resources.draft import Draft
+from cloudsync.azure.resources.generic_body import Document, Merger, frozen
+from cloudsync.azure.resources.group import GroupedFilters
+from cloudsync.azure.resources.resource import ArmResource, named
+from cloudsync.azure.resources.spec import ApiVersion, AzureResult, AzureSpec
+from cloudsync.azure.resources.tags import TagsOnly, users_tags
+from cloudsync.azure.session import AzureSession
+from cloudsync.core.fields import FrozenMapping, Name, Values
+from cloudsync.core.merging import unwrap
+from cloudsync.core.operation import Operation
+from cloudsync.core.resource import Options, Step
+
+
+class GenericResourceResult(AzureResult):
+    """Its `raw` is ARM's JSON, as a dict."""
+
+    api_version: str
+    location: str | None
+    tags: dict[str, str]
+    provisioning_state: str
+
+
+class _GenericFilters(GroupedFilters):
+    type: Annotated[Name, Field(pattern=r"^[\w.]+/\w+$")]
+    api_version: ApiVersion
+
+
+def _arm_id(id: str) -> str:
+    if not ArmId.parse(id).path:
+        raise ValueError("for a resource group, use ResourceGroup")
+    return id
+
+
+class GenericResource(AzureSpec):
+    """Any ARM resource, given as its provider's JSON.
+
+    `body` merges with what is there, as other specs do. Lists of objects with a `name` merge by it.
+    """
+
+    _kind = "generic resource"
+    _result = GenericResourceResult
+    _identity = ()
+    _filters = _GenericFilters
+
+    id: Annotated[Name, AfterValidator(_arm_id)]
+    api_version: ApiVersion
+    write_only: Values[Name] | None = None
+    """Dotted paths in `body` that Azure never returns. They are secret, and never compared."""
+    body: Document | None = None
+
+    @field_validator("body")
+    @classmethod
+    def _check_body(cls, body: Any, info: ValidationInfo) -> Any:
+        if body is None:
+            return None
+        TagsOnly(tags=body.get("tags"))
+        if not isinstance(body.get("location", ""), str):
+            raise ValueError("location must be text")
+        for path in info.data.get("write_only") or ():
+            body = _hiding(body, path.split("."), path)
+        return body
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        if self.name is not None:
+            raise ValueError("its name is the end of its id=")
+        return self
+
+    @classmethod
+    def _identity_of(cls, result: GenericResourceResult) -> dict[str, Any]:
+        return {"id": result.id, "api_version": result.api_version}
+
+    def _arm_id(self) -> ArmId:
+        return replace(super()._arm_id(), version=self.api_version)
+
+    def _bind(self, session: AzureSession, op: Operation, options: Options) -> "_Generic":
+        return _Generic(self, session, op, options)
+
+
+def _hiding(value: Any, keys: list[str], path: str) -> Any:
+    if not keys:
+        return frozen(value, hide=True)
+    if not (isinstance(value, Mapping) and keys[0] in value):
+        raise ValueError(f"write_only names {path!r}, which is not in it")
+    return FrozenMapping({**value, keys[0]: _hiding(value[keys[0]], keys[1:], path)})
+
+
+class _Generic(ArmResource[GenericResource, GenericResourceResult]):
+    listed_in_full = False
+    located_like_its_group = False
+
+    @property
+    def taggable(self) -> bool:
+        return bool(self._body.keys() & {"location", "tags"})
+
+    @property
+    def used(self) -> list[ArmId]:
+        return ids_in(self._body, outside=self.id)
+
+    def place_and_tags(self) -> tuple[Any, Any]:
+        return self._body.get("location"), self._body.get("tags")
+
+    def edit(self, draft: Draft) -> None:
+        rest = {key: value for key, value in self._body.items() if key not in ("location", "tags")}
+        draft.body = Merger(draft.changes, self.spec.write_only or ()).merge("", draft.body, rest)
+
+    async def next_write(self, state: Body | None) -> Step | None:
+        if state is None:
+            self.spec._require("body")
+        # If it does not show after one write, the provider spells or keeps it in its own way.
+        step = await super().next_write(state)
+        return step and replace(step, attempts=min(step.attempts, 2))
+
+    def describe(self, body: Body) -> GenericResourceResult:
+        return GenericResourceResult(
+            **named({"id": str(self.id), "name": self.id.name} | body),
+            api_version=self.spec.api_version,
+            location=body.get("location"),
+            tags=users_tags(body),
+            provisioning_state=provisioning_state(body),
+        )
+
+    @property
+    def _body(self) -> Mapping[str, Any]:
+        return self.spec.body or {}
+
+
+def ids_in(value: Any, *, outside: ArmId) -> list[ArmId]:
+    """The other resources that a body names."""
+    value = unwrap(value)[0]
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [id for each in value for id in ids_in(each, outside=outside)]
+    id = ArmId.find(value)
+    return [id] if id and id.top.key != outside.top.key else []

@@ -1,0 +1,67 @@
+"""NAT gateways."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import Field, Strict
+
+from cloudsync.azure.documents import Body, dig, linked, zone_of
+from cloudsync.azure.resources.draft import Draft
+from cloudsync.azure.resources.group import GroupedSpec, LocatedResult
+from cloudsync.azure.resources.public_ip import PublicIPReference
+from cloudsync.azure.resources.resource import ArmResource, basics
+from cloudsync.azure.resources.spec import BY_ID, Zone, distinct_ids
+from cloudsync.azure.session import AzureSession
+from cloudsync.core.fields import Values
+from cloudsync.core.operation import Operation
+from cloudsync.core.resource import Options
+
+_ADDRESSES = "properties.publicIpAddresses"
+_IDLE_TIMEOUT = "properties.idleTimeoutInMinutes"
+
+
+class NatGatewayResult(LocatedResult):
+    public_ips: tuple[str, ...]
+    """Their ARM ids."""
+    idle_timeout_minutes: int | None
+    zone: str | None
+
+
+class NatGateway(GroupedSpec):
+    """A Standard NAT gateway. Subnets use it through their own `nat_gateway`."""
+
+    _kind = "NAT gateway"
+    _type = "Microsoft.Network/natGateways"
+    _result = NatGatewayResult
+
+    public_ips: Annotated[Values[PublicIPReference], distinct_ids] | None = None
+    idle_timeout_minutes: Annotated[int, Strict(), Field(ge=4, le=120)] | None = None
+    zone: Zone | None = None
+    """Immutable."""
+
+    def _bind(self, session: AzureSession, op: Operation, options: Options) -> "_NatGateway":
+        return _NatGateway(self, session, op, options)
+
+
+NatGatewayReference = Annotated[NatGateway | NatGatewayResult | str, BY_ID]
+
+
+class _NatGateway(ArmResource[NatGateway, NatGatewayResult]):
+    model = "NatGateway"
+
+    def references(self) -> Iterable[Any]:
+        return self.spec.public_ips or ()
+
+    def edit(self, draft: Draft) -> None:
+        draft.links("public_ips", _ADDRESSES, self.spec.public_ips)
+        draft.set("idle_timeout_minutes", _IDLE_TIMEOUT, self.spec.idle_timeout_minutes)
+        draft.zone(self.spec.zone)
+        draft.default("sku.name", "Standard")
+
+    def describe(self, body: Body) -> NatGatewayResult:
+        return NatGatewayResult(
+            **basics(body),
+            public_ips=linked(body, _ADDRESSES),
+            idle_timeout_minutes=dig(body, _IDLE_TIMEOUT),
+            zone=zone_of(body),
+        )

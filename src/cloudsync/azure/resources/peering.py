@@ -1,0 +1,81 @@
+"""Peerings of virtual networks."""
+
+from cloudsync.azure.documents import Body, dig
+from cloudsync.azure.resources.draft import Draft, folded
+from cloudsync.azure.resources.locking import lock_on
+from cloudsync.azure.resources.network import NetworkFilters, NetworkReference
+from cloudsync.azure.resources.resource import ArmResource, named
+from cloudsync.azure.resources.spec import AzureResult, AzureSpec
+from cloudsync.azure.session import AzureSession
+from cloudsync.core.fields import Flag
+from cloudsync.core.operation import Operation
+from cloudsync.core.resource import Options
+from cloudsync.locks.keys import Lock
+
+_REMOTE = "properties.remoteVirtualNetwork"
+_FLAGS = {
+    "allow_access": "properties.allowVirtualNetworkAccess",
+    "allow_forwarded_traffic": "properties.allowForwardedTraffic",
+    "allow_gateway_transit": "properties.allowGatewayTransit",
+    "use_remote_gateways": "properties.useRemoteGateways",
+}
+
+
+class VirtualNetworkPeeringResult(AzureResult):
+    remote_network: str | None
+    """Its ARM id."""
+    state: str
+    """`"initiated"` until the other direction exists, `"connected"`, or `"disconnected"`."""
+    allow_access: bool
+    allow_forwarded_traffic: bool
+    allow_gateway_transit: bool
+    use_remote_gateways: bool
+
+
+class VirtualNetworkPeering(AzureSpec):
+    """One direction of a peering. Traffic flows once both exist. It needs `remote_network`."""
+
+    _kind = "peering"
+    _type = "Microsoft.Network/virtualNetworks/virtualNetworkPeerings"
+    _result = VirtualNetworkPeeringResult
+    _identity = ("network", "name")
+    _filters = NetworkFilters
+
+    network: NetworkReference | None = None
+    remote_network: NetworkReference | None = None
+    """Immutable."""
+    allow_access: Flag | None = None
+    """True by default. The other flags are false."""
+    allow_forwarded_traffic: Flag | None = None
+    allow_gateway_transit: Flag | None = None
+    use_remote_gateways: Flag | None = None
+
+    def _bind(self, session: AzureSession, op: Operation, options: Options) -> "_Peering":
+        return _Peering(self, session, op, options)
+
+
+class _Peering(ArmResource[VirtualNetworkPeering, VirtualNetworkPeeringResult]):
+    model = "VirtualNetworkPeering"
+
+    async def locks(self, *, deleting: bool) -> list[Lock]:
+        # Its write changes the state of the opposite peering too.
+        locks = await super().locks(deleting=deleting)
+        remote = self.spec.remote_network or dig(await self.read(), f"{_REMOTE}.id")
+        return [*locks, lock_on(self.id_of(remote), exclusive=True)] if remote else locks
+
+    def edit(self, draft: Draft) -> None:
+        draft.require(remote_network=self.spec.remote_network)
+        draft.link("remote_network", _REMOTE, self.spec.remote_network, fixed=True)
+        for field, path in _FLAGS.items():
+            draft.set(field, path, getattr(self.spec, field))
+        draft.default(_FLAGS["allow_access"], True)
+
+    def describe(self, body: Body) -> VirtualNetworkPeeringResult:
+        return VirtualNetworkPeeringResult.model_validate(
+            named(body)
+            | {field: bool(dig(body, path)) for field, path in _FLAGS.items()}
+            | {
+                "remote_network": dig(body, f"{_REMOTE}.id"),
+                "state": folded(dig(body, "properties.peeringState")),
+            }
+        )

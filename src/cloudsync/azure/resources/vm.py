@@ -1,0 +1,222 @@
+"""Bringing a virtual machine to its spec."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from cloudsync.azure.documents import Body, dig, has_failed, provisioning_state, zone_of
+from cloudsync.azure.ids import ArmId
+from cloudsync.azure.resources import vm_details, vm_disks, vm_guest
+from cloudsync.azure.resources.draft import Draft, folded, unordered
+from cloudsync.azure.resources.resource import ArmResource, basics
+from cloudsync.azure.resources.tags import mark_on
+from cloudsync.azure.resources.vm_details import INSTANCE_VIEW, INTERFACES, Power, power_of
+from cloudsync.azure.resources.vm_disks import DATA_DISKS, OS_DISK, Wish
+from cloudsync.azure.resources.vm_spec import VirtualMachine, VirtualMachineResult
+from cloudsync.azure.resources.writing import Writer
+from cloudsync.core import write_path
+from cloudsync.core.errors import NotFound, OperationFailed
+from cloudsync.core.failures import Failure, Verdict
+from cloudsync.core.marks import bears, mark_for
+from cloudsync.core.merging import unwrap
+from cloudsync.core.resource import LATE_LANDING, Step, not_ours
+from cloudsync.core.results import Change
+
+_SIZE = "properties.hardwareProfile.vmSize"
+_ACTIONS = {"on": "start", "off": "powerOff", "deallocated": "deallocate"}
+_POWER_LAG = 60
+
+
+class Machine(ArmResource[VirtualMachine, VirtualMachineResult]):
+    model = "VirtualMachine"
+    # A PUT would need the right to join each NIC, and must not alter what only a create may set.
+    patches = ("tags", _SIZE, OS_DISK, DATA_DISKS)
+    listed_in_full = False
+
+    _only_power: Power | None = None
+    _was_on = False
+
+    @property
+    def mark(self) -> str:
+        return mark_for("azure", self.id.key)
+
+    def references(self) -> Iterable[Any]:
+        disks = unwrap(self.spec.data_disks or ())[0]
+        return [*(self.spec.nics or ()), *(each.disk for each in disks)]
+
+    async def read(self) -> Body | None:
+        return await vm_details.read_with_power(self.session, self.op, self.id)
+
+    async def observe(self) -> Body | None:
+        return (state := await self.read()) and await self.ready(state)
+
+    async def ready(self, state: Body) -> Body:
+        return (await vm_details.with_addresses(self.session, self.op, [state]))[0]
+
+    async def results(self, bodies: Sequence[Body]) -> Sequence[VirtualMachineResult]:
+        powered = await vm_details.with_power(self.session, self.op, bodies)
+        return await super().results(
+            await vm_details.with_addresses(self.session, self.op, powered)
+        )
+
+    def edit(self, draft: Draft) -> None:
+        spec = self.spec
+        draft.require(image=spec.image, size=spec.size, nics=spec.nics)
+        if draft.creating:
+            self._edit_new(draft)
+        elif spec.nics:
+            ids = tuple(map(draft.id_of, spec.nics))
+            draft.differs("nics", vm_details.interfaces_of(draft.body), ids, _as_nics, fixed=True)
+        if spec.size and folded(spec.size) != folded(size := draft.get(_SIZE)):
+            restarts = not draft.creating and self._stays_on(draft.body)
+            draft.note("size", size, spec.size, "restart" if restarts else None)
+            draft.put(_SIZE, spec.size)
+        draft.zone(spec.zone)
+        vm_disks.edit_data_disks(draft, spec.data_disks)
+        # Extensions come without their protected settings, so they must not be sent back.
+        for path in ("resources", INSTANCE_VIEW):
+            draft.put(path, None)
+
+    async def next_write(self, state: Body | None) -> Step | None:
+        if self._only_power:
+            return self._power_step(self._ours(state), self._only_power)
+        steps = await self._steps(state)
+        self.options.permit(change for step in steps for change in step.changes)
+        return next(iter(steps), None)
+
+    async def differences(self, state: Body | None) -> Sequence[Change]:
+        changes = [change for step in await self._steps(state) for change in step.changes]
+        return [each for each in changes if each.field != "power" or self.spec.power]
+
+    async def next_removal(self, state: Body) -> Step:
+        draft = Draft(self._ours(state), self.session.subscription_id)
+        vm_disks.settle_fates(draft)
+        if not draft.changes:
+            return await super().next_removal(state)
+        return Step("choose the disks to delete", partial(self._set_fates, draft, state))
+
+    async def switch(self, power: Power) -> VirtualMachineResult:
+        """Of the spec, only the identity counts."""
+        self._only_power = power
+        return await write_path.ensure(self.session, self.op, self)
+
+    async def restart(self, *, idempotent: bool) -> VirtualMachineResult:
+        async def choose(state: Body | None) -> Step:
+            if (power := power_of(self._ours(state))) in ("off", "deallocated"):
+                raise OperationFailed(f"it is {power}, so it cannot restart: start it")
+            send = partial(self.writer.send, "POST", below="restart")
+            return Step("restart", send, repeatable=idempotent)
+
+        state = await write_path.perform(self.session, self.op, self, choose)
+        return self.result(await self.ready(self._ours(state)))
+
+    def describe(self, body: Body) -> VirtualMachineResult:
+        private, public = getattr(body, "private", ()), getattr(body, "public", ())
+        os = dig(body, f"{OS_DISK}.osType")
+        slots = vm_disks.data_disks(body)
+        return VirtualMachineResult(
+            **basics(body),
+            size=dig(body, _SIZE),
+            zone=zone_of(body),
+            os=os and os.lower(),
+            power=power_of(body),
+            provisioning_state=provisioning_state(body),
+            nics=vm_details.interfaces_of(body),
+            os_disk=dig(body, f"{OS_DISK}.managedDisk.id"),
+            data_disks={lun: dig(slot, "managedDisk.id") for lun, slot in slots.items()},
+            address=next(iter(private), None),
+            public_address=next(iter(public), None),
+            addresses=(*private, *public),
+        )
+
+    async def _steps(self, state: Body | None) -> list[Step]:
+        """All that is left to do, in order."""
+        update = self.step_to(self.draft(state and self._ours(state)), state)
+        if state is None:
+            return [update] if update else []
+        growths = await self._growths(state)
+        wanted = self.spec.power or ("on" if self._was_on else None)
+        if any("os_disk_gb" in step.fields for step in growths):
+            self._was_on |= power_of(state) == "on"
+            wanted = "deallocated"
+        # Stopping comes first, so that it spares a restart, and works on a VM that has failed.
+        power = wanted and self._power_step(state, wanted)
+        steps = [update, *growths, power] if wanted == "on" else [power, update, *growths]
+        return list(filter(None, steps))
+
+    async def _growths(self, state: Body) -> list[Step]:
+        slots, steps = vm_disks.data_disks(state), []
+        wishes = [(dig(state, OS_DISK), self._os_disk)]
+        for disk in unwrap(self.spec.data_disks or ())[0]:
+            field = f"data_disks.{disk.lun}"
+            wish = Wish(f"{field}.size_gb", disk.size_gb, f"{field}.sku", disk.sku)
+            wishes.append((slots.get(disk.lun), wish))
+        for slot, wish in wishes:
+            for id, change in await vm_disks.compare(self.session, self.op, slot, wish):
+                if change.field == "os_disk_gb" and not change.needs and self._stays_on(state):
+                    change = replace(change, needs="restart")
+                steps.append(Step("grow a disk", partial(self._grow, id, change.after), [change]))
+        return steps
+
+    def _power_step(self, state: Body, wanted: Power) -> Step | None:
+        power = power_of(state)
+        if power == wanted or (power, wanted) == ("deallocated", "off"):
+            return None
+        send = partial(self.writer.send, "POST", below=_ACTIONS[wanted])
+        return Step(
+            _ACTIONS[wanted],
+            send,
+            [Change("power", power, wanted)],
+            shows_within=_POWER_LAG,
+            look_for=LATE_LANDING,
+            attempts=1,
+        )
+
+    def _edit_new(self, draft: Draft) -> None:
+        spec = self.spec
+        draft.note("image", None, spec.image)
+        image = vm_guest.image_reference(str(spec.image))
+        draft.put("properties.storageProfile.imageReference", image)
+        host, user = spec.hostname or self.id.name, spec.username or "azureuser"
+        draft.put(
+            "properties.osProfile",
+            vm_guest.os_profile(host, user, spec.password, spec.ssh_keys or (), spec.cloud_init),
+        )
+        draft.links("nics", INTERFACES, spec.nics)
+        for position, link in enumerate(draft.get(INTERFACES)):
+            link["properties"] = {"primary": position == 0}
+        vm_disks.edit_own(os_disk := draft.nested(None, ""), "FromImage", self._os_disk)
+        draft.put(OS_DISK, os_disk.body)
+
+    @property
+    def _os_disk(self) -> Wish:
+        return Wish("os_disk_gb", self.spec.os_disk_gb, "os_disk_sku", self.spec.os_disk_sku)
+
+    def _stays_on(self, state: Body) -> bool:
+        power, stopped = power_of(state), ("off", "deallocated")
+        never_ran = power is None and has_failed(state)
+        return not (never_ran or power in stopped or self.spec.power in stopped)
+
+    def _ours(self, state: Body | None) -> Body:
+        if state is None:
+            raise NotFound("it does not exist")
+        if self.spec.image and not (self.options.adopt or bears(mark_on(state), self.mark)):
+            raise not_ours("a VM")
+        return state
+
+    async def _grow(self, disk: ArmId, size_gb: int) -> None:
+        body = {"properties": {"diskSizeGB": size_gb}}
+        await Writer(self.session, self.op, disk).send("PATCH", body)
+
+    async def _set_fates(self, draft: Draft, state: Body) -> None:
+        try:
+            await self.patch(draft, state)
+        except Failure as failure:
+            # A broken VM takes the setting and then fails again, which must not stop its delete.
+            if not (failure.verdict is Verdict.FATAL and self.op.accepted):
+                raise
+
+
+def _as_nics(ids: Sequence[str]) -> tuple[frozenset[str], frozenset[str]]:
+    return unordered(ids[:1]), unordered(ids)

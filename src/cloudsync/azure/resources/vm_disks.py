@@ -1,0 +1,119 @@
+"""A VM's disks. Those that it makes for itself go with it, and those that it is given stay."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, Strict, model_validator
+
+from cloudsync.azure.documents import Body, dig
+from cloudsync.azure.ids import ArmId
+from cloudsync.azure.resources.disk import DEFAULT_SKU, SIZE, DiskReference
+from cloudsync.azure.resources.draft import Draft, folded
+from cloudsync.azure.session import AzureSession
+from cloudsync.core.fields import AnyCase, Count, Name
+from cloudsync.core.merging import REMOVE, Exactly, unwrap
+from cloudsync.core.operation import Operation
+from cloudsync.core.results import Change
+from cloudsync.core.specs import Part
+
+OS_DISK = "properties.storageProfile.osDisk"
+DATA_DISKS = "properties.storageProfile.dataDisks"
+
+_SKU = "managedDisk.storageAccountType"
+_CACHING = {"none": "None", "read-only": "ReadOnly", "read-write": "ReadWrite"}
+
+
+class DataDisk(Part):
+    """The disk at one LUN of a VM: a new one of `size_gb`, or an existing `disk`."""
+
+    lun: Annotated[int, Strict(), Field(ge=0, le=63)]
+    size_gb: Count | None = None
+    """It can only grow."""
+    sku: Name | None = None
+    """Immutable. `"StandardSSD_LRS"` by default."""
+    disk: DiskReference | None = None
+    """Immutable."""
+    caching: AnyCase[Literal["none", "read-only", "read-write"]] | None = None
+    """Immutable."""
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if self.disk and (self.size_gb or self.sku):
+            raise ValueError("size_gb= and sku= of an existing disk belong in its ManagedDisk")
+        return self
+
+
+@dataclass(frozen=True)
+class Wish:
+    """The size and SKU that a spec asks of one of its VM's disks."""
+
+    size_field: str
+    size_gb: int | None
+    sku_field: str
+    sku: str | None
+
+
+def edit_own(draft: Draft, source: str, wish: Wish) -> None:
+    """A disk that the VM is about to make."""
+    draft.default("createOption", source)
+    draft.default("deleteOption", "Delete")
+    draft.set(wish.size_field, "diskSizeGB", wish.size_gb)
+    draft.set(wish.sku_field, _SKU, wish.sku)
+    draft.default(_SKU, DEFAULT_SKU)
+
+
+def edit_data_disks(
+    draft: Draft, wanted: Sequence[DataDisk] | Exactly[Sequence[DataDisk]] | None
+) -> None:
+    specs, exactly = unwrap(wanted or ())
+    slots, changes_before = data_disks(draft.body), len(draft.changes)
+    if exactly:
+        for lun in sorted(slots.keys() - {spec.lun for spec in specs}):
+            draft.differs(f"data_disks.{lun}", slots.pop(lun).get("name", lun), REMOVE)
+    for spec in specs:
+        slot = draft.nested(slots.get(spec.lun), f"data_disks.{spec.lun}.")
+        slot.require(size_gb=spec.size_gb or spec.disk)
+        slot.default("lun", spec.lun)
+        slot.set("caching", "caching", _CACHING.get(spec.caching or ""), folded, fixed=True)
+        slot.link("disk", "managedDisk", spec.disk, fixed=True)
+        if slot.creating and not spec.disk:
+            edit_own(slot, "Empty", Wish("size_gb", spec.size_gb, "sku", spec.sku))
+        slot.default("createOption", "Attach")
+        slot.default("deleteOption", "Detach")
+        slots[spec.lun] = slot.body
+    if len(draft.changes) > changes_before:
+        draft.put(DATA_DISKS, list(slots.values()))
+
+
+def data_disks(vm: Body) -> dict[int, Body]:
+    return {slot["lun"]: slot for slot in dig(vm, DATA_DISKS) or ()}
+
+
+def settle_fates(draft: Draft) -> None:
+    """Make a delete of the VM take exactly the disks that it made, whoever created it."""
+    for slot in filter(None, [draft.get(OS_DISK), *data_disks(draft.body).values()]):
+        fate = "Delete" if folded(slot.get("createOption")) in ("fromimage", "empty") else "Detach"
+        current = slot.get("deleteOption") or "Detach"
+        if dig(slot, "managedDisk.id") and draft.differs(slot["name"], current, fate, folded):
+            slot["deleteOption"] = fate
+
+
+async def compare(
+    session: AzureSession, op: Operation, slot: Body | None, wish: Wish
+) -> list[tuple[ArmId, Change]]:
+    """How an existing disk differs. It grows through its own URL, and not through its VM's."""
+    if not (slot and dig(slot, "managedDisk.id") and (wish.size_gb or wish.sku)):
+        return []
+    id, size, sku = ArmId.parse(slot["managedDisk"]["id"]), slot.get("diskSizeGB"), dig(slot, _SKU)
+    # A deallocated VM shows neither, and a running one may not show a new size yet.
+    if wish.size_gb not in (None, size) or (wish.sku and not sku):
+        disk = await session.wire.read(op, session.wire.url_of(id))
+        size, sku = dig(disk, SIZE), dig(disk, "sku.name")
+    changes = []
+    if wish.size_gb and size and wish.size_gb != size:
+        needs: Literal["replacement"] | None = "replacement" if wish.size_gb < size else None
+        changes.append(Change(wish.size_field, size, wish.size_gb, needs=needs))
+    if wish.sku and sku and folded(wish.sku) != folded(sku):
+        changes.append(Change(wish.sku_field, sku, wish.sku, needs="replacement"))
+    return [(id, change) for change in changes]
