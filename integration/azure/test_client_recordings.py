@@ -1,96 +1,50 @@
-"""The client, answered only with replies that real Azure gave.
+"""The client on recorded traffic: groups, networks and paging."""
 
-The recorded clients read less often than ours, so a script says which recorded reply answers each
-request. A read that was never recorded gets a real 404 or 403, or the body of a real PUT reply.
-"""
-
-import json
-import time
-from contextlib import asynccontextmanager
-from itertools import pairwise
+import re
+from pathlib import Path
 
 import pytest
-from azure.core.credentials import AccessToken
 from yarl import URL
 
+import cloudsync.azure
 from cloudsync import REMOVE, NotFound, OperationFailed
 from cloudsync.azure import (
-    Azure,
+    GenericResource,
+    LocalNetworkGateway,
     NetworkInterface,
     NetworkSecurityGroup,
     PublicIP,
     ResourceGroup,
+    Route,
     RouteTable,
+    SecurityRule,
     Subnet,
     VirtualNetwork,
     VirtualNetworkGateway,
+    VirtualNetworkPeering,
 )
-from cloudsync.azure.classifier import classify
 from cloudsync.azure.ids import ArmId
-from cloudsync.core.failures import Verdict
-from cloudsync.testing.faults import Reply
-from integration.scripted import Scripted
+from integration.azure.client_replay import (
+    monitor,
+    path,
+    pauses,
+    read_of,
+    replaying,
+    unreadable_nics,
+    unreadable_parent,
+)
 
 KINDS = {
-    kind._type.lower(): kind
-    for kind in (
-        *(ResourceGroup, VirtualNetwork, Subnet, NetworkSecurityGroup, RouteTable, PublicIP),
-        *(NetworkInterface, VirtualNetworkGateway),
-    )
+    kind._type.lower(): kind for kind in vars(cloudsync.azure).values() if hasattr(kind, "_type")
+}
+UNRECORDED = {
+    ResourceGroup,
+    cloudsync.azure.NatGateway,
+    cloudsync.azure.VirtualNetworkGatewayConnection,
 }
 
 
-class AnyToken:
-    async def get_token(self, *scopes):
-        return AccessToken("token", int(time.time()) + 10**6)
-
-
-class RecordedArm(Scripted):
-    def _decode(self, incoming):
-        key = incoming.method, incoming.path.lower()
-        body = json.loads(incoming.body or "null")
-        return self.call(key, incoming.method, incoming.path, incoming.method != "GET", body)
-
-
-def path(exchange):
-    return URL(exchange["url"]).path
-
-
-def read_of(id, exchange):
-    return {**exchange, "method": "GET", "url": f"https://host{id}", "count": 1}
-
-
-@pytest.fixture
-def stand_in(recording):
-    """A real 404 or 403, as the reply to a read of some other id."""
-    errors = {
-        e["body"].get("error", {}).get("code"): e for e in reversed(recording("azure/errors"))
-    }
-    return lambda id, code="ResourceNotFound": read_of(id, errors[code])
-
-
-@asynccontextmanager
-async def replaying(*script):
-    async with RecordedArm(tls=True) as arm:
-        for each in script:
-            body = b"" if each["body"] is None else json.dumps(each["body"]).encode()
-            for _ in range(each.get("count", 1) if "operation" in path(each) else 1):
-                arm.add(
-                    (each["method"], path(each).lower()),
-                    Reply(each["status"], body, each["headers"]),
-                )
-        subscription = "00000000-0000-0000-0000-000000000000"
-        options = {"credential": AnyToken(), "endpoint": arm.url, "ca_file": arm.ca_file}
-        async with Azure(subscription_id=subscription, **options) as azure:
-            yield arm, azure
-
-
-def pauses(arm):
-    times = [r.at for r in arm.requests if r.writes or "operation" in r.target]
-    return [round(later - earlier, 3) for earlier, later in pairwise(times)]
-
-
-async def test_every_recorded_read_of_a_kind_that_we_have(recording, recorded_names):
+async def test_every_recorded_read_of_a_kind_that_we_have(recording, recorded_names, stand_in):
     seen = set()
     for name in recorded_names("azure"):
         for each in recording(f"azure/{name}"):
@@ -99,12 +53,12 @@ async def test_every_recorded_read_of_a_kind_that_we_have(recording, recorded_na
                 continue
             if not (kind := KINDS.get(str(body.get("type", "")).lower())):
                 continue
-            async with replaying(each) as (_, azure):
+            async with replaying(each, *unreadable_nics(stand_in, body)) as (_, azure):
                 result = await azure.get(kind(id=path(each)))
             assert (result.id, result.name) == (body["id"], body["name"])
             assert dict(result.raw)["properties"]["provisioningState"] in str(body)
             seen.add(kind)
-    assert seen >= set(KINDS.values()) - {ResourceGroup}
+    assert set(KINDS.values()) - seen <= UNRECORDED
 
 
 async def test_a_group_is_created_at_once_and_deleted_by_polling_its_location(recording, stand_in):
@@ -215,10 +169,6 @@ def subnet_spec(put):
     return Subnet(id=path(put), prefix=put["request"]["properties"]["addressPrefix"])
 
 
-def unreadable_parent(stand_in, put):
-    return stand_in(ArmId.parse(path(put)).top, "AuthorizationFailed")
-
-
 async def test_a_409_leads_to_the_operation_that_it_names(recording, stand_in):
     r = recording("azure/busy-409-subnet")
     absent = stand_in(path(r[1]))
@@ -243,7 +193,7 @@ async def test_a_busy_429_is_a_floor_for_the_next_write(recording, stand_in):
 async def test_a_nic_waits_for_the_subnet_that_a_429_names(recording, stand_in):
     r = recording("azure/busy-429-nic-reference")
     id, subnet = path(r[1]), path(r[0])
-    script = stand_in(id), r[1], read_of(subnet, r[0]), r[3], stand_in(id), r[4], r[5]
+    script = stand_in(id), r[1], read_of(subnet, r[0]), r[3], stand_in(id), r[4]
     async with replaying(*script) as (_, azure):
         assert (
             await azure.ensure(NetworkInterface(id=id, location="westus3", subnet=subnet))
@@ -267,53 +217,143 @@ async def test_a_missing_reference_is_named(recording, stand_in):
             await azure.ensure(spec)
 
 
-@pytest.mark.parametrize(
-    ("name", "fails"), [("operation-failed", True), ("operation-poll-503", False)]
-)
-async def test_a_failed_operation_differs_from_a_failed_poll(recording, stand_in, name, fails):
-    """These were recorded for kinds that we lack, so they are grafted onto a public IP."""
-    r, ip = recording(f"azure/{name}"), recording("azure/public-ip")
-    id, polls = path(ip[0]), [each for each in r[1:4] if "operations" in path(each)]
-    script = [stand_in(id), ip[0] | {"headers": r[0]["headers"]}, *polls] + [ip[2]] * (not fails)
+def generic(put):
+    return GenericResource(id=path(put), api_version="2020-06-01", body=put["request"])
+
+
+async def test_a_failed_operation_raises_and_its_resource_can_be_deleted(recording, stand_in):
+    r = recording("azure/operation-failed")
+    id = path(r[0])
+    script = unreadable_parent(stand_in, r[0]), stand_in(id), *r, stand_in(id)
     async with replaying(*script) as (_, azure):
-        if fails:
-            with pytest.raises(OperationFailed) as caught:
-                await azure.ensure(PublicIP(id=id, location="eastus"))
-            assert (caught.value.code, caught.value.resource_id) == ("InternalServerError", id)
-        else:
-            assert (await azure.ensure(PublicIP(id=id, location="eastus"))).created
+        with pytest.raises(OperationFailed) as caught:
+            await azure.ensure(generic(r[0]))
+        assert await azure.delete(generic(r[0]))
+    assert (caught.value.code, caught.value.resource_id) == ("InternalServerError", id)
 
 
-VERDICTS = {
-    Verdict.ABSENT: "ResourceNotFound NotFound ResourceGroupNotFound ParentResourceNotFound",
-    Verdict.BUSY: "AnotherOperationInProgress RetryableError",
-    Verdict.CONFLICT: "PreconditionFailed",
-    Verdict.THROTTLED: "SubscriptionRequestsThrottled",
-    Verdict.UNKNOWN: "GatewayTimeout ServerTimeout MultipleErrorsOccurred Canceled",
-}
-NAMES_A_BLOCKER = (
-    "AnotherOperationInProgress RetryableError InvalidResourceReference OperationNotAllowed "
-    "NicInUse InUseNetworkSecurityGroupCannotBeDeleted PublicIPAddressCannotBeDeleted "
-    "InUseSubnetCannotBeDeleted"
-)
+async def test_a_failed_poll_is_not_a_failed_operation(recording, stand_in):
+    r = recording("azure/operation-poll-503")
+    async with replaying(stand_in(path(r[0])), *r) as (arm, azure):
+        await azure.call("PUT", path(r[0]), api_version="2020-06-01", body={})
+    assert (len(arm.writes), arm.requests[-2].target) == (1, path(r[-1]))
 
 
-def test_every_recorded_error_is_classified(recording, recorded_names):
-    codes = set()
-    for name in recorded_names("azure"):
-        for each in recording(f"azure/{name}"):
-            if not (error := (each["body"] or {}).get("error")):
-                continue
-            status, code = each["status"] if each["status"] >= 400 else None, error["code"]
-            failure = classify(status, error, request_id=None, hinted=False)
-            wanted = next(
-                (v for v, names in VERDICTS.items() if code in names.split()), Verdict.FATAL
-            )
-            assert (failure.verdict, failure.error.code) == (wanted, code)
-            assert bool(failure.blocker) == (code in NAMES_A_BLOCKER.split()), code
-            if failure.blocker and "/operations/" not in failure.blocker:
-                assert not ArmId.parse(failure.blocker).name.endswith(".")
-            if wanted is Verdict.THROTTLED:
-                assert failure.retry_after == 306
-            codes.add(code)
-    assert codes >= {*" ".join([*VERDICTS.values(), NAMES_A_BLOCKER]).split(), "ScopeLocked"}
+async def test_a_group_is_made_again_after_its_delete(recording, stand_in):
+    r = recording("azure/resource-group-head")
+    spec = ResourceGroup(id=path(r[0]), location="westus", tags=r[4]["request"]["tags"])
+    script = r[6], *r[:3], stand_in(spec.id), stand_in(spec.id), r[4], r[6]
+    async with replaying(*script) as (_, azure):
+        assert await azure.delete(spec, cascade=True)
+        made = await azure.ensure(spec)
+    assert (made.created, made.tags) == (True, {"a": "b", "c": ""})
+
+
+async def test_a_subnet_s_life(recording, stand_in):
+    r = recording("azure/subnet")
+    script = r[2], r[6] | {"url": r[3]["url"]}, *r[3:6], r[9], r[5], *r[11:13], stand_in(path(r[3]))
+    async with replaying(*script) as (arm, azure):
+        made = await azure.ensure(subnet_spec(r[3]))
+        listed = [each async for each in azure.list(Subnet, network=path(r[2]))]
+        assert await azure.delete(made)
+    assert (arm.writes[0].arguments, [each.id for each in listed]) == (r[3]["request"], [made.id])
+
+
+async def test_a_vnet_s_ranges_and_dns_servers_change(recording):
+    r = recording("azure/vnet")
+    spec = VirtualNetwork(id=path(r[0]), address_space=["20.0.0.0/16", "10.0.0.0/16"])
+    async with replaying(*r[4:8], *r[7:11]) as (arm, azure):
+        for servers in (["1.2.3.4"], []):
+            changed = await azure.ensure(spec.model_copy(update={"dns_servers": servers}))
+            assert (changed.dns_servers, changed.subnets) == (tuple(servers), ("default",))
+    assert len(arm.writes) == 2
+
+
+async def test_rules_are_sent_as_azure_s_own_operator_sends_them(recording, stand_in):
+    r = recording("azure/nsg-and-rules")
+    tcp = {"direction": "inbound", "protocol": "tcp"}
+    spec = SecurityRule(
+        id=path(r[7]), priority=124, access="deny", source_ports=["23-45", "5000-5100"], **tcp
+    )
+    async with replaying(r[3], stand_in(spec.id), r[7], r[9], r[11], *r[12:16]) as (arm, azure):
+        assert (await azure.ensure(spec)).source_ports == ("23-45", "5000-5100")
+        assert (await azure.ensure(SecurityRule(id=path(r[6]), priority=100))).priority == 100
+    assert arm.writes[0].arguments["properties"] == r[7]["request"]["properties"]
+
+
+async def test_a_route_outlasts_its_busy_table(recording, stand_in):
+    r = recording("azure/busy-429-route")
+    spec = Route(id=path(r[3]), prefix="cab:cab::/96", next_hop_address="ace:cab:deca:f00d::1")
+    script = r[2], stand_in(spec.id), r[3], stand_in(spec.id), r[7], r[9], r[10]
+    async with replaying(*script) as (arm, azure):
+        assert (await azure.ensure(spec)).created
+    assert arm.writes[1].arguments["properties"] == r[7]["request"]["properties"]
+    assert pauses(arm)[0] == int(r[3]["headers"]["retry-after"])
+
+
+async def test_a_rule_s_delete_outlasts_its_busy_group(recording, stand_in):
+    r, present = recording("azure/busy-429-rule-delete"), recording("azure/nsg-and-rules")[11]
+    unreadable = unreadable_parent(stand_in, r[0]), stand_in(monitor(r[2]), "AuthorizationFailed")
+    async with replaying(*unreadable, present, r[0], present, r[2], r[4]) as (arm, azure):
+        assert await azure.delete(SecurityRule(id=path(r[0])))
+    assert len(arm.writes) == 2
+
+
+async def test_a_subnet_that_goes_with_its_vnet_needs_no_second_delete(recording, stand_in):
+    r = recording("azure/busy-409-parent-deleting")
+    blocker = URL(r[6]["body"]["error"]["message"].split()[-1]).path
+    async with replaying(r[4], r[2], r[6], stand_in(blocker), r[11]) as (arm, azure):
+        await azure.delete(Subnet(id=path(r[6])))
+    assert len(arm.writes) == 1
+
+
+async def test_a_peering_s_life(recording):
+    r = recording("azure/peering")
+    spec = VirtualNetworkPeering(id=path(r[9]), remote_network=path(r[8]))
+    async with replaying(r[6], r[17], *r[9:12], *r[11:15], r[14], *r[15:]) as (_, azure):
+        assert (await azure.ensure(spec)).state == "initiated"
+        forwarding = spec.model_copy(update={"allow_forwarded_traffic": True})
+        assert (await azure.ensure(forwarding)).allow_forwarded_traffic
+        assert await azure.delete(spec)
+
+
+async def test_a_vnet_s_update_sends_its_peering_back(recording):
+    r = recording("azure/peering-survives-vnet-put")
+    async with replaying(*r[3:6]) as (arm, azure):
+        await azure.ensure(VirtualNetwork(id=path(r[3]), tags=r[4]["request"]["tags"]))
+    assert arm.writes[0].arguments["properties"] == r[3]["body"]["properties"]
+
+
+async def test_a_local_gateway_s_life(recording, stand_in):
+    r = recording("azure/local-network-gateway")
+    spec = LocalNetworkGateway(id=path(r[0]), location="westus", address="10.1.1.1")
+    script = stand_in(spec.id), *r[:3], r[2], r[3], r[5], r[9], r[5], *r[10:], stand_in(spec.id)
+    async with replaying(*script) as (arm, azure):
+        for tag in ("doo", "boo"):
+            await azure.ensure(spec.model_copy(update={"tags": {"foo": tag}}))
+        before = azure.list(LocalNetworkGateway, group=ArmId.parse(spec.id).group)
+        assert [each.name async for each in before] == ["lgw1", "lgw2"]
+        assert await azure.delete(spec)
+        after = azure.list(LocalNetworkGateway, group=ArmId.parse(spec.id).group)
+        assert [each.name async for each in after] == ["lgw2"]
+    assert arm.writes[0].arguments == r[0]["request"]
+
+
+async def test_empty_pages_are_followed_to_the_end(recording):
+    r = recording("azure/paging-empty-pages")
+    async with replaying(*r) as (arm, azure):
+        assert [each async for each in azure.list(ResourceGroup)] == []
+    assert len(arm.requests) == 3
+
+
+async def test_a_raw_request_follows_a_next_link(recording):
+    r = recording("azure/paging")
+    async with replaying(*r) as (_, azure):
+        first = await azure.call("GET", path(r[0]), api_version="2016-09-01", query={"$top": "1"})
+        assert [first, await azure.call("GET", first["nextLink"])] == [each["body"] for each in r]
+
+
+def test_no_recording_is_left_out(recorded_names):
+    tests = "".join(file.read_text() for file in Path(__file__).parent.glob("test_client_*.py"))
+    unused = [name for name in recorded_names("azure") if not re.search(f'["/]{name}"', tests)]
+    assert unused == []

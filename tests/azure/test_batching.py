@@ -106,6 +106,15 @@ async def test_a_stranger_s_subnet_that_comes_between_our_read_and_write_survive
     assert "PreconditionFailed" in refused(arm)
 
 
+async def test_a_batch_waits_for_a_stranger_s_write_of_the_parent(arm, azure, network):
+    async with bare_client(arm) as stranger:
+        body = (await stranger.get("virtualNetworks/net")).body
+        body["properties"]["dhcpOptions"] = {"dnsServers": ["10.0.0.4"]}
+        await stranger.put("virtualNetworks/net", body)
+    await together(azure, subnets(network, 3))
+    assert (len(arm.writes), refused(arm)) == (2, [])
+
+
 @pytest.mark.parametrize("position", [0, 7, 19])
 @pytest.mark.parametrize(
     ("fault", "error", "message"),

@@ -154,11 +154,15 @@ async def test_generic_and_raw_writes_take_the_same_locks_as_a_kind(arm, azure, 
         api_version="2024-05-01",
         body={"properties": {"addressPrefix": "10.0.8.0/24"}},
     )
-    raw, *_ = await asyncio.gather(
+    calls = asyncio.gather(
         azure.call("PUT", f"{vnet}/subnets/raw", api_version="2024-05-01", body=body),
         azure.ensure(generic),
         together(azure, subnets(network, 1)),
     )
+    await asyncio.sleep(1)
+    holds = [each.holds for each in azure.runtime.explain().activities]
+    assert holds == [("resource group rg", "vnet rg/net"), (), ()]
+    raw, *_ = await calls
     assert raw["properties"]["provisioningState"] == "Succeeded"
     assert (len((await azure.get(network)).subnets), refused(arm)) == (3, [])
 

@@ -9,9 +9,13 @@ class Rank(IntEnum):
     """Keys are taken by rank, then by name, so `ensure` works inside a caller's own `hold`."""
 
     CALLER = 0
+    STACK = 5
     RESOURCE = 10
     # What many resources edit briefly while they hold their own key, such as a cluster's groups.
     SHARED_PARENT = 20
+
+
+_PREFIXES = {Rank.CALLER: "caller", Rank.STACK: "stack"}
 
 
 class Key(NamedTuple):
@@ -21,7 +25,7 @@ class Key(NamedTuple):
     @property
     def stored_name(self) -> str:
         """A stored format: releases exclude each other only while this stays as it is."""
-        return f"{'caller' if self.rank is Rank.CALLER else 'cloud'}:{self.name}"
+        return f"{_PREFIXES.get(self.rank, 'cloud')}:{self.name}"
 
     @property
     def digest(self) -> int:

@@ -65,7 +65,8 @@ class Writer:
             if failure.verdict is Verdict.FATAL and (user := named or next(iter(users), None)):
                 await self._outlast_user(failure, user)
         elif isinstance(failure.error, NotFound):
-            missing = named or self._id.resource_group
+            of_group = failure.error.code == "ResourceGroupNotFound"
+            missing = named or (self._id.resource_group if of_group else self._id.top)
             if self._session.recent.just_created(missing):
                 raise Failure(Verdict.RETRY, failure.error) from None
 
