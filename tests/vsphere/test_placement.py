@@ -23,7 +23,7 @@ async def test_joining_a_group_keeps_its_members(vcenter, vsphere):
         vcenter.add_vm(name)
     vcenter.requests.clear()
     await asyncio.gather(*(vsphere.ensure(VirtualMachine(name=n, vm_group=group)) for n in names))
-    assert (sorted(vcenter.vm_group("mine")), len(vcenter.writes)) == (sorted(names), 12)
+    assert (sorted(vcenter.vm_group("mine")), len(vcenter.writes)) == (sorted(names), 1)
     with (
         no_writes(vcenter),
         pytest.raises(OperationFailed, match="still holds VM vm-.* and 2 more"),

@@ -56,7 +56,7 @@ async def test_a_strangers_vm_is_used_only_on_request(vcenter, vsphere):
             await vsphere.ensure(WEB)
         with pytest.raises(AlreadyExists, match="adopt=True"):
             await vsphere.delete(WEB)
-        with pytest.raises(OperationFailed, match="it is a template"):
+        with pytest.raises(OperationFailed, match="ubuntu is a template"):
             await vsphere.delete(VirtualMachine(name="ubuntu"))
         adopted = await vsphere.ensure(WEB, adopt=True)
     assert (adopted.created, adopted.power, adopted.id != ours.id) == (False, "off", True)
@@ -175,7 +175,7 @@ async def test_the_address_wait_holds_no_lock_and_ends_if_the_vm_goes(vcenter, v
     waiting = asyncio.create_task(vsphere.ensure(WEB))
     await asyncio.sleep(100)
     assert await vsphere.delete(WEB, timeout=10)
-    with pytest.raises(OperationFailed, match="off again before it had an address"):
+    with pytest.raises(OperationFailed, match="off again while waiting for a routable address"):
         await waiting
 
 
@@ -218,14 +218,7 @@ async def test_a_disk_that_was_attached_later_is_detached_before_a_delete(vcente
     add = vim.vm.ConfigSpec(
         deviceChange=[vim.vm.device.VirtualDeviceSpec(operation="add", device=disk)]
     )
-
-    async def attach(session, op):
-        with op.step("attach", ()):
-            await session.run_task(
-                op, "attach", "ReconfigVM_Task", vim.VirtualMachine(vm.id), spec=add
-            )
-
-    await vsphere._call("attach", attach, 60)
+    await vsphere.call(vm, "ReconfigVM_Task", spec=add)
     vcenter.requests.clear()
     await vsphere.delete(vm)
     _, detach, destroy = vcenter.writes

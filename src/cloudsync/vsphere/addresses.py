@@ -3,26 +3,69 @@
 import ipaddress
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
 
+from pydantic import Field, Strict
 from pyVmomi import vim
 
+from cloudsync.core.fields import Cidr, Values
+from cloudsync.core.specs import Part
+
 _Ip = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+Slot = Annotated[int, Strict(), Field(ge=0, le=9)]
+"""A NIC's number: 0 is `ethernet0`, which vCenter shows as "Network adapter 1"."""
+FIRST_NIC_UNIT = 7
+_FIRST_NIC_KEY = 4000
+
+
+class AddressFilter(Part):
+    """Which of a guest's usable addresses count, both for a wait and in a result."""
+
+    family: Literal["ipv4", "ipv6"] | None = None
+    nics: Annotated[Values[Slot], Field(min_length=1)] | None = None
+    """Only these slots' addresses count, and a wait lasts until each of them has one."""
+    ignore: Values[Cidr] = ()
+    """Networks whose addresses never count."""
+
+    def _admits(self, ip: _Ip, slot: int) -> bool:
+        return (
+            self.family in (None, f"ipv{ip.version}")
+            and (self.nics is None or slot in self.nics)
+            and not any(ip in ipaddress.ip_network(network) for network in self.ignore)
+        )
 
 
 @dataclass(frozen=True)
 class Address:
     text: str
     routable: bool
+    slot: int
+
+
+def cards_by_slot(devices: Sequence[Any] | None) -> dict[int, Any]:
+    """Passthrough cards have other unit numbers, and get slots that no spec can name."""
+    cards = {}
+    for device in devices or ():
+        if isinstance(device, vim.vm.device.VirtualEthernetCard):
+            unit = device.unitNumber
+            cards[unit - FIRST_NIC_UNIT if unit else device.key - _FIRST_NIC_KEY] = device
+    return dict(sorted(cards.items()))
 
 
 def usable_addresses(
-    nics: Sequence[Any] | None, stacks: Sequence[Any] | None, devices: Sequence[Any] | None
+    nics: Sequence[Any] | None,
+    stacks: Sequence[Any] | None,
+    devices: Sequence[Any] | None,
+    only: AddressFilter | None = None,
 ) -> list[Address]:
-    """From `guest.net`, `guest.ipStack` and the VM's devices. Routable first, then IPv4 first."""
-    cards = [each for each in devices or () if isinstance(each, vim.vm.device.VirtualEthernetCard)]
-    keys = {card.key for card in cards}
-    macs = {card.macAddress.lower() for card in cards if card.macAddress}
+    """From `guest.net`, `guest.ipStack` and the VM's devices.
+
+    Routable first, then IPv4 first, then by slot.
+    """
+    cards = cards_by_slot(devices)
+    by_key = {card.key: slot for slot, card in cards.items()}
+    by_mac = {card.macAddress.lower(): slot for slot, card in cards.items() if card.macAddress}
     routes = [
         route
         for stack in stacks or ()
@@ -30,14 +73,15 @@ def usable_addresses(
         if route.prefixLength == 0
     ]
     found = [
-        Address(str(ip), any(_leads_out(route, ip, prefix, position) for route in routes))
+        Address(str(ip), any(_leads_out(route, ip, prefix, position) for route in routes), slot)
         for position, nic in enumerate(nics or ())
-        # A container's bridge has no virtual NIC behind it.
-        if nic.connected and (nic.deviceConfigId in keys or (nic.macAddress or "").lower() in macs)
+        for slot in [by_key.get(nic.deviceConfigId, by_mac.get((nic.macAddress or "").lower()))]
+        if nic.connected and slot is not None  # A container's bridge has no virtual NIC behind it.
         for ip, prefix in _assigned(nic)
         if not (ip.is_loopback or ip.is_unspecified or ip.is_multicast or ip.is_link_local)
+        and (only is None or only._admits(ip, slot))
     ]
-    return sorted(found, key=lambda address: (not address.routable, ":" in address.text))
+    return sorted(found, key=lambda each: (not each.routable, ":" in each.text, each.slot))
 
 
 def _assigned(nic: Any) -> Iterator[tuple[_Ip, int | None]]:

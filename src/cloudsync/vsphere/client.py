@@ -1,20 +1,33 @@
 """The vSphere client."""
 
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, TypeVar
 
 from cloudsync.core import write_path
-from cloudsync.core.client import WRITE_TIMEOUT, Client
+from cloudsync.core.client import Client, flag, read_timeout, write_timeout
 from cloudsync.core.durations import Duration, to_seconds
 from cloudsync.core.endpoint import Endpoint, FilePath, parse_url
-from cloudsync.core.errors import InvalidSetting
+from cloudsync.core.errors import InvalidSetting, InvalidSpec
 from cloudsync.core.operation import Operation
+from cloudsync.core.results import Result
 from cloudsync.core.runtime import Runtime
 from cloudsync.core.settings import required_text
+from cloudsync.core.specs import spec_of
+from cloudsync.vsphere import raw
+from cloudsync.vsphere.addresses import AddressFilter
+from cloudsync.vsphere.clones import CloneLimits
 from cloudsync.vsphere.environment import options_from_env
 from cloudsync.vsphere.resources.cluster_module import ClusterModuleResult, NewModule
 from cloudsync.vsphere.resources.placement import FailureDomain
+from cloudsync.vsphere.resources.snapshot import Snapshot, SnapshotOfVm, SnapshotResult
 from cloudsync.vsphere.resources.spec import VSphereSpec
-from cloudsync.vsphere.session import VSphereSession
+from cloudsync.vsphere.resources.vm import VirtualMachine, WaitFor
+from cloudsync.vsphere.resources.vm_handle import DEFAULT_GRACE
+from cloudsync.vsphere.resources.vm_power import Cycle, PowerChange
+from cloudsync.vsphere.resources.vm_result import VirtualMachineResult
+from cloudsync.vsphere.session import Settings, VSphereSession
+
+S = TypeVar("S", bound=VSphereSpec)
 
 
 class VSphere(Client[VSphereSession]):
@@ -28,6 +41,9 @@ class VSphere(Client[VSphereSession]):
         proxy: an HTTP proxy's URL, or `""` for none. By default `HTTPS_PROXY` and `NO_PROXY`.
         datacenter: where names are looked up, and whose VM folder is the default one.
         failure_domain: where new VMs go that have no `failure_domain` or `vm_group` of their own.
+        address_filter: which guest addresses count, for specs that have no filter of their own.
+        clones_per_host: how many of this client's clones may run at once from one host.
+        clones_per_datastore: the same for the datastore that they go to. No limit by default.
     """
 
     _specs = VSphereSpec
@@ -44,6 +60,9 @@ class VSphere(Client[VSphereSession]):
         proxy: str | None = None,
         datacenter: str | None = None,
         failure_domain: FailureDomain | None = None,
+        address_filter: AddressFilter | None = None,
+        clones_per_host: int = 8,
+        clones_per_datastore: int | None = None,
         runtime: Runtime | None = None,
     ) -> None:
         super().__init__(runtime)
@@ -54,12 +73,21 @@ class VSphere(Client[VSphereSession]):
             verify_tls=verify_tls,
             proxy=proxy,
         )
-        self._username = required_text(username, "username")
-        self._password = required_text(password, "password")
-        self._datacenter = None if datacenter is None else required_text(datacenter, "datacenter")
         if not isinstance(failure_domain, FailureDomain | None):
             raise InvalidSetting("failure_domain must be a FailureDomain")
-        self._failure_domain = failure_domain
+        if not isinstance(address_filter, AddressFilter | None):
+            raise InvalidSetting("address_filter must be an AddressFilter")
+        _check_limit("clones_per_host", clones_per_host)
+        if clones_per_datastore is not None:
+            _check_limit("clones_per_datastore", clones_per_datastore)
+        self._settings = Settings(
+            username=required_text(username, "username"),
+            password=required_text(password, "password"),
+            datacenter=None if datacenter is None else required_text(datacenter, "datacenter"),
+            failure_domain=failure_domain,
+            address_filter=address_filter,
+            clone_limits=CloneLimits(clones_per_host, clones_per_datastore),
+        )
 
     @classmethod
     def from_env(cls, **options: Any) -> Self:
@@ -80,14 +108,139 @@ class VSphere(Client[VSphereSession]):
         async def work(session: VSphereSession, op: Operation) -> ClusterModuleResult:
             return await write_path.ensure(session, op, NewModule(session, op, cluster))
 
-        seconds = to_seconds(WRITE_TIMEOUT if timeout is None else timeout)
-        return await self._call("create a cluster module", work, seconds)
+        return await self._call("create a cluster module", work, write_timeout(timeout))
+
+    async def start(
+        self,
+        vm: VirtualMachine | VirtualMachineResult,
+        *,
+        wait_for: WaitFor = "power",
+        timeout: Duration | None = None,
+    ) -> VirtualMachineResult:
+        """Power a VM on, unless it is. Only the identity of `vm` is used."""
+        return await self._power("start", vm, Cycle(down=False, up=True), wait_for, timeout)
+
+    async def stop(
+        self,
+        vm: VirtualMachine | VirtualMachineResult,
+        *,
+        grace: Duration = DEFAULT_GRACE,
+        force: bool = True,
+        timeout: Duration | None = None,
+    ) -> VirtualMachineResult:
+        """Ask the guest to shut down, and wait until the VM is off.
+
+        Args:
+            grace: how long the guest may take. Five minutes by default. With 0 it is not asked.
+            force: cut the power after that, or at once if VMware Tools is not running.
+                With `False`, raise `OperationFailed` instead and leave the VM as it is.
+        """
+        return await self._power("stop", vm, _down(grace, force, up=False), "power", timeout)
+
+    async def restart(
+        self,
+        vm: VirtualMachine | VirtualMachineResult,
+        *,
+        grace: Duration = DEFAULT_GRACE,
+        force: bool = True,
+        wait_for: WaitFor = "power",
+        timeout: Duration | None = None,
+    ) -> VirtualMachineResult:
+        """`stop` and then `start`, under one lock. If it is interrupted, the VM may stay off."""
+        return await self._power("restart", vm, _down(grace, force, up=True), wait_for, timeout)
+
+    async def revert(
+        self,
+        snapshot: Snapshot | SnapshotResult,
+        *,
+        idempotent: bool = False,
+        timeout: Duration | None = None,
+    ) -> None:
+        """Put a VM back as it was at a snapshot, losing all that has changed since.
+
+        Args:
+            idempotent: send it again if its reply is lost, instead of raising `OutcomeUnknown`.
+        """
+        spec, repeat = _spec("revert", Snapshot, snapshot), flag("idempotent", idempotent)
+
+        async def work(session: VSphereSession, op: Operation) -> None:
+            target = SnapshotOfVm(spec, session, op)
+            await write_path.perform(session, op, target, partial(target.revert, repeat))
+
+        await self._call(f"revert to {spec._label()}", work, write_timeout(timeout))
+
+    async def call(
+        self,
+        target: object,
+        method: str,
+        /,
+        *,
+        idempotent: bool = False,
+        timeout: Duration | None = None,
+        **arguments: Any,
+    ) -> Any:
+        """Call any method of the vSphere API under its target's lock, and return its result.
+
+        If it starts a task, wait for that, and return the task's result.
+
+        Args:
+            target: a spec, a result, a pyvmomi object, an inventory path, or a service such as
+                `"eventManager"`.
+            method: its name in the API reference, such as `"Rename_Task"`.
+            idempotent: send it again if its reply is lost, instead of raising `OutcomeUnknown`.
+            arguments: pyvmomi's objects and plain values. Specs and results stand for references.
+        """
+        call = raw.Call(method, arguments, flag("idempotent", idempotent))
+        return await self._call(f"call {method}", partial(call.run, target), write_timeout(timeout))
+
+    async def read(
+        self, target: object, /, *paths: str, timeout: Duration | None = None
+    ) -> dict[str, Any]:
+        """Read properties such as `"summary.quickStats"` of a target like that of `call`.
+
+        Returns pyvmomi's values by path, with `None` for what is unset.
+        """
+        if not paths or not all(isinstance(path, str) and path for path in paths):
+            raise InvalidSpec("read needs the paths of one or more properties, as text")
+
+        async def work(session: VSphereSession, op: Operation) -> dict[str, Any]:
+            values = await session.reader.values(op, await raw.locate(session, op, target), *paths)
+            return {path: values.get(path) for path in paths}
+
+        return await self._call(f"read {', '.join(paths)}", work, read_timeout(timeout))
 
     def __repr__(self) -> str:
-        return f"VSphere(url={str(self._endpoint.url)!r}, username={self._username!r})"
+        return f"VSphere(url={str(self._endpoint.url)!r}, username={self._settings.username!r})"
 
     def _open(self, runtime: Runtime) -> VSphereSession:
-        login = self._username, self._password
-        return VSphereSession(
-            runtime, self._endpoint, *login, self._datacenter, self._failure_domain
-        )
+        return VSphereSession(runtime, self._endpoint, self._settings)
+
+    async def _power(
+        self, verb: str, vm: object, cycle: Cycle, wait_for: str, timeout: Duration | None
+    ) -> VirtualMachineResult:
+        spec = _spec(verb, VirtualMachine, vm)._alone(wait_for=wait_for)
+
+        async def work(session: VSphereSession, op: Operation) -> VirtualMachineResult:
+            return await write_path.ensure(session, op, PowerChange(spec, session, op, cycle))
+
+        return await self._call(f"{verb} {spec._label()}", work, write_timeout(timeout))
+
+
+def _spec(verb: str, kind: type[S], given: object) -> S:
+    spec = spec_of(given) if isinstance(given, Result) else given
+    if not isinstance(spec, kind):
+        name = f"{type(given).__module__}.{type(given).__name__}"
+        raise InvalidSpec(f"{verb} takes a vSphere {kind.__name__} or its result, got a {name}")
+    return spec
+
+
+def _down(grace: Duration, force: bool, *, up: bool) -> Cycle:
+    cycle = Cycle(down=True, up=up, grace=to_seconds(grace, "grace"), force=flag("force", force))
+    if not (cycle.grace or cycle.force):
+        raise InvalidSetting("grace=0 with force=False leaves no way to stop a VM")
+    return cycle
+
+
+def _check_limit(name: str, value: object) -> None:
+    if type(value) is not int or value < 1:
+        raise InvalidSetting(f"{name} must be a whole number of at least 1, got {value!r}")

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 from xml.etree import ElementTree
@@ -9,19 +10,20 @@ from xml.parsers.expat import ExpatError
 
 from pyVmomi import SoapAdapter, VmomiSupport
 
-from cloudsync.core.errors import ConnectionFailed
+from cloudsync.core.errors import ConnectionFailed, InvalidSpec
 from cloudsync.core.transport import Garbled, Reply
+from cloudsync.vsphere import encoding
 from cloudsync.vsphere.decoding import result_of
 
 Ref = Any
 """A pyvmomi managed object, used only as a typed id."""
 
+Read = Callable[[ElementTree.Element], Any]
+
 _ENVELOPE = re.compile(rb"<(\w+:)?Envelope[\s>]")
 
 
 class Codec(SoapAdapter.SoapStubAdapterBase):  # type: ignore[misc]
-    requestContext = None
-
     @classmethod
     def for_server(cls, reply: Reply) -> "Codec":
         """The newest API version in `vimServiceVersions.xml` that pyvmomi knows too."""
@@ -40,12 +42,12 @@ class Codec(SoapAdapter.SoapStubAdapterBase):  # type: ignore[misc]
     def encode(self, method: str, this: Ref, arguments: dict[str, Any]) -> bytes:
         info = method_info(method)
         assert arguments.keys() <= {parameter.name for parameter in info.params}, method
-        values = [arguments.get(parameter.name) for parameter in info.params]
-        body: bytes = self.SerializeRequest(this, info, values)
-        return body.replace(b"\r", b"&#13;")  # An XML parser would turn it into a line feed.
+        if not VmomiSupport.IsChildVersion(self.version, info.version):
+            raise InvalidSpec(f"this vCenter is too old to have {method}")
+        return encoding.request(info, this, arguments, self.version)
 
-    def decode(self, method: str, reply: Reply) -> Any:
-        """The result, or with HTTP 500 the fault."""
+    def decode(self, method: str, reply: Reply, read: Read | None = None) -> Any:
+        """The result, or with HTTP 500 the fault. `read` takes the place of the usual decoding."""
         if reply.status not in (200, 500) or not _ENVELOPE.search(reply.body[:1024]):
             raise Garbled
         try:
@@ -56,7 +58,7 @@ class Codec(SoapAdapter.SoapStubAdapterBase):  # type: ignore[misc]
             response = ElementTree.fromstring(reply.body).find("{*}Body/*")
             if response is None or not response.tag.endswith("Response"):
                 raise Garbled
-            return result_of(response, method_info(method).result)
+            return read(response) if read else result_of(response, method_info(method).result)
         except (ExpatError, ElementTree.ParseError):
             raise Garbled from None
         except (AttributeError, KeyError, TypeError, ValueError) as error:

@@ -8,7 +8,7 @@ objects from the same type information.
 import base64
 from collections.abc import Callable
 from datetime import datetime
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NoReturn
 from xml.etree.ElementTree import Element
 
@@ -39,11 +39,11 @@ _NO_CONNECTION = _NoConnection()
 def result_of(response: Element, declared: Any) -> Any:
     """The value inside a `<MethodResponse>`."""
     if issubclass(declared, list):
-        return declared(_value(each, declared.Item) for each in response)
-    return _value(response[0], declared) if len(response) else None
+        return declared(value_of(each, declared.Item) for each in response)
+    return value_of(response[0], declared) if len(response) else None
 
 
-def _value(element: Element, declared: Any) -> Any:
+def value_of(element: Element, declared: Any) -> Any:
     return _reader(declared, element.get(_XSI_TYPE))(element)
 
 
@@ -63,15 +63,23 @@ def _reader(declared: Any, actual: str | None) -> _Reader:
             if declared is object:
                 raise
     if issubclass(kind, ManagedObject):
-        return lambda each: _named(each.attrib["type"])(each.text or "", _NO_CONNECTION)
+        return lambda each: _reference(each.get("type"), each.text or "")
     if issubclass(kind, list):
-        return lambda each: kind([_value(item, kind.Item) for item in each])
+        return lambda each: kind([value_of(item, kind.Item) for item in each])
     if kind is vmodl.LocalizedMethodFault or issubclass(kind, Exception):
         return _fault
     if issubclass(kind, DataObject):
         return _data_reader(kind)
+    if kind in (str, object):
+        return lambda each: each.text or ""
     parse = _parser(kind)
     return lambda each: parse(each.text or "")
+
+
+@lru_cache(maxsize=4096)
+def _reference(kind: str, id: str) -> Any:
+    """They cannot be changed, and a group's members come back in every read of its cluster."""
+    return _named(kind)(id, _NO_CONNECTION)
 
 
 def _parser(kind: Any) -> Callable[[str], Any]:
@@ -83,7 +91,6 @@ def _parser(kind: Any) -> Callable[[str], Any]:
         VmomiSupport.binary: lambda text: kind(base64.b64decode(text)),
         type: lambda text: _named(text) if text else None,
         ManagedMethod: _method,
-        object: str,
     }
     return special.get(kind, kind)
 
@@ -112,33 +119,40 @@ def _fault(element: Element) -> Any:
 @cache
 def _data_reader(kind: Any) -> _Reader:
     defaults = vars(kind())
-    arrays = [(name, type(value)) for name, value in defaults.items() if isinstance(value, list)]
-    fields: dict[str, tuple[str, Any, bool] | None] = {}
+    # Every object has a `dynamicProperty`, which is obsolete and empty. They share that one.
+    arrays = [
+        (name, type(value))
+        for name, value in defaults.items()
+        if isinstance(value, list) and name != "dynamicProperty"
+    ]
+    fields: dict[tuple[str, str | None], tuple[str, _Reader, bool] | None] = {}
 
-    def describe(tag: str) -> tuple[str, Any, bool] | None:
+    def describe(tag: str, actual: str | None) -> tuple[str, _Reader, bool] | None:
         name = tag.rpartition("}")[2]
-        if name not in defaults:
+        if name not in defaults or name == "dynamicProperty":
             return None
         declared = kind._GetPropertyInfo(name).type
         many = issubclass(declared, list)
-        return name, declared.Item if many else declared, many
+        return name, _reader(declared.Item if many else declared, actual), many
 
     def read(element: Element) -> Any:
-        data = kind.__new__(kind)
-        values = vars(data)
-        values.update(defaults)
+        values = defaults.copy()
         for name, array in arrays:
             values[name] = array()
         for child in element:
-            if child.tag not in fields:
-                fields[child.tag] = describe(child.tag)
-            if field := fields[child.tag]:
-                name, declared, many = field
-                value = _reader(declared, child.get(_XSI_TYPE))(child)
+            key = child.tag, child.get(_XSI_TYPE)
+            try:
+                field = fields[key]
+            except KeyError:
+                field = fields[key] = describe(*key)
+            if field:
+                name, reader, many = field
                 if many:
-                    values[name].append(value)
+                    values[name].append(reader(child))
                 else:
-                    values[name] = value
+                    values[name] = reader(child)
+        data = kind.__new__(kind)
+        object.__setattr__(data, "__dict__", values)
         return data
 
     return read

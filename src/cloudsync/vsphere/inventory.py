@@ -1,19 +1,34 @@
 """Finding objects by inventory path or unique name."""
 
 import re
-from typing import Any
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 from pyVmomi import vim
 
 from cloudsync.core.errors import InvalidSetting, InvalidSpec, NotFound
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
-from cloudsync.core.retry import retrying
-from cloudsync.core.session import Session
 from cloudsync.core.text import listing
 from cloudsync.vsphere import properties
+from cloudsync.vsphere.batches import Batches
 from cloudsync.vsphere.codec import Ref
+from cloudsync.vsphere.properties import Found, Query
+from cloudsync.vsphere.reading import Reader
 from cloudsync.vsphere.wire import Wire
+
+T = TypeVar("T")
+
+Names = dict[str, list[Ref]]
+
+_CHILDREN = {
+    vim.Folder: "childEntity",
+    vim.ResourcePool: "resourcePool",
+    vim.DistributedVirtualSwitch: "portgroup",
+}
+# A folder can hold thousands, so for this many names or fewer it is cheaper to ask for each.
+_FEW = 4
 
 
 def escape(name: str) -> str:
@@ -26,9 +41,12 @@ def unescape(stored: str) -> str:
 
 
 class Inventory:
-    def __init__(self, session: Session, wire: Wire, datacenter: str | None) -> None:
-        self._session = session
+    def __init__(
+        self, wire: Wire, batches: Batches, reader: Reader, datacenter: str | None
+    ) -> None:
         self._wire = wire
+        self._batches = batches
+        self._reader = reader
         self._datacenter = datacenter
 
     async def find(self, op: Operation, type: Any, what: str, reference: str | None) -> Ref:
@@ -39,45 +57,72 @@ class Inventory:
                 raise InvalidSpec(f"{reference!r} is a {found._wsdlName}, not a {what}")
             matches = {} if found is None else {found: reference}
         else:
-            names = await self._names(op, type)
-            matches = {ref: name for ref, name in names.items() if reference in (None, name)}
+            names = await self.names(op, type)
+            wanted = names if reference is None else [reference]
+            matches = {ref: name for name in wanted for ref in names.get(name, ())}
         if not matches:
             missing = f"there is no {what} {reference!r}" if reference else f"there is no {what}"
             if reference and reference.find("/") > 0:
-                raise InvalidSpec(f"{missing}, and a path starts with '/', as in /dc/vm/name")
+                missing += ". If that is a path: a path starts with '/', as in /dc/vm/name"
+                raise InvalidSpec(missing)
             raise NotFound(missing)
         if len(matches) > 1:
             candidates = listing(f"{name} ({ref._moId})" for ref, name in matches.items())
             raise InvalidSpec(f"the {what} could be any of {candidates}: give its inventory path")
         return next(iter(matches))
 
-    async def vm_folder(self, op: Operation, reference: str | None) -> Ref:
-        if reference is not None:
-            return await self.find(op, vim.Folder, "folder", reference)
+    async def vm_folder(self, op: Operation) -> Ref:
+        """The datacenter's own."""
         datacenter = await self._find_datacenter(op)
-        found = await self.read_shared(op, datacenter, {vim.Datacenter: ["vmFolder"]})
-        return found[datacenter].checked()["vmFolder"]
+        return (await self._reader.values(op, datacenter, "vmFolder"))["vmFolder"]
 
     async def cluster(self, op: Operation, reference: str | None) -> Ref:
         return await self.find(op, vim.ClusterComputeResource, "cluster", reference)
 
     async def child(self, op: Operation, parent: Ref, name: str) -> Ref | None:
-        index = (await self._wire.content(op)).searchIndex
-        return await self._wire.read(op, "FindChild", index, entity=parent, name=escape(name))
+        """What has this name in a folder, pool or distributed switch."""
 
-    async def read_shared(
-        self, op: Operation, ref: Ref, paths: properties.Paths, *follow: tuple[Any, str]
-    ) -> dict[Ref, properties.Properties]:
-        """A fresh read of something that many calls ask for at once, such as their cluster."""
+        async def fetch(shared: Operation, wanted: list[str]) -> Names:
+            in_folder = isinstance(parent, vim.Folder)
+            names: Names = {}
+            if not in_folder or len(wanted) > _FEW:
+                names = await self._children(shared, parent)
+                # Whether names that differ in case are the same is for the server to say.
+                folded = {each.lower() for each in names} if in_folder else ()
+                wanted = [each for each in wanted if each not in names and each.lower() in folded]
+            for each in wanted:
+                index = (await self._wire.login(shared)).content.searchIndex
+                arguments = {"entity": parent, "name": escape(each)}
+                if found := await self._wire.send(shared, "FindChild", index, arguments):
+                    names[each] = [found]
+            return names
 
-        async def attempt(shared: Operation) -> dict[Ref, properties.Properties]:
-            return await properties.retrieve_existing(self._wire, shared, [ref], paths, follow)
+        what = f"the names in {parent._wsdlName} {parent._moId}"
+        matches = (await self._batches.ask(op, what, name, fetch)).get(name, [])
+        if len(matches) > 1:
+            raise InvalidSpec(f"it could be any of {listing(m._moId for m in matches)}: give id=")
+        return next(iter(matches), None)
 
-        what = f"{', '.join(p for each in paths.values() for p in each)} of {ref._moId}"
-        found = await retrying(op, lambda: self._session.shared.join(op, what, attempt, fresh=True))
-        if ref not in found:
-            raise NotFound(f"{ref._wsdlName} {ref._moId} has been deleted")
-        return found
+    async def names(self, op: Operation, type: Any, within: Ref | None = None) -> Names:
+        """Every object of a type, at any depth in `within` or else in the client's datacenter."""
+        query = Query({type: ["name"]}, [(vim.view.ContainerView, "view")])
+        return await self._view(op, "the name", type, within, query, _by_name)
+
+    async def every(self, op: Operation, type: Any, within: Ref | None = None) -> list[Ref]:
+        """As `names`, but in one request however many there are."""
+
+        def members(found: Found) -> list[Ref]:
+            return [ref for view in found.values() for ref in view.checked().get("view") or ()]
+
+        query = Query({vim.view.ContainerView: ["view"]})
+        return await self._view(op, "the id", type, within, query, members)
+
+    async def _children(self, op: Operation, parent: Ref) -> Names:
+        hop = next(each for each in _CHILDREN.items() if isinstance(parent, each[0]))
+        query = Query({vim.ManagedEntity: ["name"]}, [hop])
+        return _by_name(
+            await properties.retrieve_existing(self._wire, op, [parent], query, skip=True)
+        )
 
     async def _find_datacenter(self, op: Operation) -> Ref:
         try:
@@ -93,32 +138,51 @@ class Inventory:
                 shared, "FindByInventoryPath", index, {"inventoryPath": stored}
             )
 
-        return await retrying(op, lambda: self._session.shared.join(op, path, attempt, fresh=True))
+        return await self._share(op, f"the object at {path}", attempt)
 
-    async def _names(self, op: Operation, type: Any) -> dict[Ref, str]:
-        scope = None
-        if self._datacenter and type is not vim.Datacenter:
-            scope = await self._find_datacenter(op)
-        what = f"the name of every {type._wsdlName}"
+    async def _view(
+        self,
+        op: Operation,
+        asked: str,
+        type: Any,
+        within: Ref | None,
+        query: Query,
+        build: Callable[[Found], T],
+    ) -> T:
+        if within is None and self._datacenter and type is not vim.Datacenter:
+            within = await self._find_datacenter(op)
+        scope = f"every {type._wsdlName}" + (f" in {within._moId}" if within else "")
 
-        async def attempt(shared: Operation) -> dict[Ref, str]:
+        async def attempt(shared: Operation) -> T:
             login = await self._wire.login(shared)
-            if what not in login.views:
-                container = scope or login.content.rootFolder
+            if (view := login.views.get(scope)) is None:
+                container = within or login.content.rootFolder
                 arguments = {"container": container, "type": [type], "recursive": True}
-                login.views[what] = await self._wire.send(
+                view = login.views[scope] = await self._wire.send(
                     shared, "CreateContainerView", login.content.viewManager, arguments, login=login
                 )
-            follow = [(vim.view.ContainerView, "view")]
-            spec = properties.filter_spec([login.views[what]], {type: ["name"]}, follow, skip=True)
+            spec = query.filter_spec(login.codec, [view], skip=bool(query.follow))
+            spec.reportMissingObjectsInResults = False  # A lost view must not seem empty.
             try:
-                found = await properties.retrieve(self._wire, shared, spec)
+                return build(await properties.retrieve(self._wire, shared, spec))
             except Failure as failure:
                 if failure.verdict is not Verdict.ABSENT:
                     raise
-                if failure.blocker == login.views[what]._moId:
-                    del login.views[what]
+                if failure.blocker == view._moId:
+                    login.views.pop(scope, None)
                 raise properties.vanished(failure) from None
-            return {ref: unescape(each["name"]) for ref, each in found.items() if "name" in each}
 
-        return await retrying(op, lambda: self._session.shared.join(op, what, attempt, fresh=True))
+        return await self._share(op, f"{asked} of {scope}", attempt)
+
+    async def _share(
+        self, op: Operation, what: str, attempt: Callable[[Operation], Awaitable[T]]
+    ) -> T:
+        return await self._batches.ask(op, what, None, lambda shared, _: attempt(shared))
+
+
+def _by_name(found: Found) -> Names:
+    names = defaultdict(list)
+    for ref, each in found.items():
+        if "name" in each:
+            names[unescape(each["name"])].append(ref)
+    return dict(names)

@@ -1,21 +1,48 @@
 """Reading properties through the session's property collector."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
+from xml.etree.ElementTree import Element
 
 from pyVmomi import vim, vmodl
+from pyVmomi.VmomiSupport import ManagedObject
 
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
-from cloudsync.core.retry import retrying
 from cloudsync.vsphere.classifier import classify
-from cloudsync.vsphere.codec import Ref
+from cloudsync.vsphere.codec import Codec, Ref
+from cloudsync.vsphere.decoding import value_of
+from cloudsync.vsphere.encoding import unchecked
 from cloudsync.vsphere.wire import Wire
 
 _Collector = vmodl.query.PropertyCollector
+_OPTIONS = _Collector.RetrieveOptions(maxObjects=1000)
 
-Paths = Mapping[Any, Sequence[str]]
-"""The properties to read, for each type of object."""
+
+@dataclass(frozen=True)
+class Query:
+    paths: Mapping[Any, Sequence[str]]
+    """The properties to read, for each type of object."""
+    follow: Sequence[tuple[Any, str]] = ()
+    """Properties of the start objects whose references are to be read as well."""
+
+    def filter_spec(self, codec: Codec, starts: Iterable[Ref], *, skip: bool = False) -> Any:
+        """Paths that are newer than the server are left out, and so read as unset."""
+        hops = [
+            unchecked(_Collector.TraversalSpec, type=type, path=path, skip=False)
+            for type, path in self.follow
+        ]
+        objects = [
+            unchecked(_Collector.ObjectSpec, obj=ref, skip=skip, selectSet=hops) for ref in starts
+        ]
+        wanted = [
+            unchecked(
+                _Collector.PropertySpec, type=type, pathSet=[p for p in all if codec.knows(type, p)]
+            )
+            for type, all in self.paths.items()
+        ]
+        return unchecked(_Collector.FilterSpec, objectSet=objects, propSet=wanted)
 
 
 class Properties(dict[str, Any]):
@@ -32,19 +59,7 @@ class Properties(dict[str, Any]):
         return self
 
 
-def filter_spec(
-    starts: Iterable[Ref],
-    paths: Paths,
-    follow: Sequence[tuple[Any, str]] = (),
-    *,
-    skip: bool = False,
-) -> Any:
-    """`follow` names properties of the start objects whose references are to be read as well."""
-    hops = [_Collector.TraversalSpec(type=type, path=path, skip=False) for type, path in follow]
-    return _Collector.FilterSpec(
-        objectSet=[_Collector.ObjectSpec(obj=ref, skip=skip, selectSet=hops) for ref in starts],
-        propSet=[_Collector.PropertySpec(type=type, pathSet=list(p)) for type, p in paths.items()],
-    )
+Found = dict[Ref, Properties]
 
 
 def refuse_if_logged_out(missing: Iterable[Any]) -> None:
@@ -54,42 +69,53 @@ def refuse_if_logged_out(missing: Iterable[Any]) -> None:
             raise classify(each.fault)
 
 
-async def retrieve(wire: Wire, op: Operation, spec: Any) -> dict[Ref, Properties]:
+async def retrieve(wire: Wire, op: Operation, spec: Any) -> Found:
     """One attempt, through all pages. Objects that no longer exist are left out."""
-    collector = (await wire.login(op)).content.propertyCollector
-    found: dict[Ref, Properties] = {}
+    login = await wire.login(op)
+    collector = login.content.propertyCollector
+    found: Found = {}
 
-    def collect(page: Any) -> None:
-        for content in page.objects if page else ():
-            refuse_if_logged_out(content.missingSet)
-            properties = Properties(content.obj)
-            properties.update({each.name: each.val for each in content.propSet})
-            properties.fault = next((each.fault for each in content.missingSet), None)
+    def collect(response: Element) -> str | None:
+        """Returns the next page's token."""
+        for content in response.iterfind("*/{*}objects"):
+            properties = _properties(content)
             if not isinstance(properties.fault, vmodl.fault.ManagedObjectNotFound):
-                found[content.obj] = properties
+                found[properties.ref] = properties
+        return response.findtext("*/{*}token")
 
-    arguments = {"specSet": [spec], "options": _Collector.RetrieveOptions()}
-    page = await wire.send(op, "RetrievePropertiesEx", collector, arguments, check=collect)
-    while page and page.token:
-        arguments = {"token": page.token}
-        page = await wire.send(
-            op, "ContinueRetrievePropertiesEx", collector, arguments, check=collect
-        )
+    method, arguments = "RetrievePropertiesEx", {"specSet": [spec], "options": _OPTIONS}
+    # A token is good for one use in one session, so after any failure the read starts again.
+    while token := await wire.send(op, method, collector, arguments, read=collect, login=login):
+        method, arguments = "ContinueRetrievePropertiesEx", {"token": token}
     return found
 
 
+def _properties(content: Element) -> Properties:
+    """From an `ObjectContent`, whose wrappers would be half of all the objects in a reply."""
+    properties, missing = Properties(None), []
+    for child in content:
+        if child.tag.endswith("propSet"):
+            if len(child) > 1:
+                properties[child[-2].text or ""] = value_of(child[-1], object)
+        elif child.tag.endswith("missingSet"):
+            missing.append(value_of(child, _Collector.MissingProperty))
+        elif child.tag.endswith("obj"):
+            properties.ref = value_of(child, ManagedObject)
+    refuse_if_logged_out(missing)
+    properties.fault = missing[0].fault if missing else None
+    return properties
+
+
 async def retrieve_existing(
-    wire: Wire,
-    op: Operation,
-    refs: Iterable[Ref],
-    paths: Paths,
-    follow: Sequence[tuple[Any, str]] = (),
-) -> dict[Ref, Properties]:
-    """One attempt. A deleted object faults the whole read, so it is dropped and the rest read."""
+    wire: Wire, op: Operation, refs: Iterable[Ref], query: Query, *, skip: bool = False
+) -> Found:
+    """One attempt. If a deleted object faults the whole read, it is dropped and the rest read."""
     remaining = {ref._moId: ref for ref in refs}
     while remaining:
+        spec = query.filter_spec((await wire.login(op)).codec, remaining.values(), skip=skip)
+        spec.reportMissingObjectsInResults = True
         try:
-            return await retrieve(wire, op, filter_spec(remaining.values(), paths, follow))
+            return await retrieve(wire, op, spec)
         except Failure as failure:
             if failure.verdict is not Verdict.ABSENT:
                 raise
@@ -98,12 +124,11 @@ async def retrieve_existing(
     return {}
 
 
-async def read(
-    wire: Wire, op: Operation, ref: Ref, paths: Paths, follow: Sequence[tuple[Any, str]] = ()
-) -> dict[Ref, Properties]:
-    return await retrying(op, lambda: retrieve_existing(wire, op, [ref], paths, follow))
-
-
 def vanished(failure: Failure) -> Failure:
     """Something else was deleted in the middle of our read. That says nothing about our target."""
     return Failure(Verdict.CONFLICT, failure.error, patience=30)
+
+
+def as_object_content(ref: Ref, values: Mapping[str, Any]) -> Any:
+    known = [vmodl.DynamicProperty(name=k, val=v) for k, v in values.items() if v is not None]
+    return _Collector.ObjectContent(obj=ref, propSet=known)

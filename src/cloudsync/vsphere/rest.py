@@ -1,40 +1,39 @@
-"""vCenter's REST endpoint, which has a login of its own. Cluster modules exist only there."""
+"""vCenter's REST endpoint, for tags and cluster modules. It has a login of its own."""
 
 import base64
 import json
 from typing import Any
 
-from cloudsync.core.errors import AuthenticationFailed, NotFound, OperationFailed
+from cloudsync.core.errors import AlreadyExists, AuthenticationFailed, NotFound, OperationFailed
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
-from cloudsync.core.retry import retrying
 from cloudsync.core.session import Session
 from cloudsync.core.transport import Garbled, Reply, Request
+from cloudsync.vsphere.batches import Batches
 
 _SESSION = "com/vmware/cis/session"
 
 
 class Rest:
-    def __init__(self, session: Session, username: str, password: str) -> None:
+    def __init__(self, session: Session, batches: Batches, username: str, password: str) -> None:
         self._session = session
+        self._batches = batches
         self._basic = base64.b64encode(f"{username}:{password}".encode()).decode()
         self._token: str | None = None
 
-    async def read(self, op: Operation, path: str) -> Any:
+    async def read(self, op: Operation, path: str, method: str = "GET") -> Any:
         """One request for all who ask at about the same time."""
-
-        async def attempt(shared: Operation) -> Any:
-            return await self.send(shared, "GET", path)
-
-        return await retrying(op, lambda: self._session.shared.join(op, path, attempt, fresh=True))
+        return await self._batches.ask(
+            op, path, None, lambda shared, _: self.send(shared, method, path, writes=False)
+        )
 
     async def send(
-        self, op: Operation, method: str, path: str, body: Any = None, *, action: str | None = None
+        self, op: Operation, method: str, path: str, body: Any = None, *, writes: bool = True
     ) -> Any:
-        """One attempt."""
+        """One attempt. `path` may end in a query."""
         token = self._token or await self._session.shared.join(op, "a REST login", self._log_in)
         try:
-            return await self._exchange(op, method, path, _header(token), body, action)
+            return await self._exchange(op, method, path, _header(token), body, writes)
         except Failure as failure:
             if failure.verdict is Verdict.LOG_IN and token == self._token:
                 self._token = None
@@ -63,16 +62,17 @@ class Rest:
         path: str,
         headers: dict[str, str],
         body: Any = None,
-        action: str | None = None,
+        writes: bool = False,
     ) -> Any:
-        url = self._session.url.with_path(f"/rest/{path}")
+        path, _, query = path.partition("?")
+        url = self._session.url.with_path(f"/rest/{path}").with_query(query)
         request = Request(
-            what=f"{method} {url.path}",
+            what=f"{method} {url.path_qs}",
             method=method,
-            url=url.with_query(action=action) if action else url,
+            url=url,
             headers={"Content-Type": "application/json", **headers},
             body=None if body is None else json.dumps(body).encode(),
-            writes=method != "GET" and path != _SESSION,
+            writes=writes,
         )
         return await self._session.transport.send(op, request, _decode)
 
@@ -99,4 +99,7 @@ def _decode(reply: Reply) -> Any:
         404: (Verdict.ABSENT, NotFound),
     }.get(reply.status, (Verdict.FATAL, OperationFailed))
     message = message or "vCenter's REST API refused the request"
+    if str(body.get("type")).endswith("already_exists"):
+        error = AlreadyExists(message, code=body["type"], status=reply.status)
+        raise Failure(Verdict.CONFLICT, error, patience=10)
     raise Failure(verdict, kind(message, code=body.get("type"), status=reply.status))

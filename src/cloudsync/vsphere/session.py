@@ -1,5 +1,6 @@
 """An open vSphere client."""
 
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from pyVmomi import vim
@@ -10,10 +11,14 @@ from cloudsync.core.runtime import Runtime
 from cloudsync.core.session import Session
 from cloudsync.locks.keys import Lock, Rank, cloud_lock
 from cloudsync.vsphere import tasks
-from cloudsync.vsphere.clones import Clones
+from cloudsync.vsphere.addresses import AddressFilter
+from cloudsync.vsphere.batches import Batches
+from cloudsync.vsphere.clones import CloneLimits, Clones
 from cloudsync.vsphere.codec import Ref
 from cloudsync.vsphere.inventory import Inventory
+from cloudsync.vsphere.reading import Reader
 from cloudsync.vsphere.rest import Rest
+from cloudsync.vsphere.tagging import Tagging
 from cloudsync.vsphere.watcher import Watcher
 from cloudsync.vsphere.wire import Wire
 
@@ -21,36 +26,52 @@ if TYPE_CHECKING:
     from cloudsync.vsphere.resources.placement import FailureDomain
 
 
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    username: str
+    password: str = field(repr=False)
+    datacenter: str | None
+    failure_domain: "FailureDomain | None"
+    address_filter: AddressFilter | None
+    clone_limits: CloneLimits
+
+
 class VSphereSession(Session):
-    def __init__(
-        self,
-        runtime: Runtime,
-        endpoint: Endpoint,
-        username: str,
-        password: str,
-        datacenter: str | None,
-        failure_domain: "FailureDomain | None",
-    ) -> None:
-        super().__init__(runtime, endpoint, api="vCenter's API", connections=16, secrets=[password])
-        self.default_domain = failure_domain
-        self.wire = Wire(self, username, password)
-        self.rest = Rest(self, username, password)
-        self.inventory = Inventory(self, self.wire, datacenter)
+    def __init__(self, runtime: Runtime, endpoint: Endpoint, settings: Settings) -> None:
+        super().__init__(
+            runtime, endpoint, api="vCenter's API", connections=16, secrets=[settings.password]
+        )
+        self.settings = settings
+        batches = Batches(self)
+        self.wire = Wire(self, settings.username, settings.password)
+        self.rest = Rest(self, batches, settings.username, settings.password)
+        self.tagging = Tagging(self.rest, batches)
+        self.reader = Reader(self.wire, batches)
+        self.inventory = Inventory(self.wire, batches, self.reader, settings.datacenter)
         self.watcher = Watcher(self, self.wire)
-        self.clones = Clones(self.wire, self.inventory, self.watcher)
+        self.clones = Clones(self.wire, self.reader, self.watcher, settings.clone_limits)
 
     async def lock_on(
-        self, op: Operation, path: str, label: str, rank: Rank = Rank.RESOURCE
+        self,
+        op: Operation,
+        path: str,
+        label: str,
+        rank: Rank = Rank.RESOURCE,
+        *,
+        exclusive: bool = True,
     ) -> Lock:
         """Keyed by vCenter's own id, so that two addresses for it agree."""
         vcenter = (await self.wire.content(op)).about.instanceUuid or self.url.host
-        return cloud_lock(f"vsphere:{vcenter}/{path}", label, rank=rank)
+        return cloud_lock(f"vsphere:{vcenter}/{path}", label, rank=rank, exclusive=exclusive)
 
-    async def run_task(
-        self, op: Operation, what: str, method: str, this: Ref, **arguments: Any
-    ) -> None:
-        task = await self.wire.write(op, method, this, **arguments)
-        await tasks.finish(self.watcher, op, task, what)
+    async def invoke(
+        self, op: Operation, what: str, method: str, this: Ref, arguments: dict[str, Any]
+    ) -> Any:
+        """Send a write once, and return its result. If it starts a task, that is the task's."""
+        result = await self.wire.send(op, method, this, arguments, writes=True)
+        if isinstance(result, vim.Task):
+            return await tasks.finish(self.watcher, op, result, what)
+        return result
 
     async def watch_blocker(self, op: Operation, blocker: str) -> None:
         await tasks.wait_out(self.watcher, op, vim.Task(blocker))

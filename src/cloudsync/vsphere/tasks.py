@@ -1,6 +1,6 @@
 """vCenter's tasks: following our own, and waiting out other people's."""
 
-from collections.abc import Mapping
+from typing import Any
 
 from pyVmomi import vim
 
@@ -9,16 +9,17 @@ from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
 from cloudsync.vsphere.classifier import classify
 from cloudsync.vsphere.codec import Ref
-from cloudsync.vsphere.properties import Properties
+from cloudsync.vsphere.properties import Found, Properties
 from cloudsync.vsphere.watcher import Watcher
 
 RECENT = vim.ManagedEntity, "recentTask"
-"""Follow this in a read, with `SUMMARY` as the tasks' paths, to learn what is in progress."""
+"""Read and follow this, with `SUMMARY` as the tasks' paths, to learn what is in progress."""
 SUMMARY = ("info.state", "info.descriptionId", "info.reason")
 
 
-def unfinished(found: Mapping[Ref, Properties]) -> list[Properties]:
-    return [task for ref, task in found.items() if isinstance(ref, vim.Task) and _progress(task)]
+def unfinished(entity: Properties, found: Found) -> list[Properties]:
+    recent = (found.get(ref) for ref in entity.get("recentTask") or ())
+    return [task for task in recent if task and _progress(task)]
 
 
 def is_clone(task: Properties) -> bool:
@@ -26,8 +27,8 @@ def is_clone(task: Properties) -> bool:
     return str(task.get("info.descriptionId")).startswith("VirtualMachine.clone")
 
 
-async def finish(watcher: Watcher, op: Operation, task: Ref, what: str) -> None:
-    """Return once our task has succeeded, or raise its fault."""
+async def finish(watcher: Watcher, op: Operation, task: Ref, what: str) -> Any:
+    """Return our task's result once it has succeeded, or raise its fault."""
 
     def judge(state: Properties | None) -> str | None:
         if state is not None and state.checked().get("info.state") == "error":
@@ -40,6 +41,7 @@ async def finish(watcher: Watcher, op: Operation, task: Ref, what: str) -> None:
         raise Failure(Verdict.UNKNOWN, OutcomeUnknown(f"vCenter has forgotten {task._moId}"))
     if state["info.state"] == "error":
         raise classify(state["info.error"], task=task._moId)
+    return state.get("info.result")
 
 
 async def wait_out(watcher: Watcher, op: Operation, task: Ref, about: str | None = None) -> None:

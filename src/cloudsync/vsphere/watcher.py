@@ -19,15 +19,19 @@ from cloudsync.core.progress import now
 from cloudsync.core.retry import Retrier
 from cloudsync.core.session import Session
 from cloudsync.vsphere import properties
+from cloudsync.vsphere.batches import gather_more
+from cloudsync.vsphere.classifier import classify
 from cloudsync.vsphere.codec import Ref
-from cloudsync.vsphere.properties import Properties
+from cloudsync.vsphere.properties import Found, Properties, Query
 from cloudsync.vsphere.wire import Login, Wire
 
-GUEST = ("runtime.powerState", "guest.net", "guest.ipStack")
+GUEST = ("runtime.powerState", "guest.net", "guest.ipStack", "guest.customizationInfo")
+SIGNS_OF_CHANGE = ("name", "runtime.host", "config.changeVersion")
+"""When one of these changes, a VM's other properties are worth reading again."""
 # Narrow paths, because the whole `info` of some tasks does not decode.
 _WATCHED = {
     vim.Task: ("info.state", "info.progress", "info.error", "info.result"),
-    vim.VirtualMachine: GUEST,
+    vim.VirtualMachine: GUEST + SIGNS_OF_CHANGE,
 }
 _POLL_SECONDS = 30  # Under the idle limit of common proxies and load balancers.
 
@@ -111,8 +115,8 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
             op, collector, "CreatePropertyCollector", content.propertyCollector
         )
         collector.view = await self._call(op, collector, "CreateListView", content.viewManager)
-        follow = [(vim.view.ListView, "view")]
-        spec = properties.filter_spec([collector.view], _WATCHED, follow, skip=True)
+        query = Query(_WATCHED, [(vim.view.ListView, "view")])
+        spec = query.filter_spec(collector.login.codec, [collector.view], skip=True)
         spec.reportMissingObjectsInResults = True
         await self._call(
             op, collector, "CreateFilter", collector.ref, spec=spec, partialUpdates=False
@@ -131,34 +135,64 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
         while True:
             self._wanted_changed.clear()
             newcomers, self._newcomers = self._newcomers & self._waiters.keys(), set()
-            collector.unread = newcomers
-            await self._modify_view(op, collector, newcomers)
-            # A waiter starts from a read of its own. The cache may lag behind its write, and an
-            # object that is put back in a view does not always enter it again.
-            collector.members.update({ref: Properties(ref) for ref in newcomers})
-            found = await properties.retrieve_existing(self._wire, op, newcomers, _WATCHED)
-            collector.unread = set()
-            for ref in newcomers:
-                if (state := found.get(ref)) is not None:
-                    state.update(collector.members[ref])  # What the poll said meanwhile stands.
-                    collector.members[ref] = state
-                self._show(ref, found.get(ref))
+            collector.unread, began = newcomers, now()
+            outside = newcomers - collector.members.keys()
+            tasks = {ref for ref in outside if isinstance(ref, vim.Task)}
+            running = await self._still_running(op, tasks)
+            # From here on, the view reports whatever becomes of these tasks.
+            collector.members.update(running)
+            collector.unread = newcomers - tasks
+            refused = await self._modify_view(op, collector, outside - tasks | running.keys())
+            await self._read_afresh(op, collector, collector.unread | refused)
+            await gather_more(len(newcomers), since=began)
             await self._wanted_changed.wait()
 
-    async def _modify_view(self, op: Operation, collector: _Collector, wanted: set[Ref]) -> None:
-        add = {ref._moId: ref for ref in wanted - collector.members.keys()}
-        remove = {ref._moId: ref for ref in collector.members.keys() - self._waiters.keys()}
-        for ref in remove.values():
+    async def _still_running(self, op: Operation, tasks: set[Ref]) -> Found:
+        """A task that has ended by the first look never needs a place in the view."""
+        found = await properties.retrieve_existing(self._wire, op, tasks, Query(_WATCHED))
+        for ref in tasks:
+            self._show(ref, found.get(ref))
+        return {
+            ref: state
+            for ref, state in found.items()
+            if any(not waiter.outcome.done() for waiter in self._waiters.get(ref, ()))
+        }
+
+    async def _read_afresh(self, op: Operation, collector: _Collector, refs: set[Ref]) -> None:
+        """The cache may lag behind a waiter's own write, and an object that is put back in a
+        view does not always enter it again."""
+        collector.unread = refs
+        collector.members.update({ref: Properties(ref) for ref in refs})
+        found = await properties.retrieve_existing(self._wire, op, refs, Query(_WATCHED))
+        collector.unread = set()
+        for ref in refs:
+            if (state := found.get(ref)) is not None:
+                state.update(collector.members[ref])  # What the poll said meanwhile stands.
+                collector.members[ref] = state
+            else:
+                del collector.members[ref]
+            if ref not in self._newcomers:  # This read is too old for whoever came during it.
+                self._show(ref, state)
+
+    async def _modify_view(self, op: Operation, collector: _Collector, new: set[Ref]) -> set[Ref]:
+        """Returns those that could not be added."""
+        if not new:
+            return set()
+        add = {ref._moId: ref for ref in new}
+        unwanted = collector.members.keys() - self._waiters.keys() - new
+        remove = {ref._moId: ref for ref in unwanted}
+        for ref in unwanted:
             del collector.members[ref]
         while add or remove:
             try:
                 changes = {"add": list(add.values()), "remove": list(remove.values())}
-                await self._call(op, collector, "ModifyListView", collector.view, **changes)
-                return
+                left = await self._call(op, collector, "ModifyListView", collector.view, **changes)
+                return new - set(add.values()) | set(left)
             except Failure as failure:
                 gone = failure.blocker if failure.verdict is Verdict.ABSENT else None
                 if not (add.pop(gone, None) or remove.pop(gone, None)):
                     raise
+        return new
 
     async def _poll(self, op: Operation, collector: _Collector) -> None:
         options = vmodl.query.PropertyCollector.WaitOptions(maxWaitSeconds=_POLL_SECONDS)
@@ -180,6 +214,10 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
                 await asyncio.sleep(began + op.policy.min_poll_interval - now())
                 continue
             for each in update.filterSet:
+                for missing in each.missingSet:
+                    if missing.obj == collector.view:
+                        raise classify(missing.fault)
+                    self._doubt(missing.obj)
                 changed.update(filter(None, (self._apply(collector, o) for o in each.objectSet)))
             version = update.version
             # The parts of a truncated series need not agree with each other.
@@ -194,13 +232,18 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
         if (state := collector.members.get(update.obj)) is None:
             return None
         if update.kind == "leave" or update.missingSet:
-            # That alone proves neither deletion nor denial. A read will.
-            self._newcomers.add(update.obj)
-            self._wanted_changed.set()
+            self._doubt(update.obj)
             return None
+        if update.kind == "enter":
+            state.update(dict.fromkeys(_WATCHED[type(update.obj)]))
         for change in update.changeSet:
             state[change.name] = change.val if change.op in ("assign", "add") else None
         return update.obj
+
+    def _doubt(self, ref: Ref) -> None:
+        """An update alone proves neither deletion nor denial. A read will."""
+        self._newcomers.add(ref)
+        self._wanted_changed.set()
 
     def _show(self, ref: Ref, state: Properties | None) -> None:
         for waiter in self._waiters.get(ref, ()):

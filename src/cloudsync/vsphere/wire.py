@@ -1,6 +1,5 @@
 """vCenter's SOAP endpoint, and the one login that all of a client's calls share."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +11,7 @@ from cloudsync.core.retry import retrying
 from cloudsync.core.session import Session
 from cloudsync.core.transport import Reply, Request
 from cloudsync.vsphere.classifier import classify
-from cloudsync.vsphere.codec import Codec, Ref
+from cloudsync.vsphere.codec import Codec, Read, Ref
 
 
 @dataclass(eq=False)
@@ -43,10 +42,6 @@ class Wire:
     async def read(self, op: Operation, method: str, this: Ref, **arguments: Any) -> Any:
         return await retrying(op, lambda: self.send(op, method, this, arguments))
 
-    async def write(self, op: Operation, method: str, this: Ref, **arguments: Any) -> Any:
-        """One attempt."""
-        return await self.send(op, method, this, arguments, writes=True)
-
     async def send(
         self,
         op: Operation,
@@ -56,10 +51,10 @@ class Wire:
         *,
         writes: bool = False,
         long_poll: float = 0,
-        check: Callable[[Any], None] = lambda result: None,
+        read: Read | None = None,
         login: Login | None = None,
     ) -> Any:
-        """One attempt. `check` may raise for a fault that hides inside a result."""
+        """One attempt. `read` may raise for a fault that hides inside a result."""
         current = login or await self.login(op)
         headers = {"Content-Type": "text/xml; charset=utf-8", "SOAPAction": current.codec.versionId}
         request = Request(
@@ -73,11 +68,10 @@ class Wire:
         )
 
         def decode(reply: Reply) -> Any:
-            result = current.codec.decode(method, reply)
+            result = current.codec.decode(method, reply, read)
             if reply.status != 200:
                 raise classify(result)
             current.cookie = reply.cookies.get("vmware_soap_session", current.cookie)
-            check(result)
             return result
 
         try:

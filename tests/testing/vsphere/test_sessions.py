@@ -77,8 +77,8 @@ async def test_a_malformed_request_is_a_fault(client, simulator, body):
 
 
 async def test_a_method_that_is_not_modelled_says_so(client):
-    with pytest.raises(vmodl.fault.MethodNotFound, match="does not model MarkAsTemplate"):
-        await client.vm("web").MarkAsTemplate()
+    with pytest.raises(vmodl.fault.MethodNotFound, match="does not model MountToolsInstaller"):
+        await client.vm("web").MountToolsInstaller()
 
 
 async def test_the_thumbprint_is_the_certificates(simulator):

@@ -7,29 +7,8 @@ from pyVmomi import vim
 
 from cloudsync.testing.vsphere.inventory import Entity
 from cloudsync.testing.vsphere.objects import invalid_argument, replace, soap
+from cloudsync.testing.vsphere.pools import Pool, VmHolder
 from cloudsync.testing.vsphere.tasks import Work
-
-
-class VmHolder(Entity):
-    """A host or a resource pool: it lists VMs, whose parent is a folder."""
-
-    def __init__(self, cluster: "Cluster", ref: Any, name: str, **properties: Any) -> None:
-        self.cluster = cluster
-        self.vms: dict[str, Entity] = {}
-        super().__init__(
-            cluster, ref, name, vm=lambda: [vm.ref for vm in self.vms.values()], **properties
-        )
-
-    def contents(self) -> list[Entity]:
-        return list(self.vms.values())
-
-    def take(self, vm: Entity) -> None:
-        self.vms[vm.id] = vm
-        self.announce("vm")
-
-    def release(self, vm: Entity) -> None:
-        self.vms.pop(vm.id, None)
-        self.announce("vm")
 
 
 class Cluster(Entity):
@@ -52,15 +31,10 @@ class Cluster(Entity):
             **shared,
         )
         self.hosts: list[VmHolder] = [
-            VmHolder(self, vim.HostSystem(new_id("host-")), host, **shared) for host in host_names
+            VmHolder(self, self, vim.HostSystem(new_id("host-")), host, **shared)
+            for host in host_names
         ]
-        self.pool: VmHolder = VmHolder(
-            self,
-            vim.ResourcePool(new_id("resgroup-")),
-            "Resources",
-            owner=self.ref,
-            resourcePool=[],
-        )
+        self.pool: Pool = Pool(self, self, "Resources")
         self.modules: dict[str, list[str]] = {}
         """The ids of each cluster module's VMs."""
         self.placed: dict[str, VmHolder] = {}

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from pyVmomi import vim
 
+from cloudsync.testing.vsphere import customization
+
 Family = Literal["ipv4", "ipv6", "both"]
 _Interface = IPv4Interface | IPv6Interface
 Report = tuple[float, dict[str, Any]]
@@ -28,6 +30,13 @@ class Script:
     address: _Interface | None = None
     docker_bridge: bool = False
     link_local_first: bool = False
+    shutdown_after: float | None = 10
+    customization_after: float = 60
+    customization_error: str | None = None
+
+
+_Nic = tuple[list[_Interface], list[str]]
+"""A NIC's addresses and gateways."""
 
 
 class Guests:
@@ -38,22 +47,34 @@ class Guests:
         self._leases: dict[str, int] = {}
         self._next_lease = itertools.count()
 
-    def boot(self, name: str, nics: list[Any]) -> list[Report]:
-        """Everything that a guest will report. Only its first NIC gets an address."""
-        script = self.scripts.get(name, self.scripts[None])
+    def script(self, name: str) -> Script:
+        return self.scripts.get(name, self.scripts[None])
+
+    def boot(self, name: str, nics: list[Any], identity: Any = None) -> list[Report]:
+        """Everything that a guest will report, after the customisation `identity` if any.
+
+        Only its first NIC gets a lease.
+        """
+        script = self.script(name)
         times = [t for t in (script.address_after, script.route_after) if t is not None]
         tools_after = min([_TOOLS_START_SECONDS, *(seconds / 2 for seconds in times)])
         running = {"guestState": "running", "toolsRunningStatus": "guestToolsRunning"}
-        reports: list[Report] = [(tools_after, running | {"hostName": name})]
+        host_name = customization.host_name(identity) if identity else name
+        reports: list[Report] = [(tools_after, running | {"hostName": host_name})]
         if not nics:
             return reports
-        addresses = self._lease(nics[0].macAddress, script)
+        leased = self._lease(nics[0].macAddress, script)
+        routers = [str(a.network[1]) if a.version == 4 else "fe80::1" for a in leased]
+        settings: list[_Nic] = [(leased, routers), *(([], []) for _ in nics[1:])]
+        for position, mapping in enumerate(identity.nicSettingMap[: len(nics)] if identity else ()):
+            if (static := customization.static_addresses(mapping))[0]:
+                settings[position] = static
         if script.link_local_first:
-            reports.append((tools_after, _net(script, nics, [_SELF_ASSIGNED])))
+            reports.append((tools_after, _net(script, nics[:1], [([_SELF_ASSIGNED], [])])))
         if script.address_after is not None:
-            reports.append((script.address_after, _net(script, nics, addresses)))
+            reports.append((script.address_after, _net(script, nics, settings)))
         if script.route_after is not None:
-            reports.append((script.route_after, _ip_stack(script, addresses)))
+            reports.append((script.route_after, _ip_stack(script, settings)))
         return reports
 
     def _lease(self, mac: str, script: Script) -> list[_Interface]:
@@ -76,13 +97,12 @@ def stopped_guest() -> Any:
     return vim.vm.GuestInfo(guestState="notRunning", toolsRunningStatus="guestToolsNotRunning")
 
 
-def _net(script: Script, nics: list[Any], addresses: list[_Interface]) -> dict[str, Any]:
-    if any(address.version == 6 for address in addresses):
-        addresses = [*addresses, IPv6Interface("fe80::250:56ff:fe00:1/64")]
-    net = [
-        _nic_info(nic.key, nic.macAddress, addresses if nic is nics[0] else [], nic.backing)
-        for nic in nics
-    ]
+def _net(script: Script, nics: list[Any], settings: list[_Nic]) -> dict[str, Any]:
+    net = []
+    for nic, (addresses, _) in zip(nics, settings, strict=True):
+        if any(address.version == 6 for address in addresses):
+            addresses = [*addresses, IPv6Interface("fe80::250:56ff:fe00:1/64")]
+        net.append(_nic_info(nic.key, nic.macAddress, addresses, nic.backing))
     if script.docker_bridge:
         net.insert(0, _nic_info(-1, "02:42:ac:11:00:01", [_DOCKER_BRIDGE], None))
     # Even a bridge's address can be the primary one, as users of open-vm-tools report.
@@ -106,22 +126,24 @@ def _nic_info(device_key: int, mac: str, addresses: list[_Interface], backing: A
     )
 
 
-def _ip_stack(script: Script, addresses: list[_Interface]) -> dict[str, Any]:
-    device = "1" if script.docker_bridge else "0"  # the position in the guest's list of NICs
+def _ip_stack(script: Script, settings: list[_Nic]) -> dict[str, Any]:
     routes = []
-    for address in addresses:
-        subnet = address.network
-        anywhere, router = ("0.0.0.0", str(subnet[1])) if subnet.version == 4 else ("::", "fe80::1")
+    for position, (addresses, gateways) in enumerate(settings, start=int(script.docker_bridge)):
+        device = str(position)  # in the guest's list of NICs
         routes += [
             _Route.IpRoute(
-                network=anywhere,
+                network="::" if ":" in gateway else "0.0.0.0",
                 prefixLength=0,
-                gateway=_Route.Gateway(ipAddress=router, device=device),
-            ),
+                gateway=_Route.Gateway(ipAddress=gateway, device=device),
+            )
+            for gateway in gateways
+        ]
+        routes += [
             _Route.IpRoute(
-                network=str(subnet.network_address),
-                prefixLength=subnet.prefixlen,
+                network=str(address.network.network_address),
+                prefixLength=address.network.prefixlen,
                 gateway=_Route.Gateway(device=device),
-            ),
+            )
+            for address in addresses
         ]
     return {"ipStack": [vim.vm.GuestInfo.StackInfo(ipRouteConfig=_Route(ipRoute=routes))]}

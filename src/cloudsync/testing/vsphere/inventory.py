@@ -94,6 +94,20 @@ class Entity(Managed):
 
         return self.task_manager.submit(self, "Destroy_Task", work())
 
+    @soap("Rename_Task", writes=True)
+    def rename_in_task(self, name: str) -> Any:
+        def work() -> Work:
+            yield
+            self.rename(name)
+
+        return self.task_manager.submit(self, "Rename_Task", work())
+
+    def rename(self, sent: str) -> None:
+        if self.parent and (name := stored_name(sent)) != self["name"]:
+            self.parent.require_unused(name)
+            self.parent.children[name] = self.parent.children.pop(self["name"])
+            self.assign("name", name)
+
     def remove(self) -> None:
         for child in list(self.children.values()):
             child.remove()

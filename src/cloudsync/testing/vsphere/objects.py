@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 from types import FunctionType, MethodType
 from typing import Any, TypeVar
 
-from pyVmomi import vmodl
+from pyVmomi import vim, vmodl
 
 EPOCH = datetime(2025, 1, 1, tzinfo=UTC)
 
@@ -60,6 +60,12 @@ def not_found(ref: Any) -> Any:
 def invalid_argument(name: str) -> Any:
     return vmodl.fault.InvalidArgument(
         invalidProperty=name, msg=f"A specified parameter was not correct: {name}"
+    )
+
+
+def concurrent_access() -> Any:
+    return vim.fault.ConcurrentAccess(
+        msg="Cannot complete operation due to concurrent modification by another operation."
     )
 
 

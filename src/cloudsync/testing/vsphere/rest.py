@@ -8,18 +8,20 @@ from pyVmomi import vim
 
 from cloudsync.testing.faults import Reply
 from cloudsync.testing.server import Call, Incoming
+from cloudsync.testing.vsphere import tags
 from cloudsync.testing.vsphere.cluster import Cluster
+from cloudsync.testing.vsphere.json_replies import error, value
 from cloudsync.testing.vsphere.sessions import Session, Sessions
 
 _SESSION = "/rest/com/vmware/cis/session"
 _MODULES = "/rest/vcenter/cluster/modules"
-_HEADERS = {"Content-Type": "application/json"}
 
 
 class RestApi:
     def __init__(self, sessions: Sessions, cluster: Cluster) -> None:
         self._sessions = sessions
         self._cluster = cluster
+        self.tags = tags.Tags(cluster.world)
 
     def decode(self, incoming: Incoming) -> Call:
         try:
@@ -30,23 +32,31 @@ class RestApi:
         if incoming.path.startswith(_MODULES):
             route = [part for part in incoming.path.removeprefix(_MODULES).split("/") if part]
 
+        parameter = "~action" if "~action" in incoming.query else "action"
+        action = incoming.query.get(parameter)
+        is_tagging = incoming.path.startswith(tags.PREFIX)
+
         async def run() -> Reply:
             key = incoming.headers.get("vmware-api-session-id", "")
             if (incoming.method, incoming.path) == ("POST", _SESSION):
                 return self._log_in(incoming.headers.get("Authorization", ""))
             session = self._sessions.resume(key, "rest")
             if session.key is None:
-                return _error(401, "unauthenticated")
+                return error(401, "unauthenticated")
             if (incoming.method, incoming.path) == ("DELETE", _SESSION):
                 session.log_out()
                 return Reply(200)
+            if is_tagging:
+                path = incoming.path.removeprefix(tags.PREFIX)
+                return self.tags.serve(incoming.method, path, incoming.query.get("~action"), body)
             return self._modules(incoming.method, route, incoming.query.get("action"), body)
 
-        action = f"?action={incoming.query['action']}" if "action" in incoming.query else ""
+        reads = incoming.method == "GET" or (action or "").startswith("list-")
         return Call(
-            operation=f"{incoming.method} {incoming.path}{action}",
+            operation=f"{incoming.method} {incoming.path}"
+            + (f"?{parameter}={action}" if action else ""),
             target=next((part for part in route or () if part != "vm"), ""),
-            writes=route is not None and incoming.method != "GET",
+            writes=(is_tagging or route is not None) and not reads,
             run=run,
             arguments=body,
         )
@@ -58,51 +68,46 @@ class RestApi:
             username, _, password = credentials.partition(":")
             session.log_in(username, password)
         except (ValueError, vim.fault.InvalidLogin):
-            return _error(401, "unauthenticated")
-        return _value(session.key)
+            return error(401, "unauthenticated")
+        return value(session.key)
 
     def _modules(self, verb: str, route: list[str] | None, action: str | None, body: Any) -> Reply:
         cluster, modules = self._cluster, self._cluster.modules
         match verb, route, body:
             case "GET", [], _:
                 summaries = [{"cluster": cluster.id, "module": module} for module in modules]
-                return _value({"summaries": summaries})
+                return value({"summaries": summaries})
             case "POST", [], {"spec": {"cluster": cluster.id}}:
                 module = cluster.world.new_uuid()
                 modules[module] = []
-                return _value(module)
+                return value(module)
             case "POST", [], _:
-                return _error(400, "invalid_argument")
+                return error(400, "invalid_argument")
             case "DELETE", [module], _ if module in modules:
                 del modules[module]
                 return Reply(200)
             case "GET", ["vm", module, "members"], _ if module in modules:
-                return _value({"vms": modules[module]})
+                return value({"vms": modules[module]})
             case "POST", ["vm", module, "members"], _ if module in modules:
                 return self._change_members(modules[module], action, body)
-        return _error(404, "not_found")
+        return error(404, "not_found")
 
     def _change_members(self, members: list[str], action: str | None, body: Any) -> Reply:
         if action not in ("add", "remove"):
-            return _error(404, "not_found")
+            return error(404, "not_found")
         vms = body.get("vms") if isinstance(body, dict) else None
         if not isinstance(vms, list):
-            return _error(400, "invalid_argument")
+            return error(400, "invalid_argument")
         # The first VM that is refused ends the call, and those before it stay changed.
         for vm in map(str, vms):
-            if action == "add" and vm not in members and vm in self._cluster.pool.vms:
+            if (
+                action == "add"
+                and vm not in members
+                and any(vm in h.vms for h in self._cluster.hosts)
+            ):
                 members.append(vm)
             elif action == "remove" and vm in members:
                 members.remove(vm)
             else:
-                return _value({"success": False})
-        return _value({"success": True})
-
-
-def _value(value: Any) -> Reply:
-    return Reply(200, json.dumps({"value": value}).encode(), _HEADERS)
-
-
-def _error(status: int, name: str) -> Reply:
-    body = {"type": f"com.vmware.vapi.std.errors.{name}", "value": {"messages": []}}
-    return Reply(status, json.dumps(body).encode(), _HEADERS, error=name)
+                return value({"success": False})
+        return value({"success": True})

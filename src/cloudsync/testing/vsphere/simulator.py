@@ -19,9 +19,9 @@ from cloudsync.testing.vsphere import soap
 from cloudsync.testing.vsphere.guest import Family, Script
 from cloudsync.testing.vsphere.inventory import escape
 from cloudsync.testing.vsphere.objects import WRITES, World
+from cloudsync.testing.vsphere.records import SimulatedVm
 from cloudsync.testing.vsphere.rest import RestApi
 from cloudsync.testing.vsphere.sessions import Sessions
-from cloudsync.testing.vsphere.snapshots import SimulatedVm
 from cloudsync.testing.vsphere.tasks import Task
 from cloudsync.testing.vsphere.vcenter import VCenter
 from cloudsync.testing.vsphere.vm import VirtualMachine
@@ -31,15 +31,16 @@ _COOKIE = "vmware_soap_session"
 
 
 class VSphereSimulator(Simulator):
-    """A vCenter on a loopback port, which speaks SOAP and the cluster-module REST API over TLS.
+    """A vCenter on a loopback port, which speaks SOAP, and REST for tags and modules, over TLS.
 
-    It starts with the datacenter `dc`, the datastore `datastore`, the port group `VM Network`,
-    the template `/dc/vm/ubuntu` and the DRS cluster `cluster`. Mandatory rules keep the VM group
-    `zone-a` on the host group `zone-a-hosts` (`esx-a1`, `esx-a2`), and `zone-b` on `zone-b-hosts`
-    (`esx-b1`, `esx-b2`). A VM in neither may power on anywhere.
+    It starts with the datacenter `dc`, the datastore `datastore`, the port group `VM Network`, the
+    distributed switch `switch`, the template `/dc/vm/ubuntu` and the DRS cluster `cluster`.
+    Mandatory rules keep the VM group `zone-a` on the host group `zone-a-hosts` (`esx-a1`,
+    `esx-a2`), and `zone-b` on `zone-b-hosts` (`esx-b1`, `esx-b2`). A VM in neither may power on
+    anywhere.
 
-    A method that is not modelled (snapshots, migration, events, tags) gives `MethodNotFound`, a
-    property that is not modelled reads as unset, and a clone's customization is ignored.
+    A method that is not modelled, such as a migration, gives `MethodNotFound`, a property that is
+    not modelled reads as unset, and a customization inside a clone's spec is ignored.
 
     Args:
         time_scale: Multiplies the time that tasks and guests take. Sessions, long polls and
@@ -47,6 +48,7 @@ class VSphereSimulator(Simulator):
         seed: Decides UUIDs and the choice of hosts.
         session_timeout: Seconds after which an idle session ends.
         page_size: The most objects in one page of properties or one set of updates.
+        api_version: The newest that it offers: "8.0.3.0", "8.0.0.0", "7.0.3.0", "6.7" or "6.5".
     """
 
     _path = "/sdk"
@@ -58,10 +60,14 @@ class VSphereSimulator(Simulator):
         seed: int = 0,
         session_timeout: float = 1800,
         page_size: int = 100,
+        api_version: str = soap.API_VERSION,
     ) -> None:
         super().__init__(tls=True, time_scale=time_scale)
         if page_size < 1:
             raise ValueError(f"page_size must be at least 1, got {page_size!r}")
+        if api_version not in soap.API_VERSIONS:
+            raise ValueError(f"api_version must be one of {soap.API_VERSIONS}, got {api_version!r}")
+        self._versions = soap.service_versions(api_version)
         self.username = "administrator@vsphere.local"
         self.password = "simulated-password"
         self._world = World(seed=seed, time_scale=time_scale, schedule=self._schedule)
@@ -101,9 +107,7 @@ class VSphereSimulator(Simulator):
 
     def vms(self) -> list[SimulatedVm]:
         """Every VM as it is now, oldest first, without templates and unfinished clones."""
-        return [
-            vm.snapshot() for vm in self._world.all(VirtualMachine) if not vm["config"].template
-        ]
+        return [vm.record() for vm in self._world.all(VirtualMachine) if not vm["config"].template]
 
     def vm_group(self, name: str) -> list[str]:
         """The names of a VM group's members. Raises `KeyError` if there is no such group."""
@@ -112,6 +116,10 @@ class VSphereSimulator(Simulator):
     def cluster_module(self, id: str) -> list[str]:
         """The names of a cluster module's members. Raises `KeyError` if there is no such module."""
         return self._names(self._vcenter.cluster.modules[id])
+
+    def tags(self, vm_id: str) -> frozenset[str]:
+        """A VM's tags, each as "category/name"."""
+        return self._rest.tags.labels(vm_id)
 
     def add_vm(
         self,
@@ -129,11 +137,15 @@ class VSphereSimulator(Simulator):
         vm = self._vcenter.add_vm(escape(name), template=template, spec=spec)
         if power == "on":
             vm.start(*vm.place(None))
-        return vm.snapshot()
+        return vm.record()
 
     def add_network(self, name: str) -> None:
         """Put a port group in `/dc/network`."""
         self._vcenter.add_network(escape(name))
+
+    def add_datastore(self, name: str) -> None:
+        """Put a datastore in `/dc/datastore`, which every host can reach."""
+        self._vcenter.add_datastore(escape(name))
 
     def script_guest(
         self,
@@ -145,6 +157,9 @@ class VSphereSimulator(Simulator):
         address: str | None = None,
         docker_bridge: bool = False,
         link_local_first: bool = False,
+        shutdown_after: float | None = Script.shutdown_after,
+        customization_after: float = Script.customization_after,
+        customization_error: str | None = None,
     ) -> None:
         """Say what a VM's guest reports from its next power-on. The VM need not exist yet.
 
@@ -158,6 +173,10 @@ class VSphereSimulator(Simulator):
                 An IPv4 gateway is the first address of its subnet.
             docker_bridge: List 172.17.0.1 first, on an interface that is no virtual NIC.
             link_local_first: Report 169.254.12.7 until the address arrives.
+            shutdown_after: Seconds that it takes to shut down when asked; `None` is never.
+            customization_after: Seconds from power-on until a customization ends. Until then it
+                has its lease, and afterwards it reports anew, as after a power-on.
+            customization_error: Make a customization fail with this message.
         """
         if family not in get_args(Family):
             raise ValueError(f"family must be one of {get_args(Family)}, got {family!r}")
@@ -165,7 +184,15 @@ class VSphereSimulator(Simulator):
         if fixed and fixed.network.num_addresses == 1:
             raise ValueError(f"address needs the prefix of its subnet, got {address!r}")
         self._vcenter.guests.scripts[name] = Script(
-            address_after, route_after, family, fixed, docker_bridge, link_local_first
+            address_after,
+            route_after,
+            family,
+            fixed,
+            docker_bridge,
+            link_local_first,
+            shutdown_after,
+            customization_after,
+            customization_error,
         )
 
     def set_task_duration(self, method: str, seconds: float) -> None:
@@ -211,7 +238,7 @@ class VSphereSimulator(Simulator):
         elif (incoming.method, incoming.path.rstrip("/")) == ("POST", self._path):
             call = self._decode_soap(incoming)
         elif (incoming.method, incoming.path) == ("GET", "/sdk/vimServiceVersions.xml"):
-            call = _answer(incoming, soap.SERVICE_VERSIONS)
+            call = _answer(incoming, self._versions)
         else:
             call = _answer(incoming, Reply(404, error="HTTP 404"))
 

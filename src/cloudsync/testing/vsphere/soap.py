@@ -21,14 +21,17 @@ _PARSER = etree.XMLParser(resolve_entities=False)
 # What pyvmomi sends to read an attribute. It is in no WSDL.
 _FETCH = Object(params=[Object(name="prop", type=str, flags=0)], result=object)
 
-SERVICE_VERSIONS = Reply(
-    200,
-    f'<namespaces version="1.0"><namespace><name>{NAMESPACE}</name>'
-    f"<version>{API_VERSION}</version><priorVersions><version>8.0.0.0</version>"
-    "<version>7.0.3.0</version><version>6.7</version><version>6.5</version>"
-    "</priorVersions></namespace></namespaces>".encode(),
-    _HEADERS,
-)
+API_VERSIONS = (API_VERSION, "8.0.0.0", "7.0.3.0", "6.7", "6.5")
+
+
+def service_versions(newest: str) -> Reply:
+    prior = API_VERSIONS[API_VERSIONS.index(newest) + 1 :]
+    older = "".join(f"<version>{each}</version>" for each in prior)
+    xml = (
+        f'<namespaces version="1.0"><namespace><name>{NAMESPACE}</name><version>{newest}</version>'
+        f"<priorVersions>{older}</priorVersions></namespace></namespaces>"
+    )
+    return Reply(200, xml.encode(), _HEADERS)
 
 
 @dataclass(frozen=True)

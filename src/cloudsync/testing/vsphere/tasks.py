@@ -19,12 +19,19 @@ Work = Generator[None, None, Any]
 # Each method's `descriptionId` after the entity's type, from the list of vCenter's tasks in
 # govmomi, and a guess at its usual seconds.
 _KINDS = {
+    "AddDVPortgroup_Task": ("addPortgroups", 2.0),
     "CloneVM_Task": ("clone", 45.0),
+    "CreateSnapshot_Task": ("createSnapshot", 3.0),
+    "CustomizeVM_Task": ("customize", 2.0),
     "Destroy_Task": ("destroy", 3.0),
     "PowerOffVM_Task": ("powerOff", 2.0),
     "PowerOnVM_Task": ("powerOn", 3.0),
     "ReconfigVM_Task": ("reconfigure", 2.0),
     "ReconfigureComputeResource_Task": ("reconfigureEx", 1.0),
+    "ReconfigureDVPortgroup_Task": ("reconfigure", 2.0),
+    "RemoveSnapshot_Task": ("vm.Snapshot.remove", 3.0),
+    "Rename_Task": ("rename", 1.0),
+    "RevertToSnapshot_Task": ("vm.Snapshot.revert", 3.0),
 }
 _QUEUED_SECONDS = 0.1
 _CLONES_PER_HOST = 8  # vCenter's limit on provisioning operations
@@ -75,11 +82,12 @@ class Task(Managed):
         queue: list["Task"],
     ) -> None:
         ref = vim.Task(manager.world.new_id("task-"))
+        kind = _KINDS[method][0]
         info = vim.TaskInfo(
             key=ref._moId,
             task=ref,
             name=GetWsdlMethod(NAMESPACE, method),
-            descriptionId=f"{entity.ref._wsdlName}.{_KINDS[method][0]}",
+            descriptionId=kind if "." in kind else f"{entity.ref._wsdlName}.{kind}",
             entity=entity.ref,
             entityName=entity["name"],
             state="queued",

@@ -6,10 +6,12 @@ from pyVmomi import vim, vmodl
 
 from cloudsync.testing.vsphere import vm_config
 from cloudsync.testing.vsphere.cluster import Cluster
+from cloudsync.testing.vsphere.customization import EventManager
 from cloudsync.testing.vsphere.guest import Guests
 from cloudsync.testing.vsphere.inventory import Entity, Folder, SearchIndex
 from cloudsync.testing.vsphere.objects import Managed, World, now, soap
 from cloudsync.testing.vsphere.soap import API_VERSION
+from cloudsync.testing.vsphere.switches import Switch
 from cloudsync.testing.vsphere.tasks import TaskManager
 from cloudsync.testing.vsphere.vm import VirtualMachine
 
@@ -24,6 +26,7 @@ class VCenter(Managed):
         content = vim.ServiceInstanceContent(
             rootFolder=self.root.ref,
             searchIndex=SearchIndex(self.root).ref,
+            eventManager=EventManager(world).ref,
             taskManager=self.tasks.ref,
             propertyCollector=vmodl.query.PropertyCollector("propertyCollector"),
             viewManager=vim.view.ViewManager("ViewManager"),
@@ -56,6 +59,11 @@ class VCenter(Managed):
         self._folders["network"].require_unused(name)
         return Entity(self._folders["network"], vim.Network(self.world.new_id("network-")), name)
 
+    def add_datastore(self, name: str) -> Entity:
+        self._folders["datastore"].require_unused(name)
+        ref = vim.Datastore(self.world.new_id("datastore-"))
+        return Entity(self._folders["datastore"], ref, name)
+
     def add_vm(self, name: str, *, template: bool, spec: Any) -> VirtualMachine:
         folder = self._folders["vm"]
         folder.require_unused(name)
@@ -67,7 +75,11 @@ class VCenter(Managed):
         new_id = self.world.new_id
         shared = {
             "datastore": lambda: self._folders["datastore"]["childEntity"],
-            "network": lambda: self._folders["network"]["childEntity"],
+            "network": lambda: [
+                ref
+                for ref in self._folders["network"]["childEntity"]
+                if isinstance(ref, vim.Network)
+            ],
         }
         datacenter = Entity(self.root, vim.Datacenter(new_id("datacenter-")), "dc", **shared)
         self._folders: dict[str, Folder] = {}
@@ -79,13 +91,14 @@ class VCenter(Managed):
         ]:
             self._folders[name] = Folder(datacenter, name, [vim.Folder, kind])
             datacenter.assign(f"{name}Folder", self._folders[name].ref)
-        store = Entity(self._folders["datastore"], vim.Datastore(new_id("datastore-")), "datastore")
+        store = self.add_datastore("datastore")
         network = self.add_network("VM Network")
         hosts = [host for zone in _ZONES.values() for host in zone]
         self.cluster = Cluster(self._folders["host"], "cluster", hosts, **shared)
         self.cluster.apply(_zones(self.cluster), modify=True)
         self._ubuntu = vm_config.ubuntu_config(store.ref, network.ref, network["name"])
         self.add_vm("ubuntu", template=True, spec=vim.vm.ConfigSpec())
+        Switch(self._folders["network"], "switch")
 
 
 def _zones(cluster: Cluster) -> Any:

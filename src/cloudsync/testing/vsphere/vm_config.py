@@ -1,6 +1,7 @@
 """A VM's `config`: what a new one holds, and what a spec makes of it."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 from pyVmomi import vim
@@ -26,6 +27,8 @@ def ubuntu_config(datastore: Any, network: Any, network_name: str) -> Any:
     )
     nic = _Device.VirtualVmxnet3(
         key=4000,
+        controllerKey=100,
+        unitNumber=7,
         deviceInfo=vim.Description(label="Network adapter 1", summary=network_name),
         connectable=_Device.VirtualDevice.ConnectInfo(startConnected=True, allowGuestControl=True),
         backing=_Device.VirtualEthernetCard.NetworkBackingInfo(
@@ -38,9 +41,11 @@ def ubuntu_config(datastore: Any, network: Any, network_name: str) -> Any:
         guestId="ubuntu64Guest",
         guestFullName="Ubuntu Linux (64-bit)",
         version="vmx-19",
+        files=vim.vm.FileInfo(vmPathName="[datastore] ubuntu/ubuntu.vmx"),
         annotation="",
         cpuHotAddEnabled=False,
         memoryHotAddEnabled=False,
+        tools=vim.vm.ToolsConfigInfo(),
         flags=vim.vm.FlagInfo(),
         defaultPowerOps=vim.vm.DefaultPowerOpInfo(),
         hardware=vim.vm.VirtualHardware(
@@ -50,17 +55,40 @@ def ubuntu_config(datastore: Any, network: Any, network_name: str) -> Any:
 
 
 def nics(config: Any) -> list[Any]:
-    return [d for d in config.hardware.device if isinstance(d, _Device.VirtualEthernetCard)]
+    cards = (d for d in config.hardware.device if isinstance(d, _Device.VirtualEthernetCard))
+    return sorted(cards, key=lambda card: card.key)
 
 
-def with_identity(world: World, config: Any, name: str, *, template: bool) -> Any:
+def disks(config: Any) -> list[Any]:
+    return [d for d in config.hardware.device if isinstance(d, _Device.VirtualDisk)]
+
+
+def with_backings(config: Any, change: Callable[[Any], Any]) -> Any:
+    devices = [
+        replace(d, backing=change(d.backing)) if isinstance(d, _Device.VirtualDisk) else d
+        for d in config.hardware.device
+    ]
+    return replace(config, hardware=replace(config.hardware, device=devices))
+
+
+def with_identity(
+    world: World,
+    config: Any,
+    name: str,
+    *,
+    template: bool,
+    datastore: str | None = None,
+    linked: bool = False,
+) -> Any:
     """A copy with its own name, UUIDs, files and MACs. `extraConfig` is inherited."""
-    stem = f"[datastore] {name}/{name}"
+    store = f"[{datastore}]" if datastore else config.files.vmPathName.partition(" ")[0]
+    stem = f"{store} {name}/{name}"
 
     def own(device: Any) -> Any:
         if isinstance(device, _Device.VirtualDisk):
             file = f"{stem}_{device.key}.vmdk"
-            return replace(device, backing=replace(device.backing, fileName=file))
+            parent = device.backing if linked else None
+            return replace(device, backing=replace(device.backing, fileName=file, parent=parent))
         return _with_mac(world, device)
 
     return replace(
@@ -83,7 +111,7 @@ def reconfigured(world: World, config: Any, spec: Any) -> Any:
         numCPU=spec.numCPUs or config.hardware.numCPU,
         numCoresPerSocket=spec.numCoresPerSocket or config.hardware.numCoresPerSocket,
         memoryMB=int(spec.memoryMB or config.hardware.memoryMB),
-        device=_changed_devices(world, config.hardware.device, spec.deviceChange),
+        device=_changed_devices(world, config, spec.deviceChange),
     )
     return replace(
         config,
@@ -106,23 +134,54 @@ def require_hot_pluggable(old: Any, new: Any) -> None:
         raise vim.fault.MemoryHotPlugNotSupported(msg="Memory hot plug is not supported.")
 
 
-def _changed_devices(world: World, devices: list[Any], changes: list[Any]) -> list[Any]:
-    by_key = {device.key: device for device in devices}
+def _changed_devices(world: World, config: Any, changes: list[Any]) -> list[Any]:
+    by_key = {device.key: device for device in config.hardware.device}
+    given_keys: dict[int, int] = {}  # A new device's negative key is good within its own spec.
     for index, change in enumerate(changes):
-        device = change.device
+        device, old = change.device, by_key.get(change.device.key)
+        invalid = vim.fault.InvalidDeviceSpec(
+            deviceIndex=index, msg="Invalid device configuration."
+        )
         if change.operation == "add":
-            first = 4000 if isinstance(device, _Device.VirtualEthernetCard) else 2000
-            key = next(key for key in itertools.count(first) if key not in by_key)
-            by_key[key] = _with_mac(world, replace(device, key=key))
-        elif device.key not in by_key:
-            raise vim.fault.InvalidDeviceSpec(deviceIndex=index, msg="No such device.")
+            controller = given_keys.get(device.controllerKey, device.controllerKey)
+            place = controller, device.unitNumber
+            taken = {(each.controllerKey, each.unitNumber) for each in by_key.values()}
+            if device.unitNumber is not None and place in taken:
+                raise invalid
+            key = given_keys[device.key] = next(
+                key for key in itertools.count(_first_key(device)) if key not in by_key
+            )
+            device = replace(device, key=key, controllerKey=controller)
+            if change.fileOperation == "create":
+                device = _with_new_file(config, device)
+            by_key[key] = _with_mac(world, device)
+        elif old is None:
+            raise invalid
         elif change.operation == "remove":
             del by_key[device.key]
         elif isinstance(device, _Device.VirtualEthernetCard) and not _has_manual_mac(device):
-            by_key[device.key] = replace(device, macAddress=by_key[device.key].macAddress)
+            by_key[device.key] = replace(device, macAddress=old.macAddress)
+        elif isinstance(device, _Device.VirtualDisk) and device.capacityInKB != old.capacityInKB:
+            if device.capacityInKB < old.capacityInKB or old.backing.parent:
+                raise invalid  # A disk cannot shrink, and one with a parent cannot grow.
+            by_key[device.key] = device
         else:
             by_key[device.key] = device
     return list(by_key.values())
+
+
+def _first_key(device: Any) -> int:
+    if isinstance(device, _Device.VirtualEthernetCard):
+        return 4000 + int(device.unitNumber or 7) - 7
+    return 1000 if isinstance(device, _Device.VirtualController) else 2000
+
+
+def _with_new_file(config: Any, disk: Any) -> Any:
+    """With no path it lies in the VM's directory, on the datastore that it names or the VM's."""
+    store, _, path = (disk.backing.fileName or "").partition(" ")
+    home, _, vmx = config.files.vmPathName.partition(" ")
+    path = path or f"{vmx.removesuffix('.vmx')}_{disk.key}.vmdk"
+    return replace(disk, backing=replace(disk.backing, fileName=f"{store or home} {path}"))
 
 
 def _has_manual_mac(nic: Any) -> bool:

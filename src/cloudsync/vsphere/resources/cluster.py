@@ -1,71 +1,163 @@
-"""A cluster's DRS groups. An edit replaces a group's whole member list, with no version check."""
+"""A cluster's DRS groups and rules. An edit replaces a whole item, with no version check."""
 
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Self
 
 from pyVmomi import vim
 
-from cloudsync.core.errors import InvalidSpec, NotFound
+from cloudsync.core.batching import Member
+from cloudsync.core.errors import CloudsyncError, InvalidSpec, NotFound
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import LATE_LANDING, Step, Target
+from cloudsync.core.resource import LATE_LANDING, Step
 from cloudsync.core.results import Change
 from cloudsync.core.text import listing
 from cloudsync.locks.keys import Lock, Rank
 from cloudsync.vsphere import tasks
 from cloudsync.vsphere.codec import Ref
 from cloudsync.vsphere.inventory import unescape
-from cloudsync.vsphere.properties import Properties
+from cloudsync.vsphere.properties import Found, Properties, Query
+from cloudsync.vsphere.reading import Shape
 from cloudsync.vsphere.session import VSphereSession
 
-_PATHS = {
-    vim.ClusterComputeResource: ("name", "resourcePool", "configurationEx"),
-    vim.Task: tasks.SUMMARY,
+_KINDS = {
+    vim.cluster.VmGroup: "VM group",
+    vim.cluster.HostGroup: "host group",
+    vim.cluster.VmHostRuleInfo: "VM-host rule",
+    vim.cluster.AntiAffinityRuleSpec: "VM anti-affinity rule",
 }
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """One read. A host outside any cluster has one too, without groups or rules."""
+
     ref: Ref
     name: str
     pool: Ref
+    hosts: Sequence[Ref]
     groups: dict[str, Any]
     rules: Sequence[Any]
     busy_with: Sequence[Properties]
 
-    def vm_group(self, name: str) -> Any:
-        """The group, or `None`."""
-        group = self.groups.get(name)
-        if group is not None and not isinstance(group, vim.cluster.VmGroup):
-            raise InvalidSpec(f"{name!r} in cluster {self.name} is a host group, not a VM group")
-        return group
+    @classmethod
+    def build(cls, own: Properties, found: Found) -> Self:
+        config = own.get("configurationEx")
+        return cls(
+            own.ref,
+            unescape(own["name"]),
+            own["resourcePool"],
+            own.get("host") or (),
+            {group.name: group for group in getattr(config, "group", ())},
+            getattr(config, "rule", ()),
+            [
+                task
+                for task in tasks.unfinished(own, found)
+                if "reconfigure" in task.get("info.descriptionId", "").lower()
+            ],
+        )
 
-    def members(self, name: str) -> list[Ref]:
-        if (group := self.vm_group(name)) is None:
-            known = [n for n, each in self.groups.items() if isinstance(each, vim.cluster.VmGroup)]
-            raise NotFound(
-                f"there is no VM group {name!r} in cluster {self.name}, "
-                f"which has {listing(known) or 'none'}"
+    @cached_property
+    def vm_ids(self) -> dict[str, frozenset[str]]:
+        """The members of each VM group."""
+        groups = self.every(vim.cluster.VmGroup)
+        return {group.name: frozenset(vm._moId for vm in group.vm) for group in groups}
+
+    def every(self, kind: Any) -> list[Any]:
+        return [each for each in (*self.groups.values(), *self.rules) if isinstance(each, kind)]
+
+    def item(self, kind: Any, name: str) -> Any:
+        """The group or rule of this kind and name, or `None`."""
+        is_group = issubclass(kind, vim.cluster.GroupInfo)
+        named = [e for e in (self.groups.values() if is_group else self.rules) if e.name == name]
+        if len(named) > 1:
+            raise InvalidSpec(f"cluster {self.name} has {len(named)} rules named {name!r}")
+        if named and not isinstance(named[0], kind):
+            actual = _KINDS.get(type(named[0]), "different kind of rule")
+            raise InvalidSpec(
+                f"{name!r} in cluster {self.name} is a {actual}, not a {_KINDS[kind]}"
             )
-        return list(group.vm)
+        return next(iter(named), None)
 
-    def rules_for(self, group: str) -> list[Any]:
-        return [rule for rule in self.rules if getattr(rule, "vmGroupName", None) == group]
+    def require(self, kind: Any, name: str) -> Any:
+        if (item := self.item(kind, name)) is None:
+            known = listing(each.name for each in self.every(kind))
+            raise NotFound(
+                f"there is no {_KINDS[kind]} {name!r} in cluster {self.name}, "
+                f"which has {known or 'none'}"
+            )
+        return item
+
+    def has_member(self, group: str, vm: Ref) -> bool:
+        self.require(vim.cluster.VmGroup, group)
+        return vm._moId in self.vm_ids[group]
+
+    def groups_of(self, vm: Ref) -> list[str]:
+        return [name for name, members in self.vm_ids.items() if vm._moId in members]
+
+    def rules_using(self, group: str) -> list[Any]:
+        return [
+            rule
+            for rule in self.every(vim.cluster.VmHostRuleInfo)
+            if group in (rule.vmGroupName, rule.affineHostGroupName, rule.antiAffineHostGroupName)
+        ]
+
+    def allowed_hosts(self, group: str) -> set[Ref]:
+        """Where the mandatory rules let the members of a VM group run."""
+        hosts = set(self.hosts)
+        for rule in self.rules_using(group):
+            if rule.enabled and rule.mandatory:
+                if wanted := self.groups.get(rule.affineHostGroupName):
+                    hosts &= set(wanted.host)
+                if avoided := self.groups.get(rule.antiAffineHostGroupName):
+                    hosts -= set(avoided.host)
+        return hosts
 
     def rival_group(self, vm: Ref, wanted: str) -> str | None:
         """A group of the VM's that keeps it off every host which `wanted` would allow."""
-        for hosts in self._required_hosts(wanted):
-            for name, group in self.groups.items():
-                others = self._required_hosts(name) if vm in getattr(group, "vm", ()) else []
-                if any(hosts.isdisjoint(each) for each in others):
-                    return name
+        for name in self.groups_of(vm):
+            if self.allowed_hosts(name).isdisjoint(self.allowed_hosts(wanted)):
+                return name
         return None
 
-    def _required_hosts(self, group: str) -> list[set[Ref]]:
-        binding = (rule for rule in self.rules_for(group) if rule.enabled and rule.mandatory)
-        required = (self.groups.get(rule.affineHostGroupName) for rule in binding)
-        return [set(hosts.host) for hosts in required if hosts is not None]
+
+_PATHS = ("name", "resourcePool", "host", "configurationEx", "recentTask")
+SHAPE = Shape(
+    "the groups and rules of a cluster",
+    Query({vim.ComputeResource: _PATHS, vim.Task: tasks.SUMMARY}, [tasks.RECENT]),
+    Cluster.build,
+)
+
+
+class Draft:
+    """One edit of a cluster, to which any number of calls add."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._members: dict[str, dict[str, Ref]] = {}
+        self._spec = vim.cluster.ConfigSpecEx()
+
+    def members(self, group: str) -> dict[str, Ref]:
+        """A VM group's members by id, to be changed in place."""
+        if group not in self._members:
+            self._members[group] = {vm._moId: vm for vm in self._cluster.groups[group].vm}
+        return self._members[group]
+
+    def change(self, operation: str, item: Any) -> None:
+        """Add, edit or remove a group or a rule."""
+        if isinstance(item, vim.cluster.GroupInfo):
+            kind, changes, key = vim.cluster.GroupSpec, self._spec.groupSpec, item.name
+        else:
+            kind, changes, key = vim.cluster.RuleSpec, self._spec.rulesSpec, item.key
+        subject = {"removeKey": key} if operation == "remove" else {"info": item}
+        changes.append(kind(operation=operation, **subject))
+
+    def finish(self) -> Any:
+        for name, members in self._members.items():
+            self.change("edit", vim.cluster.VmGroup(name=name, vm=list(members.values())))
+        return self._spec
 
 
 class ClusterEditor:
@@ -79,20 +171,7 @@ class ClusterEditor:
         return await self._session.lock_on(self._op, path, label, Rank.SHARED_PARENT)
 
     async def read(self) -> Cluster:
-        found = await self._session.inventory.read_shared(self._op, self.ref, _PATHS, tasks.RECENT)
-        own = found[self.ref].checked()
-        groups = {group.name: group for group in own["configurationEx"].group}
-        edits = [
-            t for t in tasks.unfinished(found) if "reconfigure" in t["info.descriptionId"].lower()
-        ]
-        return Cluster(
-            self.ref,
-            unescape(own["name"]),
-            own["resourcePool"],
-            groups,
-            own["configurationEx"].rule,
-            edits,
-        )
+        return await self._session.reader.require(self._op, SHAPE, self.ref)
 
     async def settled(self, cluster: Cluster) -> Cluster:
         """An edit made from a read during another would undo that other one."""
@@ -102,29 +181,74 @@ class ClusterEditor:
             cluster = await self.read()
         return cluster
 
-    async def edit(self, operation: str, name: str, members: Sequence[Ref] = ()) -> None:
-        change = vim.cluster.GroupSpec(operation=operation)
-        if operation == "remove":
-            change.removeKey = name
-        else:
-            change.info = vim.cluster.VmGroup(name=name, vm=list(members))
-        await self._session.run_task(
-            self._op,
-            f"{operation} VM group {name}",
-            "ReconfigureComputeResource_Task",
-            self.ref,
-            spec=vim.cluster.ConfigSpecEx(groupSpec=[change]),
-            modify=True,  # False would reset all that the spec leaves out.
+    async def send(self, draft: Draft) -> None:
+        # `modify=False` would reset all that the spec leaves out.
+        arguments = {"spec": draft.finish(), "modify": True}
+        what, method = "edit the cluster", "ReconfigureComputeResource_Task"
+        await self._session.invoke(self._op, what, method, self.ref, arguments)
+
+
+class ClusterEdit(Member[Cluster, Cluster]):
+    """A change that can share one edit with all the others that are queued on its cluster."""
+
+    editor: ClusterEditor
+
+    @abstractmethod
+    def contribute(self, draft: Draft) -> None:
+        """Add what `next_write` has just found."""
+
+    @property
+    def batch_key(self) -> Hashable | None:
+        return "cluster", self.editor.ref._moId
+
+    async def read_parent(self) -> Cluster | None:
+        try:
+            return await self.editor.settled(await self.editor.read())
+        except NotFound:
+            return None
+
+    async def send_together(self, parent: Cluster, members: Sequence[Self]) -> None:
+        draft = Draft(parent)
+        for member in members:
+            member.contribute(draft)
+        await self.editor.send(draft)
+
+    def step(self, name: str, cluster: Cluster, changes: Sequence[Change]) -> Step:
+        send = partial(self.send_together, cluster, [self])
+        creates = name == "create"
+        # Another tool's edit can undo ours, so it may have to be made several times.
+        return Step(
+            name,
+            send,
+            changes,
+            creates=creates,
+            attempts=10,
+            look_for=LATE_LANDING,
+            shows_within=10 * creates,
         )
 
 
 @dataclass(frozen=True)
-class Membership(Target[Cluster]):
-    """One VM's place in a group."""
+class Membership(ClusterEdit):
+    """One VM's place in one group."""
 
     editor: ClusterEditor
     group: str
     vm: Ref
+    wanted: bool
+
+    @property
+    def member_key(self) -> Hashable:
+        return self.group, self.vm._moId
+
+    @property
+    def name(self) -> str:
+        return f"{'join' if self.wanted else 'leave'} the VM group"
+
+    @property
+    def changes(self) -> list[Change]:
+        before, after = (None, self.group) if self.wanted else (self.group, None)
+        return [Change("vm_group", before, after)]
 
     async def locks(self, *, deleting: bool) -> Sequence[Lock]:
         return [await self.editor.lock()]
@@ -135,15 +259,20 @@ class Membership(Target[Cluster]):
     async def settled(self, state: Cluster) -> Cluster:
         return await self.editor.settled(state)
 
+    def within(self, parent: Cluster) -> Cluster:
+        return parent
+
     async def next_write(self, state: Cluster | None) -> Step | None:
         assert state is not None
-        if self.vm in (members := state.members(self.group)):
+        if state.has_member(self.group, self.vm) == self.wanted:
             return None
-        send = partial(self.editor.edit, "edit", self.group, [*members, self.vm])
-        return Step(
-            "join the VM group",
-            send,
-            [Change("vm_group", None, self.group)],
-            attempts=10,
-            look_for=LATE_LANDING,
-        )
+        return self.step(self.name, state, self.changes)
+
+    def contribute(self, draft: Draft) -> None:
+        if self.wanted:
+            draft.members(self.group)[self.vm._moId] = self.vm
+        else:
+            del draft.members(self.group)[self.vm._moId]
+
+    def to_blame(self, error: CloudsyncError) -> bool:
+        return f":{self.vm._moId}'" in error.message  # As in 'vim.VirtualMachine:vm-7'.

@@ -6,11 +6,13 @@ from typing import Annotated
 
 from cloudsync.core.errors import NotFound, OutcomeUnknown
 from cloudsync.core.fields import reference
+from cloudsync.core.listing import Page
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import LATE_LANDING, Options, Resource, Step, not_empty
 from cloudsync.core.text import listing
 from cloudsync.locks.keys import Lock
 from cloudsync.vsphere.codec import Ref
+from cloudsync.vsphere.resources.resource_pool import ClusterFilters
 from cloudsync.vsphere.resources.spec import VSphereResult, VSphereSpec
 from cloudsync.vsphere.session import VSphereSession
 
@@ -32,9 +34,18 @@ class ClusterModule(VSphereSpec):
     _kind = "cluster module"
     _result = ClusterModuleResult
     _identity = ()
+    _filters = ClusterFilters
 
     def _bind(self, session: VSphereSession, op: Operation, options: Options) -> "Module":
         return Module(session, op, self.id, options)
+
+    @classmethod
+    async def _page(
+        cls, session: VSphereSession, op: Operation, filters: ClusterFilters, cursor: None
+    ) -> Page[ClusterModuleResult]:
+        cluster = filters.cluster and await session.inventory.cluster(op, filters.cluster)
+        modules = await modules_in(session, op, cluster)
+        return Page([module for module in modules if filters._admits(module.name)])
 
 
 ClusterModuleReference = Annotated[
@@ -55,17 +66,10 @@ class Module(Resource[ClusterModuleResult, ClusterModuleResult]):
         return []  # vCenter adds and removes members one by one, so no update can be lost.
 
     async def read(self) -> ClusterModuleResult | None:
-        if (
-            self._id is None
-            or (cluster := (await self._clusters_by_module()).get(self._id)) is None
-        ):
+        if self._id is None:
             return None
-        try:
-            members = await self._session.rest.read(self._op, f"{_MODULES}/vm/{self._id}/members")
-        except NotFound:
-            return None
-        vms = tuple((members or {}).get("vms") or ())
-        return ClusterModuleResult(id=self._id, name=self._id, cluster=cluster, members=vms)
+        cluster = (await _clusters_by_module(self._session, self._op)).get(self._id)
+        return await _read(self._session, self._op, self._id, cluster) if cluster else None
 
     async def next_write(self, state: ClusterModuleResult | None) -> Step | None:
         if state is None:
@@ -79,19 +83,43 @@ class Module(Resource[ClusterModuleResult, ClusterModuleResult]):
         return Step("delete", partial(self._session.rest.send, self._op, "DELETE", path))
 
     def result(self, state: ClusterModuleResult) -> ClusterModuleResult:
-        return state._with_raw(lambda: {"cluster": state.cluster, "module": state.id})
+        return state
 
     def missing(self) -> NotFound:
         return NotFound(f"there is no cluster module {self._id}: see create_cluster_module()")
 
-    async def add(self, vm: Ref) -> None:
+    async def change(self, action: str, vm: Ref) -> None:
         """The reply is no guide, since it says `false` also for a member. The next read is."""
-        path = f"{_MODULES}/vm/{self._id}/members"
-        await self._session.rest.send(self._op, "POST", path, {"vms": [vm._moId]}, action="add")
+        path = f"{_MODULES}/vm/{self._id}/members?action={action}"
+        await self._session.rest.send(self._op, "POST", path, {"vms": [vm._moId]})
 
-    async def _clusters_by_module(self) -> dict[str, str]:
-        listed = await self._session.rest.read(self._op, _MODULES)
-        return {each["module"]: each["cluster"] for each in (listed or {}).get("summaries") or ()}
+
+async def modules_in(
+    session: VSphereSession, op: Operation, cluster: Ref | None
+) -> list[ClusterModuleResult]:
+    found = [
+        await _read(session, op, id, its_cluster)
+        for id, its_cluster in (await _clusters_by_module(session, op)).items()
+        if cluster is None or cluster._moId == its_cluster
+    ]
+    return [module for module in found if module]
+
+
+async def _clusters_by_module(session: VSphereSession, op: Operation) -> dict[str, str]:
+    listed = await session.rest.read(op, _MODULES)
+    return {each["module"]: each["cluster"] for each in (listed or {}).get("summaries") or ()}
+
+
+async def _read(
+    session: VSphereSession, op: Operation, id: str, cluster: str
+) -> ClusterModuleResult | None:
+    try:
+        members = await session.rest.read(op, f"{_MODULES}/vm/{id}/members")
+    except NotFound:
+        return None
+    vms = tuple((members or {}).get("vms") or ())
+    result = ClusterModuleResult(id=id, name=id, cluster=cluster, members=vms)
+    return result._with_raw(lambda: {"cluster": cluster, "module": id})
 
 
 class NewModule(Module):
@@ -108,9 +136,8 @@ class NewModule(Module):
     async def next_write(self, state: ClusterModuleResult | None) -> Step | None:
         if state is not None:
             return None
-        modules = {
-            m for m, c in (await self._clusters_by_module()).items() if c == self._cluster_id
-        }
+        clusters = await _clusters_by_module(self._session, self._op)
+        modules = {id for id, cluster in clusters.items() if cluster == self._cluster_id}
         if self._before is None:
             self._before = modules
         elif new := modules - self._before:

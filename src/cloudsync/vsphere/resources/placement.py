@@ -1,93 +1,166 @@
 """Where a VM belongs: settled before it is created, and joined before it is powered on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
+
+from pyVmomi import vim
 
 from cloudsync.core import write_path
 from cloudsync.core.errors import InvalidSpec
 from cloudsync.core.fields import Name
+from cloudsync.core.merging import REMOVE
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import Options, Step, needs_replacement
+from cloudsync.core.resource import Options, Step
 from cloudsync.core.results import Change
 from cloudsync.core.specs import Part
 from cloudsync.vsphere.codec import Ref
-from cloudsync.vsphere.resources.cluster import Cluster, ClusterEditor, Membership
-from cloudsync.vsphere.resources.cluster_module import ClusterModule, Module
-from cloudsync.vsphere.resources.vm_group import VmGroup, VmGroupReference
+from cloudsync.vsphere.resources.cluster import ClusterEditor, Membership
+from cloudsync.vsphere.resources.cluster_module import ClusterModule, Module, modules_in
+from cloudsync.vsphere.resources.groups import VmGroupReference, cluster_named_by, group_name
+from cloudsync.vsphere.resources.resource_pool import PoolReference
+from cloudsync.vsphere.resources.spec import resolve
+from cloudsync.vsphere.resources.vm_state import VmState
 from cloudsync.vsphere.session import VSphereSession
+
+if TYPE_CHECKING:
+    from cloudsync.vsphere.resources.vm import VirtualMachine
 
 
 class FailureDomain(Part):
-    """A zone: a cluster, and the VM group that a VM-host rule ties to that zone's hosts."""
+    """A zone: a cluster, and the VM group that a VM-host rule ties to that zone's hosts.
+
+    Its `pool` and `datastore` are for new VMs that name none of their own.
+    """
 
     cluster: Name | None = None
     vm_group: VmGroupReference | None = None
+    pool: PoolReference | None = None
+    datastore: Name | None = None
 
 
 @dataclass(frozen=True)
 class Placement:
     session: VSphereSession
     op: Operation
+    spec: "VirtualMachine"
+    domain: FailureDomain
     editor: ClusterEditor
     group: str | None
     module: str | None
+    pool: Ref | None
+    host: Ref | None
 
     @classmethod
     async def settle(
         cls,
         session: VSphereSession,
         op: Operation,
+        spec: "VirtualMachine",
         *,
-        clusters: list[str | None],
-        group: Any,
-        module: Any,
+        new: bool,
         current: Ref | None,
     ) -> Self:
         """Everything that names a cluster must agree. If nothing does, it is the current one."""
-        named = [
-            await session.inventory.cluster(op, each) for each in dict.fromkeys(clusters) if each
-        ]
-        if isinstance(group, VmGroup):
-            if group.id or group.cluster:
-                named.append(await group._cluster(session, op))
-            group = group._group_name()
-        if len(set(named)) > 1:
-            raise InvalidSpec("its cluster, failure domain and VM group name different clusters")
-        cluster = next(iter(named), current) or await session.inventory.cluster(op, None)
-        module = module.id if isinstance(module, ClusterModule) else module
-        return cls(session, op, ClusterEditor(session, op, cluster), group, module)
+        inherits = new and spec.failure_domain is None and spec.vm_group is None
+        domain = session.settings.failure_domain if inherits else spec.failure_domain
+        domain = domain or FailureDomain()
+        group = spec.vm_group or domain.vm_group
+        named = {"VM group": await cluster_named_by(session, op, group)}
+        for what, name in (("cluster", spec.cluster), ("failure domain", domain.cluster)):
+            named[what] = name and await session.inventory.cluster(op, name)
+        pool = host = None
+        if wanted := spec.pool or (new and domain.pool):
+            pool = await resolve(session, op, vim.ResourcePool, "resource pool", wanted)
+            named["pool"] = (await session.reader.values(op, pool, "owner"))["owner"]
+        if new and spec.host:
+            host = await session.inventory.find(op, vim.HostSystem, "host", spec.host)
+            named["host"] = (await session.reader.values(op, host, "parent"))["parent"]
+        clusters = {what: ref for what, ref in named.items() if ref}
+        if len(set(clusters.values())) > 1:
+            each = ", ".join(f"its {what} {ref._moId}" for what, ref in clusters.items())
+            raise InvalidSpec(f"it names different clusters: {each}")
+        cluster = next(iter(clusters.values()), current)
+        editor = ClusterEditor(session, op, cluster or await session.inventory.cluster(op, None))
+        module = spec.cluster_module
+        id = module.id if isinstance(module, ClusterModule) else module
+        id = id if isinstance(id, str) else None
+        return cls(session, op, spec, domain, editor, group_name(group), id, pool, host)
 
-    async def check(self) -> Cluster:
-        """Raise unless a new VM could take its place."""
+    async def location(self) -> dict[str, Any]:
+        """Where to clone to. Raises unless a new VM could take its place there."""
         cluster = await self.editor.read()
         if self.group:
-            cluster.members(self.group)
+            cluster.require(vim.cluster.VmGroup, self.group)
+            if self.host and self.host not in cluster.allowed_hosts(self.group):
+                raise InvalidSpec(
+                    f"a mandatory rule keeps VM group {self.group} off host {self.spec.host}"
+                )
         await self._module_members()
-        return cluster
+        location = {"pool": self.pool or cluster.pool, "host": self.host}
+        if datastore := self.spec.datastore or self.domain.datastore:
+            find = self.session.inventory.find
+            location["datastore"] = await find(self.op, vim.Datastore, "datastore", datastore)
+        return location
 
-    async def next_join(self, vm: Ref) -> Step | None:
-        """Both are read before either is joined, so that a bad one changes nothing."""
-        in_module = await self._module_members()
-        if self.group and vm not in (cluster := await self.editor.read()).members(self.group):
-            if rival := cluster.rival_group(vm, self.group):
-                raise needs_replacement(Change("vm_group", rival, self.group))
-            membership = Membership(self.editor, self.group, vm)
-            send = partial(write_path.converge, self.session, self.op, membership)
-            return Step("join the VM group", send, [Change("vm_group", None, self.group)])
-        if self.module and vm._moId not in in_module:
-            changes = [Change("cluster_module", None, self.module)]
-            return Step("join the cluster module", partial(self._module().add, vm), changes)
-        return None
+    def moves(self, vm: VmState) -> list[Change]:
+        """What differs, and only a migration could change."""
+        places = {
+            "cluster": (vm.cluster, self.editor.ref),
+            "pool": (vm.own.get("resourcePool"), self.spec.pool and self.pool),
+        }
+        return [
+            Change(field, have._moId, want._moId, needs="replacement")
+            for field, (have, want) in places.items()
+            if have and want and have != want
+        ]
 
-    def _module(self) -> Module:
-        return Module(self.session, self.op, self.module, Options())
+    async def steps(self, vm: Ref) -> list[Step]:
+        return [*await self._group_steps(vm), *await self._module_steps(vm)]
+
+    async def _group_steps(self, vm: Ref) -> list[Step]:
+        if self.spec.vm_group is REMOVE:
+            groups = (await self.editor.read()).groups_of(vm)
+            return [self._step(Membership(self.editor, each, vm, False)) for each in groups]
+        if not self.group or (cluster := await self.editor.read()).has_member(self.group, vm):
+            return []
+        join = self._step(Membership(self.editor, self.group, vm, True))
+        if rival := cluster.rival_group(vm, self.group):
+            join = replace(
+                join, changes=[Change("vm_group", rival, self.group, needs="replacement")]
+            )
+        return [join]
+
+    def _step(self, membership: Membership) -> Step:
+        send = partial(write_path.converge, self.session, self.op, membership)
+        return Step(f"{membership.name} {membership.group}", send, membership.changes)
+
+    async def _module_steps(self, vm: Ref) -> list[Step]:
+        if self.spec.cluster_module is REMOVE:
+            return [
+                Step(
+                    f"leave cluster module {module.id}",
+                    partial(self._module(module.id).change, "remove", vm),
+                    [Change("cluster_module", module.id, None)],
+                )
+                for module in await modules_in(self.session, self.op, self.editor.ref)
+                if vm._moId in module.members
+            ]
+        if not self.module or vm._moId in await self._module_members():
+            return []
+        send = partial(self._module(self.module).change, "add", vm)
+        return [
+            Step("join the cluster module", send, [Change("cluster_module", None, self.module)])
+        ]
+
+    def _module(self, id: str) -> Module:
+        return Module(self.session, self.op, id, Options())
 
     async def _module_members(self) -> tuple[str, ...]:
         if not self.module:
             return ()
-        if (module := await self._module().read()) is None:
-            raise self._module().missing()
+        if (module := await self._module(self.module).read()) is None:
+            raise self._module(self.module).missing()
         if module.cluster != self.editor.ref._moId:
             raise InvalidSpec(f"cluster module {module.id} belongs to another cluster")
         return module.members

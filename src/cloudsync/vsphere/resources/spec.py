@@ -1,15 +1,19 @@
 """What all vSphere specs have in common."""
 
 from abc import abstractmethod
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from cloudsync.core.fields import Name
+from cloudsync.core.errors import InvalidSpec, NotFound
+from cloudsync.core.fields import Name, Text
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options, Resource
-from cloudsync.core.results import Result
-from cloudsync.core.specs import Spec
+from cloudsync.core.results import Change, Result
+from cloudsync.core.specs import Part, Spec
+from cloudsync.vsphere.codec import Ref
+from cloudsync.vsphere.encoding import NOT_XML
 from cloudsync.vsphere.session import VSphereSession
 
 
@@ -19,10 +23,17 @@ def _entity_name(name: str) -> str:
     return name
 
 
-# pyvmomi puts ids into its XML unescaped.
+def _xml_text(text: str) -> str:
+    if NOT_XML.search(text):
+        raise ValueError("vCenter's XML cannot carry control characters")
+    return text
+
+
+# The REST API has ids in its paths.
 ID_PATTERN = r"^\w[\w:.-]*"
 Id = Annotated[Name, Field(pattern=f"{ID_PATTERN}$")]
 EntityName = Annotated[Name, Field(max_length=80), AfterValidator(_entity_name)]
+XmlText = Annotated[Text, AfterValidator(_xml_text)]
 
 
 class VSphereResult(Result):
@@ -37,8 +48,45 @@ class VSphereSpec(Spec):
         self, session: VSphereSession, op: Operation, options: Options
     ) -> Resource[Any, VSphereResult]: ...
 
+    async def _locate(self, session: VSphereSession, op: Operation) -> Ref | None:
+        """The managed object that it identifies, if that exists."""
+        raise InvalidSpec(f"a {self._kind} is not a managed object")
+
+    async def _existing(self, session: VSphereSession, op: Operation) -> Ref:
+        if (ref := await self._locate(session, op)) is None:
+            raise NotFound(f"{self._label()} does not exist")
+        return ref
+
     @model_validator(mode="after")
     def _check_one_identity(self) -> Self:
         if self.id is not None and getattr(self, "name", None) is not None:
             raise ValueError("give either id= or name=, not both")
         return self
+
+
+class Filters(Part):
+    name: Name | None = None
+    """A shell-style pattern."""
+
+    def _admits(self, name: str) -> bool:
+        return self.name is None or fnmatchcase(name, self.name)
+
+
+async def resolve(
+    session: VSphereSession, op: Operation, type: Any, what: str, reference: Any
+) -> Ref:
+    """The object that a spec, an inventory path or a unique name stands for."""
+    if not isinstance(reference, VSphereSpec):
+        return await session.inventory.find(op, type, what, reference)
+    if (ref := await reference._locate(session, op)) is None:
+        raise NotFound(f"its {what}, {reference._label()}, does not exist")
+    return ref
+
+
+def differing(wanted: dict[str, Any], current: dict[str, Any]) -> list[Change]:
+    """A wanted `None` is left alone."""
+    return [
+        Change(field, current.get(field), value)
+        for field, value in wanted.items()
+        if value is not None and value != current.get(field)
+    ]

@@ -1,305 +1,181 @@
-"""Virtual machines: cloned powered off, placed, and only then powered on."""
+"""The spec of a virtual machine."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import AfterValidator, Field, model_validator
 from pyVmomi import vim
 
-from cloudsync.core.errors import AlreadyExists, NotFound, OperationFailed
-from cloudsync.core.fields import Name, reference
+from cloudsync.core.fields import (
+    Children,
+    Count,
+    Entries,
+    Flag,
+    Name,
+    Removable,
+    distinct,
+    reference,
+)
+from cloudsync.core.listing import Page
+from cloudsync.core.merging import unwrap
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import (
-    LATE_LANDING,
-    Options,
-    Resource,
-    Step,
-    needs_replacement,
-    not_ours,
-)
-from cloudsync.core.results import Change
-from cloudsync.locks.keys import Lock
-from cloudsync.vsphere import tasks
-from cloudsync.vsphere.clones import Cloning
+from cloudsync.core.resource import Options
+from cloudsync.vsphere.addresses import AddressFilter
 from cloudsync.vsphere.codec import Ref
-from cloudsync.vsphere.properties import Properties
+from cloudsync.vsphere.resources import vm_state
 from cloudsync.vsphere.resources.cluster_module import ClusterModuleReference
-from cloudsync.vsphere.resources.placement import FailureDomain, Placement
-from cloudsync.vsphere.resources.spec import EntityName, VSphereResult, VSphereSpec
-from cloudsync.vsphere.resources.vm_group import VmGroupReference
-from cloudsync.vsphere.resources.vm_state import (
-    CREATED,
-    OWN_DISKS,
-    UNFINISHED,
-    Power,
-    VmState,
-    disks,
-    mark,
+from cloudsync.vsphere.resources.customization import (
+    CloudInit,
+    LinuxCustomization,
+    WindowsCustomization,
 )
+from cloudsync.vsphere.resources.entity import EntitySpec, matching, page_of
+from cloudsync.vsphere.resources.folder import FolderReference, find_folder
+from cloudsync.vsphere.resources.groups import VmGroupReference
+from cloudsync.vsphere.resources.placement import FailureDomain
+from cloudsync.vsphere.resources.resource_pool import ClusterFilters, PoolReference
+from cloudsync.vsphere.resources.spec import XmlText
+from cloudsync.vsphere.resources.tags import TagReference, find_tag
+from cloudsync.vsphere.resources.vm_devices import Disk, Nic
+from cloudsync.vsphere.resources.vm_result import VirtualMachineResult, describe
+from cloudsync.vsphere.resources.vm_writes import Vm
 from cloudsync.vsphere.session import VSphereSession
 
-
-class VirtualMachineResult(VSphereResult):
-    """Its `id` is the managed object's, such as `vm-42`. Its `raw` is an `ObjectContent`."""
-
-    power: Power
-    host: str | None
-    address: str | None
-    """The first of `addresses`."""
-    addresses: tuple[str, ...]
-    """The guest's usable addresses: routable ones first, and IPv4 before IPv6."""
+WaitFor = Literal["routable", "address", "power"]
 
 
-class VirtualMachine(VSphereSpec):
+def _check_extra_config(entries: Any) -> Any:
+    for key, value in unwrap(entries)[0].items():
+        if key.lower().startswith("cloudsync."):
+            raise ValueError(f"{key!r} is one of cloudsync's own keys")
+        if value == "":
+            raise ValueError(f"vSphere keeps no empty values: give {key!r} the value REMOVE")
+    return entries
+
+
+class _Filters(ClusterFilters):
+    folder: FolderReference | None = None
+    """At any depth in it."""
+    tag: TagReference | None = None
+    power: vm_state.Power | None = None
+    is_template: Flag | None = False
+    """`None` lists VMs and templates alike."""
+
+
+class VirtualMachine(EntitySpec):
     """A virtual machine. Creating one needs `template`."""
 
     _kind = "VM"
     _result = VirtualMachineResult
+    _filters = _Filters
+    _type = vim.VirtualMachine
+    _shape = vm_state.SHAPE
+    _parent_fields = ("folder",)
 
-    name: EntityName | None = None
-    folder: Name | None = None
-    """With `name`, its identity. An inventory path or unique name; the datacenter's by default."""
+    folder: FolderReference | None = None
+    """With `name`, its identity. The datacenter's VM folder by default."""
     template: Annotated["VirtualMachine | VirtualMachineResult | str", reference(str)] | None = None
     """Create-only. The template or VM to clone."""
+    linked_clone: Flag | None = None
+    """Create-only. Share the disks of the template's snapshot instead of copying them."""
+    template_snapshot: Name | None = None
+    """Create-only. The snapshot to clone. For a linked clone, the current one by default."""
+
     cluster: Name | None = None
-    """Immutable. By default the failure domain's, or else the only one."""
-    vm_group: VmGroupReference | None = None
-    """A group to be in. Other groups are left alone."""
+    """Immutable. By default that of its failure domain, pool or host, or else the only one."""
+    pool: PoolReference | None = None
+    """Immutable. The cluster's root pool by default."""
+    host: Name | None = None
+    """Create-only, since DRS may move it later."""
+    datastore: Name | None = None
+    """Create-only. The template's by default."""
+    vm_group: Removable[VmGroupReference] | None = None
+    """A group to be in. Other groups are left alone, except that `REMOVE` leaves them all."""
     failure_domain: FailureDomain | None = None
     """A cluster and a VM group in one. A new VM with no group inherits the client's."""
-    cluster_module: ClusterModuleReference | None = None
-    """An anti-affinity module to be in."""
+    cluster_module: Removable[ClusterModuleReference] | None = None
+    """An anti-affinity module to be in. `REMOVE` leaves them all."""
+
+    cpus: Count | None = None
+    cores_per_socket: Count | None = None
+    memory_mb: Annotated[Count, Field(multiple_of=4)] | None = None
+    cpu_hot_add: Flag | None = None
+    memory_hot_add: Flag | None = None
+    disks: Annotated[Children[Disk], distinct(lambda disk: disk.target)] | None = None
+    nics: Annotated[Children[Nic], distinct(lambda nic: nic.slot)] | None = None
+    extra_config: Annotated[Entries[XmlText], AfterValidator(_check_extra_config)] | None = None
+    """`Exactly` removes only keys under `guestinfo.`, and not those of Tools or cloud-init."""
+    annotation: XmlText | None = None
+    tags: Children[TagReference] | None = None
+
+    cloud_init: CloudInit | None = None
+    """Create-only."""
+    customization: LinuxCustomization | WindowsCustomization | None = None
+    """Create-only. `ensure` waits for its end, unless `wait_for` is `"power"`."""
+
+    is_template: Flag | None = None
+    """Only a VM that is off can become a template."""
     power: Literal["on", "off"] | None = None
-    """`"on"` by default for a new VM. `"off"` cuts the power, without a guest shutdown."""
-    wait_for: Literal["routable", "address", "power"] | None = None
+    """`"on"` by default for a new VM. `"off"` cuts the power: `VSphere.stop` asks the guest."""
+    wait_for: WaitFor | None = None
     """What a running VM must show before `ensure` returns. `"routable"` by default if the spec
     has a `template` or `power="on"`: an address with a default route."""
+    address_filter: AddressFilter | None = None
+    """The client's by default."""
 
     @model_validator(mode="after")
-    def _check_placement(self) -> Self:
-        if self.id is not None and self.folder is not None:
-            raise ValueError("give either id= or folder= and name=, not both")
+    def _check(self) -> Self:
         if self.vm_group is not None and self.failure_domain and self.failure_domain.vm_group:
             raise ValueError("give either vm_group= or a failure_domain with a group, not both")
-        if self.power == "off" and self.wait_for in ("routable", "address"):
+        if self.is_template and self.power == "on":
+            raise ValueError("a template cannot be on")
+        if (self.power == "off" or self.is_template) and self.wait_for in ("routable", "address"):
             raise ValueError("a VM that is off has no address to wait for")
+        if self.cloud_init and self.extra_config:
+            given = {
+                key.lower() for key, v in unwrap(self.extra_config)[0].items() if v is not None
+            }
+            if both := given & self.cloud_init._guestinfo("", "").keys():
+                raise ValueError(f"cloud_init and extra_config both set {min(both)}")
         return self
 
-    def _bind(self, session: VSphereSession, op: Operation, options: Options) -> "_Vm":
-        return _Vm(self, session, op, options)
+    def _bind(self, session: VSphereSession, op: Operation, options: Options) -> Vm:
+        return Vm(self, session, op, options)
 
+    async def _find_parent(self, session: VSphereSession, op: Operation) -> Ref:
+        return await find_folder(session, op, self.folder)
 
-class _Vm(Resource[VmState, VirtualMachineResult]):
-    def __init__(
-        self, spec: VirtualMachine, session: VSphereSession, op: Operation, options: Options
-    ) -> None:
-        self._spec = spec
-        self._session = session
-        self._op = op
-        self._options = options
-        self._folder: Ref | None = None
-        self._ref = vim.VirtualMachine(spec.id) if spec.id else None
-        self._placement: Placement | None = None
-        self._cloning = Cloning(session.clones, op)
+    def _alone(self, **fields: Any) -> "VirtualMachine":
+        """The same VM, with nothing asked of it but `fields`."""
+        kept = ("id", "name", "folder", "address_filter")
+        return VirtualMachine(**{name: getattr(self, name) for name in kept}, **fields)
 
-    async def locks(self, *, deleting: bool) -> Sequence[Lock]:
-        if self._spec.name is not None:
-            folder, name = await self._find_folder(required=not deleting), self._spec.name
-        else:
-            found = await self.read()
-            folder, name = (found.folder or found.ref, found.name) if found else (None, "")
-        if folder is None:
-            return []
-        return [
-            await self._session.lock_on(self._op, f"{folder._moId}/{name.lower()}", f"VM {name}")
+    @classmethod
+    async def _page(
+        cls, session: VSphereSession, op: Operation, filters: _Filters, cursor: Sequence[Ref] | None
+    ) -> Page[VirtualMachineResult]:
+        refs = cursor or await _candidates(session, op, filters)
+        page = await page_of(session, op, vm_state.LISTED, refs)
+        results = [
+            describe(vm, session.settings.address_filter)
+            for vm in page.members
+            if filters.power in (None, vm.power) and filters.is_template in (None, vm.is_template)
         ]
-
-    async def read(self) -> VmState | None:
-        name = self._spec.name
-        if self._ref is None and name and (folder := await self._find_folder(required=False)):
-            self._ref = await self._session.inventory.child(self._op, folder, name)
-            if self._ref is not None and not isinstance(self._ref, vim.VirtualMachine):
-                raise AlreadyExists(f"a {self._ref._wsdlName} in the folder has this name")
-        if self._ref is None:
-            return None
-        self._op.resource_id = self._ref._moId
-        state = await VmState.read(self._session.wire, self._op, self._ref)
-        if state is None and name:
-            self._ref = None
-        return state
-
-    async def settled(self, state: VmState) -> VmState | None:
-        found: VmState | None = state
-        while found and found.busy_with:
-            for task in found.busy_with:
-                await tasks.wait_out(
-                    self._session.watcher, self._op, task.ref, task["info.descriptionId"]
-                )
-            found = await self.read()
-        return found
-
-    async def next_write(self, state: VmState | None) -> Step | None:
-        spec = self._spec
-        # vCenter can list a VM that is still being cloned, as yet with no configuration.
-        if state is None or (self._cloning.may_be_running and spec.template and state.is_a_shell):
-            return await self._create()
-        self._check_ours(state)
-        finishing = spec.template is not None and state.is_marked(UNFINISHED)
-        if any([finishing, spec.cluster, spec.vm_group, spec.failure_domain, spec.cluster_module]):
-            placement = await self._place(inherit=finishing, current=state.cluster)
-            if state.cluster and state.cluster != (wanted := placement.editor.ref):
-                raise needs_replacement(Change("cluster", state.cluster._moId, wanted._moId))
-            if join := await placement.next_join(state.ref):
-                return join
-        power = spec.power or ("on" if finishing else None)
-        if power and power != state.power:
-            if power == "on" and not finishing and state.is_marked(UNFINISHED):
-                raise OperationFailed(
-                    "its create is unfinished, so it may not be in its zone yet. "
-                    "Ensure the spec that has its template first"
-                )
-            return self._power(state, power)
-        if finishing:
-            cleared = [vim.option.OptionValue(key=UNFINISHED, value="")]
-            return self._reconfigure(state, "mark the create as finished", extraConfig=cleared)
-        return None
-
-    async def next_removal(self, state: VmState) -> Step:
-        self._check_ours(state)
-        if state.own.get("config.template") and not self._options.adopt:
-            raise OperationFailed("it is a template. Pass adopt=True to delete it all the same")
-        if state.power == "on":
-            return self._power(state, "off")
-        if borrowed := state.borrowed_disks:
-            # Destroying a VM deletes every disk that is attached to it.
-            remove = partial(vim.vm.device.VirtualDeviceSpec, operation="remove")
-            changes = [remove(device=disk) for disk in borrowed]
-            return self._reconfigure(state, "detach borrowed disks", deviceChange=changes)
-        return self._task(state, "destroy", "Destroy_Task")
-
-    async def wait_for_late_create(self) -> bool:
-        if self._spec.template is None or self._folder is None:
-            return False
-        try:
-            source = await self._find_source()
-        except NotFound:
-            return False
-        return await self._session.clones.wait_for_unexplained(self._op, source)
-
-    async def ready(self, state: VmState) -> VmState:
-        spec = self._spec
-        goal = spec.wait_for or ("routable" if spec.template or spec.power == "on" else "power")
-
-        def lacks(vm: VmState) -> str | None:
-            if not vm.addresses:
-                return "no address"
-            if goal == "routable" and not vm.addresses[0].routable:
-                return f"{vm.addresses[0].text} with no default route"
-            return None
-
-        def judge(guest: Properties | None) -> str | None:
-            if guest is None:
-                raise NotFound("it was deleted before it had an address")
-            if (vm := _with_guest(state, guest)).power != "on":
-                raise OperationFailed(f"it was {vm.power} again before it had an address")
-            return lacks(vm)
-
-        if state.power != "on" or goal == "power" or not lacks(state):
-            return state
-        what = f"{'a routable' if goal == 'routable' else 'an'} address on VM {state.ref._moId}"
-        guest = await self._session.watcher.until(
-            self._op, state.ref, judge, what=what, last_seen=lacks(state)
-        )
-        return _with_guest(state, guest) if guest else state
-
-    def result(self, state: VmState) -> VirtualMachineResult:
-        addresses = tuple(address.text for address in state.addresses)
-        return VirtualMachineResult(
-            id=state.ref._moId,
-            name=state.name,
-            power=state.power,
-            host=state.host,
-            address=next(iter(addresses), None),
-            addresses=addresses,
-        )._with_raw(state.as_vendor_object)
-
-    def _check_ours(self, state: VmState) -> None:
-        names_a_source = self._spec.name and self._spec.template
-        if names_a_source and not (state.is_marked(CREATED) or self._options.adopt):
-            raise not_ours(f"VM {state.ref._moId}")
-
-    async def _find_folder(self, *, required: bool) -> Ref | None:
-        try:
-            if self._folder is None:
-                self._folder = await self._session.inventory.vm_folder(self._op, self._spec.folder)
-        except NotFound:
-            if required:
-                raise
-        return self._folder
-
-    def _domain(self, *, inherit: bool) -> FailureDomain:
-        own = self._spec.failure_domain
-        inherits = inherit and own is None and self._spec.vm_group is None
-        return (self._session.default_domain if inherits else own) or FailureDomain()
-
-    async def _place(self, *, inherit: bool, current: Ref | None) -> Placement:
-        spec, domain = self._spec, self._domain(inherit=inherit)
-        self._placement = self._placement or await Placement.settle(
-            self._session,
-            self._op,
-            clusters=[spec.cluster, domain.cluster],
-            group=spec.vm_group or domain.vm_group,
-            module=spec.cluster_module,
-            current=current,
-        )
-        return self._placement
-
-    def _power(self, state: VmState, power: str) -> Step:
-        method = "PowerOnVM_Task" if power == "on" else "PowerOffVM_Task"
-        step = self._task(state, f"power {power}", method)
-        return replace(step, changes=[Change("power", state.power, power)])
-
-    def _reconfigure(self, state: VmState, name: str, **changes: Any) -> Step:
-        spec = vim.vm.ConfigSpec(changeVersion=state.own.get("config.changeVersion"), **changes)
-        return self._task(state, name, "ReconfigVM_Task", spec=spec)
-
-    def _task(self, state: VmState, name: str, method: str, **arguments: Any) -> Step:
-        send = partial(self._session.run_task, self._op, name, method, state.ref, **arguments)
-        # A task's end can be seen a moment before its effect on the VM's properties.
-        return Step(name, send, shows_within=10, look_for=LATE_LANDING)
-
-    async def _create(self) -> Step:
-        spec = self._spec
-        if spec.name is None:
-            raise NotFound(f"there is no VM {spec.id}")
-        spec._require("template")
-        source = await self._find_source()
-        placement = await self._place(inherit=True, current=None)
-        cluster = await placement.check()
-        paths = {vim.VirtualMachine: ["config.hardware.device"]}
-        original = (await self._session.inventory.read_shared(self._op, source, paths))[source]
-        # A rerun must be able to tell that defaults still apply, and that it is not yet placed.
-        unfinished = spec.power is None or placement.group or placement.module
-        keys = [CREATED, UNFINISHED] if unfinished else [CREATED]
-        marks = dict.fromkeys(keys, mark(self._folder, spec.name))
-        marks[OWN_DISKS] = ",".join(str(disk.key) for disk in disks(original.checked()))
-        return self._cloning.step(source, self._folder, spec.name, cluster.pool, marks)
-
-    async def _find_source(self) -> Ref:
-        template = self._spec.template
-        if not isinstance(template, VirtualMachine):
-            return await self._session.inventory.find(
-                self._op, vim.VirtualMachine, "template", str(template)
-            )
-        found = await _Vm(template, self._session, self._op, self._options).read()
-        self._op.resource_id = None
-        if found is None:
-            raise NotFound(f"its template, {template._label()}, does not exist")
-        return found.ref
+        return Page(results, page.cursor)
 
 
-def _with_guest(state: VmState, guest: Properties) -> VmState:
-    own = {key: value for key, value in state.own.items() if not key.startswith("guest.")}
-    return replace(state, own=own | guest.checked())
+VmReference = Annotated[VirtualMachine | VirtualMachineResult | str, reference(str)]
+
+
+async def _candidates(session: VSphereSession, op: Operation, filters: _Filters) -> list[Ref]:
+    folder = await find_folder(session, op, filters.folder) if filters.folder else None
+    refs = await matching(session, op, vim.VirtualMachine, filters, folder)
+    if filters.cluster:
+        cluster = await session.inventory.cluster(op, filters.cluster)
+        inside = set(await session.inventory.every(op, vim.VirtualMachine, cluster))
+        refs = [ref for ref in refs if ref in inside]
+    if filters.tag:
+        tag = await find_tag(session, op, filters.tag)
+        bearers = set(await session.tagging.bearers(op, tag["id"]))
+        refs = [ref for ref in refs if ref._moId in bearers]
+    return refs

@@ -1,35 +1,52 @@
 """One read of a VM, and what follows from it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, Self
 
-from pyVmomi import vim, vmodl
+from pyVmomi import vim
 
 from cloudsync.core.marks import bears, mark_for
-from cloudsync.core.operation import Operation
-from cloudsync.vsphere import properties, tasks
-from cloudsync.vsphere.addresses import Address, usable_addresses
+from cloudsync.vsphere import tasks
+from cloudsync.vsphere.addresses import Address, AddressFilter, usable_addresses
 from cloudsync.vsphere.codec import Ref
 from cloudsync.vsphere.inventory import unescape
-from cloudsync.vsphere.properties import Properties
-from cloudsync.vsphere.watcher import GUEST
-from cloudsync.vsphere.wire import Wire
+from cloudsync.vsphere.properties import Found, Properties, Query
+from cloudsync.vsphere.reading import Shape
+from cloudsync.vsphere.resources.entity import Entity
+from cloudsync.vsphere.watcher import GUEST, SIGNS_OF_CHANGE
 
 # A stored format: keys in `extraConfig`, each with the VM's mark as its value.
 CREATED = "cloudsync.mark"
 UNFINISHED = "cloudsync.unfinished"
-# And one with the device keys of the disks that it was cloned with, separated by commas.
+CUSTOMIZING = "cloudsync.customizing"
+RESTARTING = "cloudsync.restarting"
+# And two lists with commas: the device keys of the disks that it was cloned with, and the targets
+# of those that cloudsync has added.
 OWN_DISKS = "cloudsync.disks"
+ADDED_DISKS = "cloudsync.added_disks"
 
 Power = Literal["on", "off", "suspended"]
 
+DEVICES = "config.hardware.device"
+PENDING_CUSTOMIZATION = "config.tools.pendingCustomization"
+SETTINGS = {
+    "cpus": "config.hardware.numCPU",
+    "cores_per_socket": "config.hardware.numCoresPerSocket",
+    "memory_mb": "config.hardware.memoryMB",
+    "cpu_hot_add": "config.cpuHotAddEnabled",
+    "memory_hot_add": "config.memoryHotAddEnabled",
+    "annotation": "config.annotation",
+}
+"""Where to read each of a spec's plain fields."""
+
 _POWER: dict[str, Power] = {"poweredOn": "on", "poweredOff": "off", "suspended": "suspended"}
-_CONFIG = ("changeVersion", "extraConfig", "files.vmPathName", "hardware.device", "template")
-_PATHS = {
-    vim.VirtualMachine: ("name", "parent", *GUEST, *(f"config.{path}" for path in _CONFIG)),
-    vim.HostSystem: ("name", "parent"),
-    vim.Task: tasks.SUMMARY,
+_BUSES = {
+    vim.vm.device.VirtualSCSIController: "scsi",
+    vim.vm.device.VirtualSATAController: "sata",
+    vim.vm.device.VirtualNVMEController: "nvme",
+    vim.vm.device.VirtualIDEController: "ide",
 }
 
 
@@ -38,77 +55,125 @@ def mark(folder: Ref, name: str) -> str:
 
 
 @dataclass(frozen=True)
-class VmState:
-    own: dict[str, Any]
-    ref: Ref
+class VmState(Entity):
     host: str | None
     cluster: Ref | None
-    busy_with: Sequence[Properties]
+    networks: Mapping[str, str]
+    """The names of its networks, by id."""
 
     @classmethod
-    async def read(cls, wire: Wire, op: Operation, ref: Ref) -> Self | None:
-        follow = [tasks.RECENT, (vim.VirtualMachine, "runtime.host")]
-        found = await properties.read(wire, op, ref, _PATHS, follow)
-        if ref not in found:
-            return None
+    def build(cls, own: Properties, found: Found) -> Self:
         # A user may have rights on a VM and none on its host.
-        host = next((each for r, each in found.items() if isinstance(r, vim.HostSystem)), None)
-        name, cluster = (host.get("name"), host.get("parent")) if host else (None, None)
-        busy_with = [task for task in tasks.unfinished(found) if not tasks.is_clone(task)]
-        return cls(found[ref].checked(), ref, name and unescape(name), cluster, busy_with)
-
-    @property
-    def name(self) -> str:
-        return unescape(self.own["name"])
-
-    @property
-    def folder(self) -> Ref | None:
-        return self.own.get("parent")
+        host: Mapping[str, Any] = found.get(own.get("runtime.host")) or {}
+        networks = (found.get(ref) for ref in own.get("network") or ())
+        return cls(
+            own.ref,
+            own,
+            own.get("parent"),
+            [task for task in tasks.unfinished(own, found) if not tasks.is_clone(task)],
+            unescape(host["name"]) if "name" in host else None,
+            host.get("parent"),
+            {each.ref._moId: unescape(each["name"]) for each in networks if each},
+        )
 
     @property
     def power(self) -> Power:
         return _POWER[self.own["runtime.powerState"]]
 
     @property
-    def addresses(self) -> list[Address]:
-        """None while it is off: Tools' last report lingers."""
-        guest = self.own.get("guest.net"), self.own.get("guest.ipStack")
-        devices = self.own.get("config.hardware.device")
-        return usable_addresses(*guest, devices) if self.power == "on" else []
+    def is_template(self) -> bool:
+        return bool(self.own.get("config.template"))
 
     @property
     def is_a_shell(self) -> bool:
-        return not self.own.get("config.hardware.device")
+        return not self.own.get(DEVICES)
+
+    @cached_property
+    def extra(self) -> dict[str, Any]:
+        return extra_config(self.own)
+
+    @cached_property
+    def mark(self) -> str:
+        return mark(self.parent or self.ref, self.name)
+
+    def is_marked(self, key: str) -> bool:
+        return bears(self.extra.get(key), self.mark)
+
+    def addresses(self, only: AddressFilter | None) -> list[Address]:
+        """None while it is off: Tools' last report lingers."""
+        guest = self.own.get("guest.net"), self.own.get("guest.ipStack")
+        return usable_addresses(*guest, self.own.get(DEVICES), only) if self.power == "on" else []
+
+    def with_guest(self, watched: Properties) -> Self:
+        """With what the watcher has seen since."""
+        watched.checked()
+        return replace(self, own={**self.own, **{path: watched.get(path) for path in GUEST}})
+
+    def is_outdated_by(self, watched: Properties) -> bool:
+        return any(self.own.get(path) != watched.get(path) for path in SIGNS_OF_CHANGE)
 
     @property
     def borrowed_disks(self) -> list[Any]:
         """Disks that were not made with the VM, such as a volume that was attached later."""
         datastore, home = _place(self.own.get("config.files.vmPathName", ""))
-        cloned = str(self._extra(OWN_DISKS)).split(",") if self.is_marked(CREATED) else None
+        cloned = str(self.extra.get(OWN_DISKS)).split(",") if self.is_marked(CREATED) else None
+        added = str(self.extra.get(ADDED_DISKS)).split(",")
 
-        def is_own(disk: Any) -> bool:
+        def is_own(target: str, disk: Any) -> bool:
             store, directory = _place(getattr(disk.backing, "fileName", ""))
-            return directory == home and (str(disk.key) in cloned if cloned else store == datastore)
+            made_with_it = str(disk.key) in cloned if cloned else store == datastore
+            return directory == home and (made_with_it or target in added)
 
-        return [disk for disk in disks(self.own) if not is_own(disk)]
-
-    def is_marked(self, key: str) -> bool:
-        return self.folder is not None and bears(self._extra(key), mark(self.folder, self.name))
-
-    def _extra(self, key: str) -> Any:
-        options = self.own.get("config.extraConfig") or ()
-        return {option.key: option.value for option in options}.get(key)
-
-    def as_vendor_object(self) -> Any:
-        values = [
-            vmodl.DynamicProperty(name=k, val=v) for k, v in self.own.items() if v is not None
-        ]
-        return vmodl.query.PropertyCollector.ObjectContent(obj=self.ref, propSet=values)
+        disks = disks_by_target(self.own.get(DEVICES))
+        return [disk for target, disk in disks.items() if not is_own(target, disk)]
 
 
-def disks(vm: Mapping[str, Any]) -> list[Any]:
-    devices = vm.get("config.hardware.device") or ()
-    return [each for each in devices if isinstance(each, vim.vm.device.VirtualDisk)]
+def _shape(what: str, *paths: str) -> Shape[VmState]:
+    own = ("parent", "resourcePool", "config.template", *SIGNS_OF_CHANGE, *paths)
+    wanted = {vim.VirtualMachine: own, vim.HostSystem: ("name", "parent")}
+    follow = [(vim.VirtualMachine, "runtime.host")]
+    if "network" in paths:
+        wanted[vim.Network] = ("name",)
+        follow.append((vim.VirtualMachine, "network"))
+    if "recentTask" in paths:
+        wanted[vim.Task] = tasks.SUMMARY
+        follow.append(tasks.RECENT)
+    return Shape(what, Query(wanted, follow), VmState.build)
+
+
+_FOR_RESULTS = (DEVICES, "network", *GUEST, *SETTINGS.values())
+_FOR_WRITES = ("recentTask", "config.extraConfig", PENDING_CUSTOMIZATION)
+
+SHAPE = _shape("the state of a VM", *_FOR_RESULTS, *_FOR_WRITES, "config.files.vmPathName")
+BRIEF = _shape("the progress of a VM", "runtime.powerState", *SETTINGS.values(), *_FOR_WRITES)
+"""Between two writes. Devices are most of a full read."""
+LISTED = _shape("a page of VMs", *_FOR_RESULTS)
+
+
+def extra_config(own: Mapping[str, Any]) -> dict[str, Any]:
+    """An empty value is how a key is removed, so it counts as none."""
+    options = {option.key: option.value for option in own.get("config.extraConfig") or ()}
+    return {key: value for key, value in options.items() if value not in (None, "")}
+
+
+def controllers_by_bus(devices: Sequence[Any] | None) -> dict[str, Any]:
+    """Such as `scsi0`."""
+    return {
+        f"{bus}{device.busNumber}": device
+        for kind, bus in _BUSES.items()
+        for device in devices or ()
+        if isinstance(device, kind)
+    }
+
+
+def disks_by_target(devices: Sequence[Any] | None) -> dict[str, Any]:
+    """Such as `scsi0:1`."""
+    buses = {controller.key: bus for bus, controller in controllers_by_bus(devices).items()}
+    return {
+        f"{buses.get(device.controllerKey, device.controllerKey)}:{device.unitNumber}": device
+        for device in devices or ()
+        if isinstance(device, vim.vm.device.VirtualDisk)
+    }
 
 
 def _place(path: str) -> tuple[str, str]:

@@ -1,0 +1,72 @@
+"""A guest's customisation: pending from its task until the next boot, and then run in the guest."""
+
+from ipaddress import IPv4Interface, IPv6Interface, ip_interface
+from typing import TYPE_CHECKING, Any
+
+from pyVmomi import vim
+
+from cloudsync.testing.vsphere.objects import Managed, World, now, soap
+
+if TYPE_CHECKING:
+    from cloudsync.testing.vsphere.machine import Machine
+
+_Custom = vim.vm.customization
+
+
+class EventManager(Managed):
+    """It knows only the events that end a customisation."""
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world, vim.event.EventManager("EventManager"))
+        self._events: list[Any] = []
+
+    @soap("QueryEvents")
+    def query(self, wanted: Any, *view: Any) -> list[Any]:
+        return [
+            event
+            for event in self._events
+            if (not wanted.entity or wanted.entity.entity == event.vm.vm)
+            and (not wanted.eventTypeId or event._wsdlName in wanted.eventTypeId)
+        ]
+
+    def customization_ended(self, vm: "Machine", error: str | None) -> None:
+        kind = vim.event.CustomizationUnknownFailure if error else vim.event.CustomizationSucceeded
+        key = len(self._events) + 1
+        about = vim.event.VmEventArgument(vm=vm.ref, name=vm["name"])
+        self._events.append(
+            kind(key=key, chainId=key, createdTime=now(), vm=about, fullFormattedMessage=error)
+        )
+
+
+def check(spec: Any, config: Any, nics: list[Any]) -> None:
+    """The faults are the reference's and vcsim's."""
+    if config.tools.pendingCustomization:
+        raise vim.fault.CustomizationPending(msg="A customization is already pending.")
+    if len(spec.nicSettingMap) != len(nics):
+        raise vim.fault.NicSettingMismatch(
+            numberOfNicsInSpec=len(spec.nicSettingMap),
+            numberOfNicsInVM=len(nics),
+            msg="The number of network adapter settings does not match the VM's.",
+        )
+
+
+def status(name: str, error: str | None = None) -> Any:
+    return vim.vm.GuestInfo.CustomizationInfo(
+        customizationStatus=f"TOOLSDEPLOYPKG_{name}", errorMsg=error
+    )
+
+
+def host_name(spec: Any) -> str | None:
+    identity = spec.identity
+    name = identity.userData.computerName if isinstance(identity, _Custom.Sysprep) else None
+    return getattr(name or getattr(identity, "hostName", None), "name", None)
+
+
+def static_addresses(mapping: Any) -> tuple[list[IPv4Interface | IPv6Interface], list[str]]:
+    """One NIC's fixed addresses, and its gateways."""
+    adapter, six = mapping.adapter, mapping.adapter.ipV6Spec
+    fixed = [(each.ipAddress, each.subnetMask) for each in (six.ip if six else ())]
+    if isinstance(adapter.ip, _Custom.FixedIp):
+        fixed.insert(0, (adapter.ip.ipAddress, adapter.subnetMask))
+    gateways = [*adapter.gateway, *(six.gateway if six else ())]
+    return [ip_interface(f"{ip}/{mask}") for ip, mask in fixed], gateways

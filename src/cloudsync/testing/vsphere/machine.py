@@ -1,0 +1,229 @@
+"""A virtual machine's state: where it runs, and what its guest reports."""
+
+import asyncio
+import math
+from functools import partial
+from types import MappingProxyType
+from typing import Any
+from urllib.parse import unquote
+
+from pyVmomi import vim, vmodl
+
+from cloudsync.testing.vsphere import customization, vm_config
+from cloudsync.testing.vsphere.guest import Guests, stopped_guest
+from cloudsync.testing.vsphere.inventory import Entity, Folder
+from cloudsync.testing.vsphere.objects import (
+    now,
+    replace,
+)
+from cloudsync.testing.vsphere.pools import Pool, VmHolder
+from cloudsync.testing.vsphere.records import PowerOn, SimulatedVm
+from cloudsync.testing.vsphere.snapshots import Snapshots
+
+
+class Machine(Entity):
+    def __init__(
+        self, folder: Folder, config: Any, host: VmHolder, guests: Guests, pool: Pool | None = None
+    ) -> None:
+        self.host = host
+        self._cluster = host.cluster
+        self._guests = guests
+        self.snapshots = Snapshots()
+        self._pool: Pool | None = None
+        self._linked = any(disk.backing.parent for disk in vm_config.disks(config))
+        self._identity: Any = None
+        """The last customisation that it was given."""
+        self._power_ons: list[PowerOn] = []
+        self._boot: PowerOn | None = None
+        super().__init__(
+            folder,
+            vim.VirtualMachine(folder.world.new_id("vm-")),
+            config.name,
+            config=config,
+            guest=stopped_guest(),
+            runtime=vim.vm.RuntimeInfo(
+                host=host.ref,
+                connectionState="connected",
+                powerState="poweredOff",
+                faultToleranceState="notConfigured",
+                recordReplayState="inactive",
+            ),
+            resourcePool=lambda: self._pool and self._pool.ref,
+            datastore=self._datastores,
+            snapshot=self.snapshots.info,
+            network=self._networks,
+            summary=self._summary,
+        )
+        host.take(self)
+        self.move_to(None if config.template else pool or self._cluster.pool)
+
+    def move_to(self, pool: Pool | None) -> None:
+        if self._pool:
+            self._pool.release(self)
+        self._pool = pool
+        if pool:
+            pool.take(self)
+        self.announce("resourcePool")
+
+    def restore(self, config: Any, *, on: bool) -> None:
+        self._stop(self._boot)
+        self.assign("config", config)
+        self._write_to_deltas()
+        if on:
+            self.start(*self.place(None))
+
+    def consolidate(self) -> None:
+        """After a snapshot has gone."""
+        if not (self.snapshots.all or self._linked):
+            merged = vm_config.with_backings(self["config"], partial(replace, parent=None))
+            self._configure(hardware=merged.hardware)
+        self.announce("snapshot")
+
+    def _write_to_deltas(self) -> None:
+        chained = vm_config.with_backings(self["config"], lambda b: replace(b, parent=b))
+        self._configure(hardware=chained.hardware)
+
+    def _configure(self, **fields: Any) -> None:
+        self.patch("config", changeVersion=self.world.new_id(""), **fields)
+
+    def require_destroyable(self) -> None:
+        self._require_power("poweredOff", requested="poweredOff")
+
+    def remove(self) -> None:
+        self.host.release(self)
+        self.move_to(None)
+        for snapshot in self.snapshots.all:
+            snapshot.remove()
+        super().remove()
+        self._cluster.forget(self)
+
+    def place(self, asked: VmHolder | None) -> tuple[VmHolder, PowerOn]:
+        host = self._cluster.place(self, asked)
+        return host, PowerOn(
+            at=asyncio.get_running_loop().time(),
+            host=host["name"],
+            groups=self._cluster.groups_of(self),
+            modules=self._cluster.modules_of(self),
+        )
+
+    def start(self, host: VmHolder, boot: PowerOn) -> None:
+        self.host.release(self)
+        self.host = host
+        host.take(self)
+        self._boot = boot
+        self._power_ons.append(boot)
+        self.patch("runtime", powerState="poweredOn", host=host.ref, bootTime=now())
+        if self["config"].tools.pendingCustomization:
+            self._configure(tools=vim.vm.ToolsConfigInfo())
+            self._run_customization(boot)
+        else:
+            self._report_as(self._identity, boot)
+
+    def _run_customization(self, boot: PowerOn) -> None:
+        """The guest first comes up as its template did, and reboots when it is done."""
+        script = self._guests.script(unquote(self["name"]))
+        error = script.customization_error
+
+        def end() -> None:
+            if self._boot is boot:
+                status = customization.status("FAILED" if error else "SUCCEEDED", error)
+                self.patch("guest", customizationInfo=status)
+                events = vim.event.EventManager("EventManager")
+                self.world.get(events, customization.EventManager).customization_ended(self, error)
+                self._identity = None if error else self._identity
+                self._report_as(self._identity, boot)
+
+        self.patch("guest", customizationInfo=customization.status("RUNNING"))
+        self._report_as(None, boot, until=script.customization_after)
+        self.world.after_scaled(script.customization_after, end)
+
+    def _report_as(self, identity: Any, boot: PowerOn, until: float = math.inf) -> None:
+        nics = vm_config.nics(self["config"])
+        reports = self._guests.boot(unquote(self["name"]), nics, identity)
+        for seconds, fields in reports:
+            if seconds < until:
+                self.world.after_scaled(seconds, partial(self._report, boot, fields))
+
+    def _report(self, boot: PowerOn, fields: dict[str, Any]) -> None:
+        if self._boot is boot:
+            self.patch("guest", **fields)
+
+    def _stop(self, boot: PowerOn | None) -> None:
+        if self._boot is boot:
+            self._boot = None
+            self._cluster.placed.pop(self.id, None)
+            self.patch("runtime", powerState="poweredOff", bootTime=None)
+            self.assign("guest", stopped_guest())
+
+    def _refuse_if_template(self) -> None:
+        if self["config"].template:
+            raise vmodl.fault.NotSupported(msg="The operation is not supported on a template.")
+
+    def _require_power(self, needed: str, *, requested: str) -> None:
+        if (existing := self["runtime"].powerState) != needed:
+            raise vim.fault.InvalidPowerState(
+                requestedState=requested,
+                existingState=existing,
+                msg=f"The operation cannot be performed in the current state ({existing}).",
+            )
+
+    def _networks(self) -> list[Any]:
+        backings = [nic.backing for nic in vm_config.nics(self["config"])]
+        ports = [getattr(each, "port", None) for each in backings]
+        found = (
+            self.world.objects[port.portgroupKey].ref if port else getattr(each, "network", None)
+            for each, port in zip(backings, ports, strict=True)
+        )
+        return list(filter(None, found))
+
+    def _datastores(self) -> list[Any]:
+        stores = (self.world.objects[ref._moId] for ref in self._cluster["datastore"])
+        path = self["config"].files.vmPathName
+        return [store.ref for store in stores if path.startswith(f"[{store['name']}]")]
+
+    def _summary(self) -> Any:
+        config, guest = self["config"], self["guest"]
+        return vim.vm.Summary(
+            vm=self.ref,
+            runtime=self["runtime"],
+            overallStatus="green",
+            quickStats=vim.vm.Summary.QuickStats(guestHeartbeatStatus="gray"),
+            guest=vim.vm.Summary.GuestSummary(
+                ipAddress=guest.ipAddress, toolsRunningStatus=guest.toolsRunningStatus
+            ),
+            config=vim.vm.Summary.ConfigSummary(
+                name=config.name,
+                template=config.template,
+                vmPathName=config.files.vmPathName,
+                numCpu=config.hardware.numCPU,
+                memorySizeMB=config.hardware.memoryMB,
+                uuid=config.uuid,
+                instanceUuid=config.instanceUuid,
+                annotation=config.annotation,
+            ),
+        )
+
+    def record(self) -> SimulatedVm:
+        config = self["config"]
+        return SimulatedVm(
+            name=unquote(self["name"]),
+            id=self.id,
+            folder=self.path.rpartition("/")[0],
+            instance_uuid=config.instanceUuid,
+            power="on" if self._boot else "off",
+            host=self.host["name"],
+            cpus=config.hardware.numCPU,
+            memory_mb=config.hardware.memoryMB,
+            annotation=config.annotation,
+            pool=unquote(self._pool["name"]) if self._pool else None,
+            disks=tuple(
+                (d.backing.fileName, d.capacityInKB / 2**20) for d in vm_config.disks(config)
+            ),
+            linked=self._linked,
+            networks=tuple(unquote(self.world.objects[n._moId]["name"]) for n in self["network"]),
+            snapshots=tuple(unquote(each.name) for each in self.snapshots.all),
+            host_name=self["guest"].hostName,
+            extra_config=MappingProxyType({each.key: each.value for each in config.extraConfig}),
+            addresses=tuple(address for nic in self["guest"].net for address in nic.ipAddress),
+            power_ons=tuple(self._power_ons),
+        )

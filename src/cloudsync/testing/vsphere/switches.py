@@ -1,0 +1,75 @@
+"""A distributed switch and its port groups, which lie in the switch's folder (the reference)."""
+
+from typing import Any
+
+from pyVmomi import vim
+
+from cloudsync.testing.vsphere.inventory import Entity, Folder, stored_name
+from cloudsync.testing.vsphere.objects import concurrent_access, invalid_argument, replace, soap
+from cloudsync.testing.vsphere.tasks import Work
+from cloudsync.testing.vsphere.vm import VirtualMachine
+
+_Group = vim.dvs.DistributedVirtualPortgroup
+_Vmware = vim.dvs.VmwareDistributedVirtualSwitch
+_SETTABLE = ("numPorts", "description", "type", "autoExpand", "defaultPortConfig", "policy")
+
+
+class Switch(Entity):
+    def __init__(self, folder: Folder, name: str) -> None:
+        self._folder = folder
+        ref = _Vmware(folder.world.new_id("dvs-"))
+        super().__init__(folder, ref, name, uuid=f"50 00 {ref._moId}", portgroup=self._groups)
+
+    @soap("AddDVPortgroup_Task", writes=True)
+    def add_port_groups(self, specs: list[Any]) -> Any:
+        def work() -> Work:
+            yield
+            for spec in specs:
+                if not spec.type:
+                    raise invalid_argument("spec.type")
+                self._folder.require_unused(name := stored_name(spec.name))
+                PortGroup(self._folder, self, name, spec)
+
+        return self.task_manager.submit(self, "AddDVPortgroup_Task", work(), exclusive=False)
+
+    def _groups(self) -> list[Any]:
+        groups = self.world.all(PortGroup)
+        return [each.ref for each in groups if each["config"].distributedVirtualSwitch == self.ref]
+
+
+class PortGroup(Entity):
+    def __init__(self, folder: Folder, switch: Switch, name: str, spec: Any) -> None:
+        ref = _Group(folder.world.new_id("dvportgroup-"))
+        untagged = _Vmware.VlanIdSpec(vlanId=0, inherited=True)
+        config = _Group.ConfigInfo(
+            key=ref._moId,
+            name=name,
+            numPorts=0,
+            type=spec.type,
+            distributedVirtualSwitch=switch.ref,
+            defaultPortConfig=_Vmware.VmwarePortConfigPolicy(vlan=untagged),
+            policy=_Group.PortgroupPolicy(),
+        )
+        super().__init__(folder, ref, name, key=ref._moId, config=config, vm=self._users)
+        self._apply(spec)
+
+    @soap("ReconfigureDVPortgroup_Task", writes=True)
+    def reconfigure_port_group(self, spec: Any) -> Any:
+        def work() -> Work:
+            if spec.configVersion != self["config"].configVersion:
+                raise concurrent_access()
+            yield
+            self._apply(spec)
+
+        return self.task_manager.submit(self, "ReconfigureDVPortgroup_Task", work())
+
+    def require_destroyable(self) -> None:
+        if self._users():
+            raise vim.fault.ResourceInUse(msg=f"The resource '{self['name']}' is in use.")
+
+    def _apply(self, spec: Any) -> None:
+        given = {name: value for name in _SETTABLE if (value := getattr(spec, name)) is not None}
+        self.assign("config", replace(self["config"], configVersion=self.world.new_id(""), **given))
+
+    def _users(self) -> list[Any]:
+        return [vm.ref for vm in self.world.all(VirtualMachine) if self.ref in vm["network"]]

@@ -1,0 +1,61 @@
+"""Fresh reads of single objects, sent together when many calls make them at once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from cloudsync.core.errors import NotFound
+from cloudsync.core.operation import Operation
+from cloudsync.core.retry import retrying
+from cloudsync.vsphere.batches import Batches
+from cloudsync.vsphere.codec import Ref
+from cloudsync.vsphere.properties import Found, Properties, Query, retrieve_existing
+from cloudsync.vsphere.wire import Wire
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Shape(Generic[T]):
+    """What to read of an object, and what to make of it."""
+
+    what: str
+    """Describes it, and tells it from every other shape."""
+    query: Query
+    build: Callable[[Properties, Found], T]
+    """Gets the object's own properties, and those of all that was read with it."""
+
+
+class Reader:
+    def __init__(self, wire: Wire, batches: Batches) -> None:
+        self._wire = wire
+        self._batches = batches
+
+    async def get(self, op: Operation, shape: Shape[T], ref: Ref) -> T | None:
+        """`None` if it does not exist. Those who read one object together share one value."""
+
+        async def fetch(shared: Operation, refs: list[Ref]) -> tuple[Found, dict[Ref, T]]:
+            return await retrieve_existing(self._wire, shared, refs, shape.query), {}
+
+        found, built = await self._batches.ask(op, shape.what, ref, fetch)
+        if ref not in built and (own := found.get(ref)) is not None:
+            built[ref] = shape.build(own.checked(), found)
+        return built.get(ref)
+
+    async def require(self, op: Operation, shape: Shape[T], ref: Ref) -> T:
+        if (value := await self.get(op, shape, ref)) is None:
+            raise NotFound(f"there is no {ref._wsdlName} {ref._moId}")
+        return value
+
+    async def values(self, op: Operation, ref: Ref, *paths: str) -> Properties:
+        what = f"{', '.join(paths)} of a {ref._wsdlName}"
+        return await self.require(op, Shape(what, Query({type(ref): paths}), _own), ref)
+
+    async def each(self, op: Operation, shape: Shape[T], refs: Sequence[Ref]) -> list[T]:
+        """Those that still exist, in one read of their own."""
+        found = await retrying(op, lambda: retrieve_existing(self._wire, op, refs, shape.query))
+        return [shape.build(found[ref].checked(), found) for ref in refs if ref in found]
+
+
+def _own(own: Properties, found: Any) -> Properties:
+    return own

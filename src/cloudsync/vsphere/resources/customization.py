@@ -1,0 +1,202 @@
+"""Giving a new guest its identity: by VMware Tools' customisation, or by cloud-init."""
+
+import base64
+import ipaddress
+import json
+import re
+from abc import abstractmethod
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, Strict, model_validator
+from pyVmomi import vim
+
+from cloudsync.core.errors import InvalidSpec
+from cloudsync.core.fields import IpAddress, Name, Secret, Text, Values, distinct
+from cloudsync.core.specs import Part
+from cloudsync.vsphere.addresses import Slot
+
+_Custom = vim.vm.customization
+_LABEL = r"[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?"
+_UTC = 85  # In Microsoft's index of time zones.
+
+
+def _interface(text: str) -> str:
+    if "/" not in text:
+        raise ValueError(f"{text!r} lacks a prefix length, as in 10.0.0.5/24")
+    return str(ipaddress.ip_interface(text))
+
+
+class IpSettings(Part):
+    """One NIC's static addresses. Without an IPv4 address it uses DHCP."""
+
+    slot: Slot = 0
+    addresses: Values[Annotated[str, Strict(), AfterValidator(_interface)]] = ()
+    """With their prefix lengths, as in `"10.0.0.5/24"`. At most one can be IPv4."""
+    gateways: Values[IpAddress] = ()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self._of(4)) > 1:
+            raise ValueError("a NIC can be given only one IPv4 address")
+        for gateway in map(ipaddress.ip_address, self.gateways):
+            own = self._of(gateway.version)
+            if not (own and (gateway.is_link_local or any(gateway in a.network for a in own))):
+                raise ValueError(f"the gateway {gateway} is in none of the addresses' subnets")
+        return self
+
+    def _of(self, version: int) -> list[Any]:
+        return [a for a in map(ipaddress.ip_interface, self.addresses) if a.version == version]
+
+    def _adapter(self) -> Any:
+        adapter = _Custom.IPSettings(ip=_Custom.DhcpIpGenerator())
+        for address in self._of(4):
+            adapter.ip = _Custom.FixedIp(ipAddress=str(address.ip))
+            adapter.subnetMask = str(address.netmask)
+            adapter.gateway = [each for each in self.gateways if ":" not in each]
+        if self._of(6):
+            adapter.ipV6Spec = _Custom.IPSettings.IpV6AddressSpec(
+                ip=[
+                    _Custom.FixedIpV6(ipAddress=str(each.ip), subnetMask=each.network.prefixlen)
+                    for each in self._of(6)
+                ],
+                gateway=[each for each in self.gateways if ":" in each],
+            )
+        return adapter
+
+
+class Customization(Part):
+    hostname: Annotated[Name, Field(pattern=f"^{_LABEL}$", max_length=63)] | None = None
+    """By default the VM's name up to its first dot, if that is a valid host name."""
+    interfaces: Annotated[Values[IpSettings], distinct(lambda each: each.slot)] = ()
+    """A NIC that is not among them uses DHCP."""
+    dns_servers: Values[IpAddress] = ()
+    dns_suffixes: Values[Name] = ()
+
+    @abstractmethod
+    def _identity(self, hostname: str) -> Any: ...
+
+    def _static_addresses(self) -> set[str]:
+        return {a.partition("/")[0] for each in self.interfaces for a in each.addresses}
+
+    def _spec(self, vm_name: str, slots: list[int]) -> Any:
+        """vCenter wants settings for every NIC, in order."""
+        given = {each.slot: each for each in self.interfaces}
+        if unknown := sorted(given.keys() - set(slots)):
+            raise InvalidSpec(
+                f"its customization is for a NIC in slot {unknown[0]}, and it has none"
+            )
+        hostname = self.hostname or vm_name.partition(".")[0]
+        if not re.fullmatch(_LABEL, hostname) or len(hostname) > 63:
+            raise InvalidSpec(f"{hostname!r} is not a host name: give its customization hostname=")
+        adapters = [given.get(slot, IpSettings())._adapter() for slot in slots]
+        for adapter in adapters:  # Windows reads them here, and Linux from the global settings.
+            adapter.dnsServerList = list(self.dns_servers)
+        return _Custom.Specification(
+            identity=self._identity(hostname),
+            globalIPSettings=_Custom.GlobalIPSettings(
+                dnsServerList=list(self.dns_servers), dnsSuffixList=list(self.dns_suffixes)
+            ),
+            nicSettingMap=[_Custom.AdapterMapping(adapter=adapter) for adapter in adapters],
+        )
+
+
+class LinuxCustomization(Customization):
+    """A Linux guest's name and network, set by VMware Tools at the first boot."""
+
+    domain: Name = "localdomain"
+    time_zone: Name | None = None
+    """Such as `"Europe/Berlin"`."""
+
+    def _identity(self, hostname: str) -> Any:
+        return _Custom.LinuxPrep(
+            hostName=_Custom.FixedName(name=hostname), domain=self.domain, timeZone=self.time_zone
+        )
+
+
+class WindowsCustomization(Customization):
+    """A Windows guest's name, network and new SID, set by Sysprep at the first boot."""
+
+    admin_password: Secret
+    workgroup: Name | None = None
+    """`"WORKGROUP"` by default, unless it joins a `domain`."""
+    domain: Name | None = None
+    domain_user: Name | None = None
+    domain_password: Secret | None = None
+    product_key: Secret | None = None
+    owner: Name = "Administrator"
+    organization: Name = "Organization"
+    time_zone: Annotated[int, Strict(), Field(ge=0)] = _UTC
+    """Microsoft's index. GMT by default."""
+    run_once: Values[Secret] = ()
+    """Commands for the first logon, which then happens by itself."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.domain and self.workgroup:
+            raise ValueError("give either workgroup= or domain=, not both")
+        if (
+            len({each is None for each in (self.domain, self.domain_user, self.domain_password)})
+            > 1
+        ):
+            raise ValueError("domain=, domain_user= and domain_password= go together")
+        return self
+
+    def _identity(self, hostname: str) -> Any:
+        if len(hostname) > 15:
+            raise InvalidSpec(f"Windows takes a hostname= of 15 characters, got {hostname!r}")
+        commands = [str(each) for each in self.run_once]
+        return _Custom.Sysprep(
+            guiUnattended=_Custom.GuiUnattended(
+                password=_password(self.admin_password),
+                timeZone=self.time_zone,
+                autoLogon=bool(commands),
+                autoLogonCount=1,
+            ),
+            userData=_Custom.UserData(
+                fullName=self.owner,
+                orgName=self.organization,
+                computerName=_Custom.FixedName(name=hostname),
+                productId=str(self.product_key or ""),
+            ),
+            guiRunOnce=_Custom.GuiRunOnce(commandList=commands) if commands else None,
+            identification=_Custom.Identification(
+                joinWorkgroup=None if self.domain else self.workgroup or "WORKGROUP",
+                joinDomain=self.domain,
+                domainAdmin=self.domain_user,
+                domainAdminPassword=_password(self.domain_password),
+            ),
+        )
+
+    def _spec(self, vm_name: str, slots: list[int]) -> Any:
+        spec = super()._spec(vm_name, slots)
+        spec.options = _Custom.WinOptions(changeSID=True, deleteAccounts=False)
+        return spec
+
+
+class CloudInit(Part):
+    """Data for cloud-init's VMware data source, passed through `guestinfo`."""
+
+    user_data: Secret | None = None
+    vendor_data: Secret | None = None
+    metadata: Text | None = None
+    """YAML or JSON. By default an instance id and a host name, both from the VM's identity."""
+
+    def _guestinfo(self, vm_name: str, mark: str) -> dict[str, str]:
+        identity = {"instance-id": f"iid-{mark.partition(':')[2]}"}
+        if re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", vm_name):
+            identity["local-hostname"] = vm_name
+        documents = {
+            "metadata": self.metadata or json.dumps(identity),
+            "userdata": self.user_data,
+            "vendordata": self.vendor_data,
+        }
+        entries = {}
+        for name, text in documents.items():
+            # An empty value removes what the template had.
+            entries[f"guestinfo.{name}"] = base64.b64encode(str(text or "").encode()).decode()
+            entries[f"guestinfo.{name}.encoding"] = "base64" if text else ""
+        return entries
+
+
+def _password(secret: object) -> Any:
+    return _Custom.Password(value=str(secret), plainText=True) if secret else None

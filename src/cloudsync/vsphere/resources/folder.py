@@ -1,0 +1,116 @@
+"""Inventory folders."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated
+
+from pyVmomi import vim
+
+from cloudsync.core import write_path
+from cloudsync.core.errors import OperationFailed
+from cloudsync.core.fields import reference
+from cloudsync.core.listing import Page
+from cloudsync.core.operation import Operation
+from cloudsync.core.resource import Options, Step, StepAside, not_empty
+from cloudsync.core.results import Change
+from cloudsync.core.text import listing
+from cloudsync.vsphere.codec import Ref
+from cloudsync.vsphere.inventory import escape
+from cloudsync.vsphere.resources.entity import (
+    Entity,
+    EntityResource,
+    EntitySpec,
+    entity_shape,
+    matching,
+    page_of,
+)
+from cloudsync.vsphere.resources.spec import Filters, VSphereResult, resolve
+from cloudsync.vsphere.session import VSphereSession
+
+
+class FolderResult(VSphereResult):
+    parent: str | None
+    """The id of its folder or datacenter."""
+    contents: tuple[str, ...]
+    """The ids of what lies directly in it."""
+
+
+class Folder(EntitySpec):
+    """A folder, of the same type as its parent."""
+
+    _kind = "folder"
+    _result = FolderResult
+    _filters = Filters
+    _type = vim.Folder
+    _shape = entity_shape(vim.Folder, "childEntity")
+    _parent_fields = ("parent",)
+
+    parent: Annotated["Folder | FolderResult | str", reference(str)] | None = None
+    """With `name`, its identity. The datacenter's VM folder by default."""
+
+    def _bind(self, session: VSphereSession, op: Operation, options: Options) -> "_Folder":
+        return _Folder(self, session, op, options)
+
+    async def _find_parent(self, session: VSphereSession, op: Operation) -> Ref:
+        return await find_folder(session, op, self.parent)
+
+    @classmethod
+    async def _page(
+        cls, session: VSphereSession, op: Operation, filters: Filters, cursor: Sequence[Ref] | None
+    ) -> Page[FolderResult]:
+        refs = cursor or await matching(session, op, cls._type, filters)
+        page = await page_of(session, op, cls._shape, refs)
+        return Page([_result(each) for each in page.members], page.cursor)
+
+
+FolderReference = Annotated[Folder | FolderResult | str, reference(str)]
+
+
+async def find_folder(session: VSphereSession, op: Operation, folder: object) -> Ref:
+    if folder is None:
+        return await session.inventory.vm_folder(op)
+    return await resolve(session, op, vim.Folder, "folder", folder)
+
+
+class _Folder(EntityResource[Entity, FolderResult]):
+    async def next_write(self, state: Entity | None) -> Step | None:
+        if state is not None:
+            return None
+        name = self.name_to_create()
+        changes = [Change("name", None, name)]
+        return self.step("create", "CreateFolder", self.parent, changes, name=escape(name))
+
+    async def next_removal(self, state: Entity) -> Step:
+        if not isinstance(state.parent, vim.Folder):
+            raise OperationFailed("it is one of vCenter's own folders, which cannot be deleted")
+        if not (contents := state.own.get("childEntity")):
+            return self.step("destroy", "Destroy_Task", state.ref)
+        if not self.options.cascade:
+            raise not_empty(await self.describe(contents))
+        if others := [c for c in contents if not isinstance(c, (vim.Folder, vim.VirtualMachine))]:
+            raise OperationFailed(
+                f"it holds {listing(await self.describe(others))}, and a cascade deletes only "
+                "VMs and folders"
+            )
+        raise StepAside(partial(self._delete_each, contents))
+
+    def result(self, state: Entity) -> FolderResult:
+        return _result(state)
+
+    async def _delete_each(self, contents: Sequence[Ref]) -> None:
+        """vCenter's own cascade would fail on a running VM, and destroy borrowed disks."""
+        from cloudsync.vsphere.resources.vm import VirtualMachine  # It refers to folders.
+
+        for ref in contents:
+            kind = Folder if isinstance(ref, vim.Folder) else VirtualMachine
+            child = kind(id=ref._moId)._bind(self.session, self.op, self.options)
+            await write_path.delete(self.session, self.op, child)
+
+
+def _result(state: Entity) -> FolderResult:
+    return FolderResult(
+        id=state.ref._moId,
+        name=state.name,
+        parent=state.parent and state.parent._moId,
+        contents=tuple(child._moId for child in state.own.get("childEntity") or ()),
+    )._with_raw(state.as_vendor_object)

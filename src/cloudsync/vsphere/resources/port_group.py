@@ -1,0 +1,156 @@
+"""Port groups of distributed switches."""
+
+import copy
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import Field, Strict
+from pyVmomi import vim
+
+from cloudsync.core.errors import OperationFailed
+from cloudsync.core.fields import Name, reference
+from cloudsync.core.listing import Page
+from cloudsync.core.operation import Operation
+from cloudsync.core.resource import Options, Step
+from cloudsync.core.results import Change
+from cloudsync.core.text import listing
+from cloudsync.vsphere.codec import Ref
+from cloudsync.vsphere.inventory import escape
+from cloudsync.vsphere.resources.entity import (
+    Entity,
+    EntityResource,
+    EntitySpec,
+    entity_shape,
+    matching,
+    page_of,
+)
+from cloudsync.vsphere.resources.spec import Filters, VSphereResult, XmlText, differing
+from cloudsync.vsphere.session import VSphereSession
+
+SWITCH = "config.distributedVirtualSwitch"
+
+_Group = vim.dvs.DistributedVirtualPortgroup
+_Vmware = vim.dvs.VmwareDistributedVirtualSwitch
+_FIELDS = ("vlan", "ports", "description")
+# Sent back as they were read, with the version that guards them.
+_KEPT = (
+    "configVersion",
+    "name",
+    "type",
+    "numPorts",
+    "autoExpand",
+    "description",
+    "policy",
+    "portNameFormat",
+    "defaultPortConfig",
+)
+
+
+class DistributedPortGroupResult(VSphereResult):
+    switch: str | None
+    """The switch's id."""
+    vlan: int | None
+    """0 is untagged. `None` stands for a trunk or a private VLAN."""
+    ports: int
+    description: str
+
+
+class _Filters(Filters):
+    switch: Name | None = None
+
+
+class DistributedPortGroup(EntitySpec):
+    """A port group on a distributed switch. A new one has static binding, and grows as needed."""
+
+    _kind = "port group"
+    _result = DistributedPortGroupResult
+    _filters = _Filters
+    _type = _Group
+    _shape = entity_shape(_Group, "vm", *(f"config.{path}" for path in _KEPT), parent=SWITCH)
+    _parent_fields = ("switch",)
+
+    switch: Name | None = None
+    """With `name`, its identity. The only distributed switch by default."""
+    vlan: Annotated[int, Strict(), Field(ge=0, le=4094)] | None = None
+    ports: Annotated[int, Strict(), Field(ge=0, le=60000)] | None = None
+    """In a group that grows by itself, the least that it is to have."""
+    description: XmlText | None = None
+
+    def _bind(self, session: VSphereSession, op: Operation, options: Options) -> "_PortGroup":
+        return _PortGroup(self, session, op, options)
+
+    async def _find_parent(self, session: VSphereSession, op: Operation) -> Ref:
+        return await _find_switch(session, op, self.switch)
+
+    @classmethod
+    async def _page(
+        cls, session: VSphereSession, op: Operation, filters: _Filters, cursor: Sequence[Ref] | None
+    ) -> Page[DistributedPortGroupResult]:
+        switch = filters.switch and await _find_switch(session, op, filters.switch)
+        refs = cursor or await matching(session, op, cls._type, filters)
+        page = await page_of(session, op, cls._shape, refs)
+        wanted = (each for each in page.members if not switch or each.parent == switch)
+        return Page([_result(each) for each in wanted], page.cursor)
+
+
+NetworkReference = Annotated[
+    DistributedPortGroup | DistributedPortGroupResult | str, reference(str)
+]
+
+
+async def _find_switch(session: VSphereSession, op: Operation, switch: str | None) -> Ref:
+    return await session.inventory.find(
+        op, vim.DistributedVirtualSwitch, "distributed switch", switch
+    )
+
+
+class _PortGroup(EntityResource[Entity, DistributedPortGroupResult]):
+    async def next_write(self, state: Entity | None) -> Step | None:
+        wanted = {field: getattr(self._identity, field) for field in _FIELDS}
+        if state is None:
+            name = self.name_to_create()
+            spec = _Group.ConfigSpec(
+                name=escape(name), type="earlyBinding", numPorts=8, autoExpand=True
+            )
+            changes = differing({"name": name, **wanted}, {})
+            spec = _changed(spec, changes)
+            return self.step("create", "AddDVPortgroup_Task", self.parent, changes, spec=[spec])
+        current = dict(_result(state))
+        if state.own.get("config.autoExpand") and (wanted["ports"] or 0) < current["ports"]:
+            del wanted["ports"]
+        if not (changes := differing(wanted, current)):
+            return None
+        spec = _Group.ConfigSpec(**{name: state.own.get(f"config.{name}") for name in _KEPT})
+        spec = _changed(spec, changes)
+        return self.step("update", "ReconfigureDVPortgroup_Task", state.ref, changes, spec=spec)
+
+    async def next_removal(self, state: Entity) -> Step:
+        if users := await self.describe(state.own.get("vm") or ()):
+            raise OperationFailed(f"it is used by {listing(users)}. Move or delete those first")
+        return self.step("destroy", "Destroy_Task", state.ref)
+
+    def result(self, state: Entity) -> DistributedPortGroupResult:
+        return _result(state)
+
+
+def _changed(spec: Any, changes: Sequence[Change]) -> Any:
+    new = {change.field: change.after for change in changes}
+    spec.numPorts = new.get("ports", spec.numPorts)
+    spec.description = new.get("description", spec.description)
+    if "vlan" in new:
+        ports = copy.copy(spec.defaultPortConfig) or _Vmware.VmwarePortConfigPolicy()
+        ports.vlan = _Vmware.VlanIdSpec(vlanId=new["vlan"], inherited=False)
+        spec.defaultPortConfig = ports
+    return spec
+
+
+def _result(state: Entity) -> DistributedPortGroupResult:
+    vlan = getattr(state.own.get("config.defaultPortConfig"), "vlan", None)
+    return DistributedPortGroupResult(
+        id=state.ref._moId,
+        name=state.name,
+        switch=state.parent and state.parent._moId,
+        vlan=vlan.vlanId if isinstance(vlan, _Vmware.VlanIdSpec) else None,
+        ports=state.own.get("config.numPorts") or 0,
+        description=state.own.get("config.description") or "",
+    )._with_raw(state.as_vendor_object)

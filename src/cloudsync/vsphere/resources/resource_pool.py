@@ -1,0 +1,201 @@
+"""Resource pools."""
+
+import copy
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, Strict, model_validator
+from pyVmomi import vim
+
+from cloudsync.core.errors import OperationFailed
+from cloudsync.core.fields import Count, Flag, Name, Removable, reference
+from cloudsync.core.listing import Page
+from cloudsync.core.merging import REMOVE
+from cloudsync.core.operation import Operation
+from cloudsync.core.resource import Options, Step, not_empty
+from cloudsync.core.results import Change
+from cloudsync.vsphere.codec import Ref
+from cloudsync.vsphere.inventory import escape
+from cloudsync.vsphere.resources.entity import (
+    Entity,
+    EntityResource,
+    EntitySpec,
+    entity_shape,
+    matching,
+    page_of,
+)
+from cloudsync.vsphere.resources.spec import Filters, VSphereResult, resolve
+from cloudsync.vsphere.session import VSphereSession
+
+Amount = Annotated[int, Strict(), Field(ge=0)]
+Level = Literal["low", "normal", "high"]
+
+_UNITS = {"cpu": "mhz", "memory": "mb"}
+_UNLIMITED = -1
+
+
+class ResourcePoolResult(VSphereResult):
+    """A limit of `None` is no limit."""
+
+    parent: str | None
+    """The id of its parent pool, or for a cluster's root pool the cluster's."""
+    vms: tuple[str, ...]
+    cpu_reservation_mhz: int | None
+    cpu_limit_mhz: int | None
+    cpu_expandable: bool | None
+    cpu_shares: Level | int | None
+    memory_reservation_mb: int | None
+    memory_limit_mb: int | None
+    memory_expandable: bool | None
+    memory_shares: Level | int | None
+
+
+class ClusterFilters(Filters):
+    cluster: Name | None = None
+
+
+class ResourcePool(EntitySpec):
+    """A resource pool. A new one has no reservation or limit, is expandable, and has normal
+    shares. `REMOVE` lifts a limit."""
+
+    _kind = "resource pool"
+    _result = ResourcePoolResult
+    _filters = ClusterFilters
+    _type = vim.ResourcePool
+    _shape = entity_shape(vim.ResourcePool, "config", "vm", "resourcePool")
+    _parent_fields = ("parent", "cluster")
+
+    parent: Annotated["ResourcePool | ResourcePoolResult | str", reference(str)] | None = None
+    """With `name`, its identity. The root pool of `cluster` by default."""
+    cluster: Name | None = None
+    """The only one by default."""
+    cpu_reservation_mhz: Amount | None = None
+    cpu_limit_mhz: Removable[Amount] | None = None
+    cpu_expandable: Flag | None = None
+    cpu_shares: Level | Count | None = None
+    memory_reservation_mb: Amount | None = None
+    memory_limit_mb: Removable[Amount] | None = None
+    memory_expandable: Flag | None = None
+    memory_shares: Level | Count | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.parent is not None and self.cluster is not None:
+            raise ValueError("give either parent= or cluster=, not both")
+        for resource in _UNITS:
+            reservation, limit = (getattr(self, field) for field in _fields(resource)[:2])
+            if isinstance(limit, int) and (reservation or 0) > limit:
+                raise ValueError(f"the {resource} reservation is above its limit")
+        return self
+
+    def _bind(self, session: VSphereSession, op: Operation, options: Options) -> "_Pool":
+        return _Pool(self, session, op, options)
+
+    async def _find_parent(self, session: VSphereSession, op: Operation) -> Ref:
+        if self.parent is not None:
+            return await resolve(session, op, vim.ResourcePool, "parent pool", self.parent)
+        cluster = await session.inventory.cluster(op, self.cluster)
+        return (await session.reader.values(op, cluster, "resourcePool"))["resourcePool"]
+
+    @classmethod
+    async def _page(
+        cls,
+        session: VSphereSession,
+        op: Operation,
+        filters: ClusterFilters,
+        cursor: Sequence[Ref] | None,
+    ) -> Page[ResourcePoolResult]:
+        if cursor is None:
+            within = filters.cluster and await session.inventory.cluster(op, filters.cluster)
+            cursor = await matching(session, op, cls._type, filters, within)
+        page = await page_of(session, op, cls._shape, cursor)
+        return Page([_result(each) for each in page.members], page.cursor)
+
+
+PoolReference = Annotated[ResourcePool | ResourcePoolResult | str, reference(str)]
+
+
+class _Pool(EntityResource[Entity, ResourcePoolResult]):
+    async def next_write(self, state: Entity | None) -> Step | None:
+        config = state.own["config"] if state else _defaults()
+        current, changes = _settings(config), []
+        for field, before in current.items():
+            wanted = getattr(self._identity, field)
+            if wanted is not None and (after := None if wanted is REMOVE else wanted) != before:
+                changes.append(Change(field, before if state else None, after))
+        config = _changed(config, {change.field: change.after for change in changes})
+        if state is None:
+            name = self.name_to_create()
+            changes.insert(0, Change("name", None, name))
+            return self.step(
+                "create", "CreateResourcePool", self.parent, changes, name=escape(name), spec=config
+            )
+        if not changes:
+            return None
+        # It carries the `changeVersion` that we read.
+        return self.step("update", "UpdateConfig", state.ref, changes, config=config)
+
+    async def next_removal(self, state: Entity) -> Step:
+        if not isinstance(state.parent, vim.ResourcePool):
+            raise OperationFailed("it is a cluster's root pool, which cannot be deleted")
+        contents = [*(state.own.get("vm") or ()), *(state.own.get("resourcePool") or ())]
+        if contents and not self.options.cascade:
+            raise not_empty(await self.describe(contents))
+        return self.step("destroy", "Destroy_Task", state.ref)
+
+    def result(self, state: Entity) -> ResourcePoolResult:
+        return _result(state)
+
+
+def _fields(resource: str) -> tuple[str, ...]:
+    unit = _UNITS[resource]
+    names = f"reservation_{unit}", f"limit_{unit}", "expandable", "shares"
+    return tuple(f"{resource}_{name}" for name in names)
+
+
+def _defaults() -> Any:
+    allocation = vim.ResourceAllocationInfo(
+        reservation=0,
+        limit=_UNLIMITED,
+        expandableReservation=True,
+        shares=vim.SharesInfo(level="normal", shares=0),
+    )
+    return vim.ResourceConfigSpec(cpuAllocation=allocation, memoryAllocation=allocation)
+
+
+def _settings(config: Any) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for resource in _UNITS:
+        have = getattr(config, f"{resource}Allocation")
+        limit, shares = None if have.limit == _UNLIMITED else have.limit, have.shares
+        share = shares and (shares.shares if shares.level == "custom" else str(shares.level))
+        values = have.reservation, limit, have.expandableReservation, share
+        settings.update(zip(_fields(resource), values, strict=True))
+    return settings
+
+
+def _changed(config: Any, changes: dict[str, Any]) -> Any:
+    config = copy.copy(config)
+    for resource in _UNITS:
+        reservation, limit, expandable, shares = _fields(resource)
+        allocation = copy.copy(getattr(config, f"{resource}Allocation"))
+        allocation.reservation = changes.get(reservation, allocation.reservation)
+        allocation.expandableReservation = changes.get(expandable, allocation.expandableReservation)
+        if limit in changes:
+            allocation.limit = _UNLIMITED if changes[limit] is None else changes[limit]
+        if isinstance(share := changes.get(shares), int):
+            allocation.shares = vim.SharesInfo(level="custom", shares=share)
+        elif share:
+            allocation.shares = vim.SharesInfo(level=share, shares=0)
+        setattr(config, f"{resource}Allocation", allocation)
+    return config
+
+
+def _result(state: Entity) -> ResourcePoolResult:
+    return ResourcePoolResult(
+        id=state.ref._moId,
+        name=state.name,
+        parent=state.parent and state.parent._moId,
+        vms=tuple(vm._moId for vm in state.own.get("vm") or ()),
+        **_settings(state.own["config"]),
+    )._with_raw(state.as_vendor_object)

@@ -1,0 +1,132 @@
+"""DRS rules: which hosts a group of VMs runs on, and which VMs stay apart."""
+
+from typing import Any
+
+from pyVmomi import vim
+
+from cloudsync.core.errors import InvalidSpec
+from cloudsync.core.fields import Children, Flag
+from cloudsync.core.merging import unwrap
+from cloudsync.core.operation import Operation
+from cloudsync.core.resource import Options
+from cloudsync.vsphere.codec import Ref
+from cloudsync.vsphere.resources.cluster import Cluster
+from cloudsync.vsphere.resources.cluster_item import Item, ItemSpec, ids, merged
+from cloudsync.vsphere.resources.groups import (
+    HostGroupReference,
+    VmGroupReference,
+    cluster_named_by,
+    group_name,
+)
+from cloudsync.vsphere.resources.spec import VSphereResult, resolve
+from cloudsync.vsphere.resources.vm import VmReference
+from cloudsync.vsphere.session import VSphereSession
+
+
+class _RuleResult(VSphereResult):
+    enabled: bool
+    mandatory: bool
+
+
+class _Rule(ItemSpec):
+    enabled: Flag | None = None
+    """True by default for a new rule."""
+    mandatory: Flag | None = None
+    """A mandatory rule stops a power-on that would break it. False by default for a new rule."""
+
+    @classmethod
+    def _describe(cls, item: Any) -> dict[str, Any]:
+        return {"enabled": bool(item.enabled), "mandatory": bool(item.mandatory)}
+
+    def _wanted(self, cluster: Cluster, item: Any, named: list[Ref]) -> dict[str, Any]:
+        defaults = {} if item else {"enabled": True, "mandatory": False}
+        given = {"enabled": self.enabled, "mandatory": self.mandatory}
+        return defaults | {field: value for field, value in given.items() if value is not None}
+
+
+class VmHostRuleResult(_RuleResult):
+    vm_group: str | None
+    host_group: str | None
+    avoid: bool
+
+
+class VmHostRule(_Rule):
+    """Keeps a VM group on a host group. Creating one needs both."""
+
+    _kind = "VM-host rule"
+    _result = VmHostRuleResult
+    _info = vim.cluster.VmHostRuleInfo
+
+    vm_group: VmGroupReference | None = None
+    host_group: HostGroupReference | None = None
+    avoid: Flag | None = None
+    """Keep the VMs off those hosts instead."""
+
+    def _bind(
+        self, session: VSphereSession, op: Operation, options: Options
+    ) -> Item[VmHostRuleResult]:
+        return Item(self, session, op, options)
+
+    @classmethod
+    def _describe(cls, item: Any) -> dict[str, Any]:
+        return super()._describe(item) | {
+            "vm_group": item.vmGroupName,
+            "host_group": item.affineHostGroupName or item.antiAffineHostGroupName,
+            "avoid": not item.affineHostGroupName,
+        }
+
+    async def _references(self, session: VSphereSession, op: Operation, cluster: Ref) -> list[Ref]:
+        for group in (self.vm_group, self.host_group):
+            if await cluster_named_by(session, op, group) not in (None, cluster):
+                raise InvalidSpec(f"the group {group_name(group)!r} is in another cluster")
+        return []
+
+    def _wanted(self, cluster: Cluster, item: Any, named: list[Ref]) -> dict[str, Any]:
+        if item is None:
+            self._require("vm_group", "host_group")
+        current = self._describe(item) if item else {"avoid": False}
+        vms = group_name(self.vm_group) or current["vm_group"]
+        hosts = group_name(self.host_group) or current["host_group"]
+        cluster.require(vim.cluster.VmGroup, str(vms))
+        cluster.require(vim.cluster.HostGroup, str(hosts))
+        avoid = current["avoid"] if self.avoid is None else self.avoid
+        return super()._wanted(cluster, item, named) | {
+            "vmGroupName": vms,
+            "affineHostGroupName": None if avoid else hosts,
+            "antiAffineHostGroupName": hosts if avoid else None,
+        }
+
+
+class AntiAffinityRuleResult(_RuleResult):
+    vms: tuple[str, ...]
+    """The VMs' ids."""
+
+
+class AntiAffinityRule(_Rule):
+    """Keeps two or more VMs on different hosts."""
+
+    _kind = "anti-affinity rule"
+    _result = AntiAffinityRuleResult
+    _info = vim.cluster.AntiAffinityRuleSpec
+
+    vms: Children[VmReference] | None = None
+    """Other members stay, unless this is `Exactly(...)`."""
+
+    def _bind(
+        self, session: VSphereSession, op: Operation, options: Options
+    ) -> Item[AntiAffinityRuleResult]:
+        return Item(self, session, op, options)
+
+    @classmethod
+    def _describe(cls, item: Any) -> dict[str, Any]:
+        return super()._describe(item) | {"vms": ids(item.vm)}
+
+    async def _references(self, session: VSphereSession, op: Operation, cluster: Ref) -> list[Ref]:
+        wanted = unwrap(self.vms or ())[0]
+        return [await resolve(session, op, vim.VirtualMachine, "VM", vm) for vm in wanted]
+
+    def _wanted(self, cluster: Cluster, item: Any, named: list[Ref]) -> dict[str, Any]:
+        vms = merged(item.vm if item else (), self.vms, named)
+        if len(vms) < 2 and (item is None or self.vms is not None):
+            raise InvalidSpec(f"an anti-affinity rule needs two or more vms=, and has {len(vms)}")
+        return super()._wanted(cluster, item, named) | {"vm": vms}

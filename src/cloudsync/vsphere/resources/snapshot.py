@@ -1,0 +1,183 @@
+"""Snapshots of a VM."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+from pyVmomi import vim
+
+from cloudsync.core.errors import NotFound
+from cloudsync.core.fields import Flag, Name
+from cloudsync.core.listing import Page
+from cloudsync.core.operation import Operation
+from cloudsync.core.resource import Options, Resource, Step
+from cloudsync.core.results import Change
+from cloudsync.locks.keys import Lock
+from cloudsync.vsphere.codec import Ref
+from cloudsync.vsphere.inventory import escape, unescape
+from cloudsync.vsphere.resources.snapshot_tree import every_snapshot, find_snapshot
+from cloudsync.vsphere.resources.spec import (
+    ID_PATTERN,
+    EntityName,
+    Filters,
+    VSphereResult,
+    VSphereSpec,
+    XmlText,
+    resolve,
+)
+from cloudsync.vsphere.resources.vm import VirtualMachine, VmReference
+from cloudsync.vsphere.resources.vm_handle import VmHandle
+from cloudsync.vsphere.session import VSphereSession
+
+
+class SnapshotResult(VSphereResult):
+    """Its `id` is the VM's and its own, as in `vm-42/snapshot-7`."""
+
+    vm: str
+    """The VM's id."""
+    description: str
+    taken_at: datetime
+    is_current: bool
+    """Whether the VM's present state derives from it."""
+
+
+class _Filters(Filters):
+    vm: VmReference
+
+
+class Snapshot(VSphereSpec):
+    """A snapshot. `ensure` takes one if the VM has none of this name."""
+
+    _kind = "snapshot"
+    _result = SnapshotResult
+    _identity = ("vm", "name")
+    _filters = _Filters
+
+    id: Annotated[Name, Field(pattern=f"{ID_PATTERN}/{ID_PATTERN[1:]}$")] | None = None
+    vm: VmReference | None = None
+    name: EntityName | None = None
+    description: XmlText | None = None
+    """Create-only."""
+    memory: Flag | None = None
+    """Create-only. Keep a running VM's memory too, so that it runs on after a revert."""
+    quiesce: Flag | None = None
+    """Create-only. Have VMware Tools flush the guest's file systems first."""
+
+    @model_validator(mode="after")
+    def _check_vm(self) -> Self:
+        if self.id is not None and self.vm is not None:
+            raise ValueError("give either id= or vm= and name=, not both")
+        return self
+
+    def _bind(self, session: VSphereSession, op: Operation, options: Options) -> "SnapshotOfVm":
+        return SnapshotOfVm(self, session, op)
+
+    async def _locate(self, session: VSphereSession, op: Operation) -> Ref | None:
+        found = await SnapshotOfVm(self, session, op).read()
+        return found and found.node.snapshot
+
+    @classmethod
+    async def _page(
+        cls, session: VSphereSession, op: Operation, filters: _Filters, cursor: None
+    ) -> Page[SnapshotResult]:
+        vm = await resolve(session, op, vim.VirtualMachine, "VM", filters.vm)
+        info = (await session.reader.values(op, vm, "snapshot")).get("snapshot")
+        results = (_Found(node, info).result() for node in every_snapshot(info))
+        return Page([each for each in results if filters._admits(each.name)])
+
+
+@dataclass(frozen=True)
+class _Found:
+    node: Any
+    info: Any
+
+    def result(self) -> SnapshotResult:
+        node = self.node
+        return SnapshotResult(
+            id=f"{node.vm._moId}/{node.snapshot._moId}",
+            name=unescape(node.name),
+            vm=node.vm._moId,
+            description=node.description or "",
+            taken_at=node.createTime,
+            is_current=node.snapshot == self.info.currentSnapshot,
+        )._with_raw(lambda: node)
+
+
+class SnapshotOfVm(Resource[_Found, SnapshotResult]):
+    def __init__(self, spec: Snapshot, session: VSphereSession, op: Operation) -> None:
+        self._spec = spec
+        self._session = session
+        self._op = op
+        self._vm: VmHandle | None = None
+        self._writing = False
+
+    async def vm(self) -> VmHandle:
+        if self._vm is None:
+            if self._spec.id:
+                id = self._spec.id.partition("/")[0]
+            else:
+                find = resolve(self._session, self._op, vim.VirtualMachine, "VM", self._spec.vm)
+                id = (await find)._moId
+            self._vm = VmHandle(VirtualMachine(id=id), self._session, self._op, Options())
+        return self._vm
+
+    async def locks(self, *, deleting: bool) -> Sequence[Lock]:
+        self._writing = True
+        try:
+            return await (await self.vm()).locks(deleting=deleting)
+        except NotFound:
+            if deleting:
+                return []
+            raise
+
+    async def read(self) -> _Found | None:
+        try:
+            vm = await self.vm()
+            # A snapshot shows only when its task ends, so even its absence needs a VM at rest.
+            if self._writing and (state := await vm.read()):
+                await vm.settled(state)
+            own = await self._session.reader.values(self._op, vm.ref, "snapshot")
+        except NotFound:
+            return None
+        id = self._spec.id and self._spec.id.partition("/")[2]
+        node = find_snapshot(own.get("snapshot"), name=self._spec.name, id=id)
+        return _Found(node, own["snapshot"]) if node else None
+
+    async def differences(self, state: _Found | None) -> Sequence[Change]:
+        return [] if state else [Change("name", None, self._spec.name)]
+
+    async def next_write(self, state: _Found | None) -> Step | None:
+        if state is not None:
+            return None
+        spec, vm = self._spec, await self.vm()
+        if spec.name is None:
+            raise NotFound(f"there is no snapshot {spec.id}")
+        step = vm.step(
+            "create",
+            "CreateSnapshot_Task",
+            vm.ref,
+            await self.differences(None),
+            name=escape(spec.name),
+            description=spec.description,
+            memory=bool(spec.memory),
+            quiesce=bool(spec.quiesce),
+        )
+        # vCenter allows equal names, so a lost request that landed late would make a twin.
+        return replace(step, repeatable=False, attempts=1)
+
+    async def next_removal(self, state: _Found) -> Step:
+        snapshot = state.node.snapshot
+        return (await self.vm()).step(
+            "delete", "RemoveSnapshot_Task", snapshot, removeChildren=False
+        )
+
+    def result(self, state: _Found) -> SnapshotResult:
+        return state.result()
+
+    async def revert(self, idempotent: bool, state: _Found | None) -> Step:
+        if state is None:
+            raise NotFound("it does not exist")
+        step = (await self.vm()).step("revert", "RevertToSnapshot_Task", state.node.snapshot)
+        return replace(step, repeatable=idempotent, look_for=0)

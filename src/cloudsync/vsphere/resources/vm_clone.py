@@ -1,0 +1,102 @@
+"""Working out a VM's clone. Whatever would fail after it is refused before it."""
+
+from typing import TYPE_CHECKING, Any
+
+from pyVmomi import vim
+
+from cloudsync.core.errors import InvalidSpec
+from cloudsync.core.operation import Operation
+from cloudsync.vsphere.clones import Order
+from cloudsync.vsphere.codec import Ref
+from cloudsync.vsphere.encoding import unchecked
+from cloudsync.vsphere.inventory import escape
+from cloudsync.vsphere.properties import Properties
+from cloudsync.vsphere.resources import vm_state
+from cloudsync.vsphere.resources.placement import Placement
+from cloudsync.vsphere.resources.snapshot_tree import find_snapshot
+from cloudsync.vsphere.resources.vm_devices import Edit
+from cloudsync.vsphere.resources.vm_hardware import Hardware, config_spec
+from cloudsync.vsphere.resources.vm_state import DEVICES, PENDING_CUSTOMIZATION
+from cloudsync.vsphere.session import VSphereSession
+
+if TYPE_CHECKING:
+    from cloudsync.vsphere.resources.vm import VirtualMachine
+
+_SOURCE = (
+    *(DEVICES, PENDING_CUSTOMIZATION, "config.extraConfig", "snapshot", "runtime.host"),
+    *("datastore", *vm_state.SETTINGS.values()),
+)
+
+
+async def order_clone(
+    session: VSphereSession,
+    op: Operation,
+    spec: "VirtualMachine",
+    source: Ref,
+    folder: Ref,
+    placement: Placement,
+    hardware: Hardware,
+) -> Order:
+    name = str(spec.name)
+    location = await placement.location()
+    original = await session.reader.values(op, source, *_SOURCE)
+    edit = await hardware.plan(original, {}, running=False, linked=bool(spec.linked_clone))
+    _check(spec, original, edit, hardware)
+
+    mark = vm_state.mark(folder, name)
+    disks = vm_state.disks_by_target(original.get(DEVICES)).values()
+    extra = {key: value for key, value in edit.extra.items() if key != vm_state.ADDED_DISKS}
+    extra |= {vm_state.CREATED: mark, vm_state.OWN_DISKS: ",".join(str(d.key) for d in disks)}
+    # A rerun must be able to tell that defaults still apply, and that it is not fit to run yet.
+    defaults_apply = spec.power is None and not spec.is_template
+    steps_follow = placement.group, placement.module, spec.host, spec.customization, edit.devices
+    if defaults_apply or any(steps_follow):
+        extra[vm_state.UNFINISHED] = mark
+    if spec.customization:
+        extra[vm_state.CUSTOMIZING] = mark
+    if spec.cloud_init:
+        extra |= spec.cloud_init._guestinfo(name, mark)
+    if spec.linked_clone:
+        location["diskMoveType"] = "createNewChildDiskBacking"
+    # Devices are changed afterwards: in a clone's spec that is deprecated.
+    clone = unchecked(
+        vim.vm.CloneSpec,
+        location=unchecked(vim.vm.RelocateSpec, **location),
+        config=config_spec(extra, **edit.fields),
+        snapshot=_snapshot(spec, original.get("snapshot")),
+        powerOn=False,
+        template=False,
+    )
+    datastore = location.get("datastore") or next(iter(original.get("datastore") or ()), None)
+    arguments = {"folder": folder, "name": escape(name), "spec": clone}
+    return Order(source, arguments, original.get("runtime.host"), datastore)
+
+
+def _check(spec: "VirtualMachine", original: Properties, edit: Edit, hardware: Hardware) -> None:
+    if edit.obstacle:
+        raise InvalidSpec(edit.obstacle.message)
+    for change in edit.changes:
+        if change.needs:
+            raise InvalidSpec(
+                f"its template's {change.field} is {change.before!r}, "
+                f"and a clone's cannot be {change.after!r}"
+            )
+    slots = hardware.nics.slots_after(original.get(DEVICES) or ())
+    if spec.customization:
+        if original.get(PENDING_CUSTOMIZATION):
+            raise InvalidSpec("its template has a customization of its own that has not run yet")
+        spec.customization._spec(str(spec.name), slots)
+    if spec.address_filter and (absent := set(spec.address_filter.nics or ()) - set(slots)):
+        raise InvalidSpec(f"its address_filter names slot {min(absent)}, where it has no NIC")
+
+
+def _snapshot(spec: "VirtualMachine", snapshots: Any) -> Ref | None:
+    if name := spec.template_snapshot:
+        if (found := find_snapshot(snapshots, name=name)) is None:
+            raise InvalidSpec(f"its template has no snapshot {name!r}")
+        return found.snapshot
+    if not spec.linked_clone:
+        return None
+    if not (snapshots and snapshots.currentSnapshot):
+        raise InvalidSpec("a linked clone needs a snapshot of its template, and that has none")
+    return snapshots.currentSnapshot

@@ -1,0 +1,108 @@
+"""Comparing a VM's configuration with its spec, to give one reconfigure."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from pyVmomi import vim
+
+from cloudsync.core.errors import InvalidSpec
+from cloudsync.core.merging import merge_entries
+from cloudsync.core.operation import Operation
+from cloudsync.vsphere.encoding import unchecked
+from cloudsync.vsphere.resources.spec import differing
+from cloudsync.vsphere.resources.vm_devices import Disks, Edit, Nics
+from cloudsync.vsphere.resources.vm_state import ADDED_DISKS, DEVICES, SETTINGS, extra_config
+from cloudsync.vsphere.session import VSphereSession
+
+if TYPE_CHECKING:
+    from cloudsync.vsphere.resources.vm import VirtualMachine
+
+_SPEC_FIELDS = {
+    "cpus": "numCPUs",
+    "cores_per_socket": "numCoresPerSocket",
+    "memory_mb": "memoryMB",
+    "cpu_hot_add": "cpuHotAddEnabled",
+    "memory_hot_add": "memoryHotAddEnabled",
+    "annotation": "annotation",
+}
+_HOT_ADD = {"cpus": "cpu_hot_add", "memory_mb": "memory_hot_add"}
+_UNSET = {"cpu_hot_add": False, "memory_hot_add": False, "annotation": "", "cores_per_socket": 1}
+# What Tools and cloud-init keep under `guestinfo.`.
+_GUESTS_OWN = ("vmtools", "vmware", "appinfo", "detailed", "gc", "driver", "toolsinstallerrcode")
+_CLOUD_INIT = ("metadata", "userdata", "vendordata")
+
+
+class Hardware:
+    def __init__(self, session: VSphereSession, op: Operation, spec: "VirtualMachine") -> None:
+        self._spec = spec
+        self._disks = Disks(session, op, spec.disks)
+        self.nics = Nics(session, op, spec.nics)
+
+    async def plan(
+        self,
+        own: Mapping[str, Any],
+        networks: Mapping[str, str],
+        *,
+        running: bool,
+        linked: bool | None = None,
+    ) -> Edit:
+        edit, devices = Edit(running), own.get(DEVICES) or ()
+        self._plan_settings(edit, own)
+        await self._disks.plan(edit, devices, linked=linked)
+        await self.nics.plan(edit, devices, networks)
+        if self._spec.extra_config is not None:
+            self._plan_extra_config(edit, extra_config(own))
+        if edit.added_disks:
+            earlier = extra_config(own).get(ADDED_DISKS)
+            edit.extra[ADDED_DISKS] = ",".join(filter(None, [earlier, *edit.added_disks]))
+        return edit
+
+    def _plan_settings(self, edit: Edit, own: Mapping[str, Any]) -> None:
+        current: dict[str, Any] = {
+            name: own.get(path) or _UNSET.get(name) for name, path in SETTINGS.items()
+        }
+        changes = differing({name: getattr(self._spec, name) for name in SETTINGS}, current)
+        for change in changes:
+            name, before, after = change.field, change.before, change.after
+            hot_added = name in _HOT_ADD and current[_HOT_ADD[name]] and after > (before or 0)
+            edit.note(name, before, after, while_off=name != "annotation" and not hot_added)
+            edit.fields[_SPEC_FIELDS[name]] = after
+        if edit.fields.keys() & {"numCPUs", "numCoresPerSocket"}:
+            cpus = self._spec.cpus or current["cpus"] or 0
+            cores = self._spec.cores_per_socket or current["cores_per_socket"] or 1
+            if cpus % cores:
+                raise InvalidSpec(f"{cpus} cpus do not divide into {cores} cores_per_socket")
+
+    def _plan_extra_config(self, edit: Edit, current: dict[str, Any]) -> None:
+        merged, changes = merge_entries(
+            "extra_config",
+            current,
+            self._spec.extra_config,
+            fold=str.lower,
+            same=_same_value,
+            generated=_generated,
+        )
+        edit.changes += changes
+        for change in changes:
+            key = change.field.partition(".")[2]
+            edit.extra[key] = merged.get(key, "")
+
+
+def config_spec(extra: Mapping[str, str], **fields: Any) -> Any:
+    options = [
+        unchecked(vim.option.OptionValue, key=key, value=value) for key, value in extra.items()
+    ]
+    return unchecked(vim.vm.ConfigSpec, extraConfig=options, **fields)
+
+
+def _same_value(key: str, have: Any, want: str) -> bool:
+    """ESXi writes some booleans back in capitals."""
+    return str(have) == want or (
+        want.lower() in ("true", "false") and str(have).lower() == want.lower()
+    )
+
+
+def _generated(key: str) -> bool:
+    """ESXi keeps much of a VM's own state here, so `Exactly` prunes only users' `guestinfo`."""
+    prefix, topic, *_ = *key.lower().split("."), ""
+    return prefix != "guestinfo" or topic in _GUESTS_OWN + _CLOUD_INIT

@@ -1,0 +1,279 @@
+"""Bringing a VM to its spec: cloned powered off, configured, placed, and only then powered on."""
+
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from pyVmomi import vim
+
+from cloudsync.core.errors import CloudsyncError, NotFound, OperationFailed
+from cloudsync.core.failures import Failure, Verdict
+from cloudsync.core.operation import Operation
+from cloudsync.core.resource import LookAgain, Options, Step, not_ours
+from cloudsync.core.results import Change
+from cloudsync.core.watching import Judge
+from cloudsync.vsphere.clones import Cloning, Order
+from cloudsync.vsphere.codec import Ref
+from cloudsync.vsphere.resources.entity import EntityResource
+from cloudsync.vsphere.resources.placement import Placement
+from cloudsync.vsphere.resources.spec import differing, resolve
+from cloudsync.vsphere.resources.vm_clone import order_clone
+from cloudsync.vsphere.resources.vm_devices import Edit
+from cloudsync.vsphere.resources.vm_guest import Guest
+from cloudsync.vsphere.resources.vm_handle import DEFAULT_GRACE, Shutdown, VmHandle, cannot_start
+from cloudsync.vsphere.resources.vm_hardware import Hardware
+from cloudsync.vsphere.resources.vm_result import VirtualMachineResult, describe
+from cloudsync.vsphere.resources.vm_state import (
+    BRIEF,
+    CREATED,
+    CUSTOMIZING,
+    DEVICES,
+    PENDING_CUSTOMIZATION,
+    RESTARTING,
+    SETTINGS,
+    SHAPE,
+    UNFINISHED,
+    VmState,
+)
+from cloudsync.vsphere.resources.vm_tags import VmTags
+from cloudsync.vsphere.session import VSphereSession
+
+if TYPE_CHECKING:
+    from cloudsync.vsphere.resources.vm import VirtualMachine
+
+
+@dataclass
+class _Plan:
+    """All that is left to do, so that a refusal comes before the first write. Only the first
+    step is sent: the others are worked out again from the read that follows it."""
+
+    steps: list[Step] = field(default_factory=list)
+    moves: list[Change] = field(default_factory=list)
+    obstacle: CloudsyncError | None = None
+
+    @property
+    def changes(self) -> list[Change]:
+        return [*self.moves, *(change for step in self.steps for change in step.changes)]
+
+
+class Vm(VmHandle, EntityResource[VmState, VirtualMachineResult]):
+    def __init__(
+        self, spec: "VirtualMachine", session: VSphereSession, op: Operation, options: Options
+    ) -> None:
+        super().__init__(spec, session, op, options)
+        self._spec = spec
+        self._cloning = Cloning(session.clones, op)
+        self._hardware = Hardware(session, op, spec)
+        self._tags = VmTags(session, op, spec.tags)
+        self._guest = Guest(spec, self)
+        self._shutdown = Shutdown(self, grace=DEFAULT_GRACE, force=True)
+        self._placement: Placement | None = None
+        self._customized = False
+        self._refused: CloudsyncError | None = None
+        """Why a change failed for which the VM was shut down. Raised once it runs again."""
+
+    async def next_write(self, state: VmState | None) -> Step | None:
+        # vCenter can list a VM that is still being cloned, as yet with no configuration.
+        in_the_making = self._cloning.may_be_running and self._spec.template and self.shape is SHAPE
+        if state is None or (in_the_making and state.is_a_shell):
+            return await self._create()
+        plan = await self._plan(state)
+        self.options.permit(plan.changes)
+        if error := plan.obstacle or (not plan.steps and self._refused):
+            raise error
+        if not plan.steps:
+            return None
+        self._read_briefly(len(plan.steps) > 1)
+        return plan.steps[0]
+
+    async def differences(self, state: VmState | None) -> Sequence[Change]:
+        if state is None:  # Nothing is looked up: what it refers to may be yet to come as well.
+            name = self.name_to_create()
+            self._spec._require("template")
+            shown = (*SETTINGS, "power", "is_template")
+            return differing({"name": name} | {f: getattr(self._spec, f) for f in shown}, {})
+        plan = await self._plan(state)
+        return plan.changes or [Change("pending", None, step.name) for step in plan.steps[:1]]
+
+    async def next_removal(self, state: VmState) -> Step:
+        self._check_ours(state)
+        meant = self._spec.is_template and state.is_marked(CREATED)
+        if state.is_template and not (self.options.adopt or meant):
+            raise OperationFailed(f"{state.name} is a template. Pass adopt=True to delete it")
+        # Destroying a VM deletes every disk that is attached to it, or to one of its snapshots.
+        if borrowed := state.borrowed_disks:
+            snapshots = await self.session.reader.values(self.op, state.ref, "snapshot")
+            if state.is_template or getattr(snapshots.get("snapshot"), "rootSnapshotList", None):
+                raise OperationFailed(
+                    f"{borrowed[0].backing.fileName} was not made with {state.name}, and cannot be "
+                    "detached from a template or from snapshots. Undo those first"
+                )
+        if state.power == "on":
+            return self.power_off(state, [Change("power", "on", "off")])
+        if borrowed:
+            remove = partial(vim.vm.device.VirtualDeviceSpec, operation="remove")
+            changes = [remove(device=disk) for disk in borrowed]
+            return self.reconfigure(state, "detach borrowed disks", {}, deviceChange=changes)
+        return self.step("destroy", "Destroy_Task", state.ref)
+
+    async def wait_for_late_create(self) -> bool:
+        if self._spec.template is None or self.parent is None:
+            return False
+        try:
+            return await self.session.clones.wait_for_unexplained(self.op, await self._source())
+        except NotFound:
+            return False
+
+    async def ready(self, state: VmState) -> VmState:
+        if self.shape is BRIEF:
+            self._read_briefly(False)
+            if (whole := await self.read()) is None:
+                raise NotFound("it was deleted meanwhile")
+            state = whole
+        return await self._guest.ready(state)
+
+    def watch(
+        self, state: VmState, judge: Judge[VmState | None], *, what: str, last_seen: str | None
+    ) -> Awaitable[VmState | None]:
+        return self._guest.follow(state, judge, what, last_seen)
+
+    def incarnation(self, state: VmState) -> object:
+        return state.ref._moId
+
+    def result(self, state: VmState) -> VirtualMachineResult:
+        return describe(state, self._guest.filter)
+
+    def _read_briefly(self, more_to_come: bool) -> None:
+        spec = self._spec
+        needs_devices = spec.customization or spec.disks is not None or spec.nics is not None
+        self.shape = BRIEF if more_to_come and not needs_devices else SHAPE
+
+    async def _plan(self, vm: VmState) -> _Plan:
+        self._check_ours(vm)
+        spec, plan = self._spec, _Plan()
+        finishing = spec.template is not None and vm.is_marked(UNFINISHED)
+        restarting = vm.is_marked(RESTARTING) and bool(self.options.allow_restart or spec.power)
+        power = spec.power or ("on" if (finishing or restarting) and not spec.is_template else None)
+        placed_by = spec.cluster, spec.pool, spec.vm_group, spec.failure_domain, spec.cluster_module
+        placement = None
+        if finishing or any(placed_by) or (vm.is_template and spec.is_template is False):
+            placement = await self._place(new=finishing, current=vm.cluster)
+            plan.moves = placement.moves(vm)
+
+        if placement and vm.is_template and spec.is_template is False:
+            pool = placement.pool or (await placement.editor.read()).pool
+            changes = [Change("is_template", True, False)]
+            plan.steps += [
+                self.step("mark as VM", "MarkAsVirtualMachine", vm.ref, changes, pool=pool)
+            ]
+        if power == "off" and vm.power != "off":
+            plan.steps.append(self.power_off(vm, [Change("power", vm.power, "off")]))
+        running = vm.power != "off" and power != "off"
+        if not self._refused:
+            edit = await self._hardware.plan(vm.own, vm.networks, running=running)
+            plan.obstacle = edit.obstacle
+            plan.steps += self._edit_steps(vm, edit, restarting)
+        if finishing and (customize := self._customize(vm)):
+            plan.steps.append(customize)
+        if placement and not plan.moves:
+            plan.steps += await placement.steps(vm.ref)
+        plan.steps += await self._tags.steps(vm.ref)
+        if power == "on" and vm.power != "on":
+            changes = [] if restarting else [Change("power", vm.power, "on")]
+            plan.steps.append(self.power_on(vm, changes, placement and placement.host))
+            plan.obstacle = plan.obstacle or (None if finishing else cannot_start(vm))
+        if done := {
+            key: "" for key, on in ((UNFINISHED, finishing), (RESTARTING, restarting)) if on
+        }:
+            what = "create" if finishing else "restart"
+            plan.steps.append(self.reconfigure(vm, f"mark the {what} as finished", done))
+        self._plan_template(vm, plan, running)
+        return plan
+
+    def _plan_template(self, vm: VmState, plan: _Plan, running: bool) -> None:
+        wanted = self._spec.is_template
+        if wanted and not vm.is_template:
+            changes = [Change("is_template", False, True)]
+            plan.steps.append(self.step("mark as template", "MarkAsTemplate", vm.ref, changes))
+            if running:
+                plan.obstacle = OperationFailed(
+                    'only a VM that is off can become a template: stop it, or add power="off"'
+                )
+        elif vm.is_template and wanted is not False:
+            fixed = [each.field for each in plan.changes if not each.field.startswith("tags.")]
+            if fixed:
+                plan.obstacle = OperationFailed(
+                    f"it is a template, so changing {fixed[0]} needs is_template=False"
+                )
+
+    def _edit_steps(self, vm: VmState, edit: Edit, restarting: bool) -> list[Step]:
+        if not edit.changes:
+            return []
+        step = self.reconfigure(
+            vm, "reconfigure", edit.extra, edit.changes, deviceChange=edit.devices, **edit.fields
+        )
+        if restarting:
+            step = replace(step, send=partial(self._send_while_down, step))
+        if not any(change.needs == "restart" for change in edit.changes):
+            return [step]
+        if restarting:
+            return [self._shutdown.step(vm, ()), step]
+        # Should we crash while it is down, this tells a rerun to power it on again.
+        return [self.reconfigure(vm, "mark it as restarting", {RESTARTING: vm.mark}), step]
+
+    async def _send_while_down(self, step: Step) -> None:
+        """A change that is refused must not leave the VM off."""
+        try:
+            await step.send()
+        except Failure as failure:
+            if failure.verdict is not Verdict.FATAL:
+                raise
+            self._refused = failure.error
+            raise LookAgain from None
+
+    def _customize(self, vm: VmState) -> Step | None:
+        wanted = self._spec.customization
+        sent = self._customized or vm.own.get(PENDING_CUSTOMIZATION)
+        if not wanted or sent or vm.power != "off" or not vm.is_marked(CUSTOMIZING):
+            return None
+        spec = wanted._spec(vm.name, self._hardware.nics.slots_after(vm.own[DEVICES]))
+        step = self.step("customize", "CustomizeVM_Task", vm.ref, spec=spec)
+
+        async def send() -> None:
+            await step.send()
+            self._customized = True
+
+        return replace(step, send=send)
+
+    def _check_ours(self, state: VmState) -> None:
+        names_a_source = self._spec.name and self._spec.template
+        if names_a_source and not (state.is_marked(CREATED) or self.options.adopt):
+            raise not_ours(f"VM {state.ref._moId}")
+
+    async def _place(self, *, new: bool, current: Ref | None) -> Placement:
+        self._placement = self._placement or await Placement.settle(
+            self.session, self.op, self._spec, new=new, current=current
+        )
+        return self._placement
+
+    async def _create(self) -> Step:
+        self.name_to_create()
+        self._spec._require("template")
+        source = await self._source()
+        placement = await self._place(new=True, current=None)
+        await self._tags.resolve()
+        order = await order_clone(
+            self.session, self.op, self._spec, source, self.parent, placement, self._hardware
+        )
+        changes = [Change("template", None, source._moId)]
+        send = partial(self._clone, order)
+        return Step("clone", send, changes, creates=True, shows_within=30, look_for=2, attempts=1)
+
+    async def _clone(self, order: Order) -> None:
+        self.ref = await self._cloning.attempt(order)
+        self._read_briefly(self._spec.power != "off")
+
+    async def _source(self) -> Ref:
+        template = self._spec.template
+        return await resolve(self.session, self.op, vim.VirtualMachine, "template", template)
