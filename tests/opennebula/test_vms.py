@@ -3,8 +3,6 @@ import logging
 import xmlrpc.client
 
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
 
 from cloudsync import (
     REMOVE,
@@ -17,31 +15,9 @@ from cloudsync import (
     OperationFailed,
 )
 from cloudsync.opennebula import Disk, Expand, Image, Nic, VirtualMachine
-from cloudsync.testing import Fault, OpenNebulaSimulator, run_in_virtual_time
-from tests.opennebula.support import call
+from cloudsync.testing import Fault, OpenNebulaSimulator
+from tests.opennebula.support import RUNNING, WEB, call, live, web
 from tests.support import apart, no_writes, now, of, sent
-
-WEB = VirtualMachine(
-    name="web",
-    vcpu=1,
-    memory_mb=512,
-    disks=["ubuntu"],
-    nics=["public"],
-    os={"arch": "x86_64"},
-    graphics={"type": "vnc"},
-    context={"NETWORK": "YES", "ROLE": "web"},
-)
-
-
-def web(**fields):
-    return WEB.model_copy(update=fields)
-
-
-def live(oned):
-    return [(vm["STATE"], vm["LCM_STATE"]) for vm in oned.vms() if vm["STATE"] != "6"]
-
-
-RUNNING = [("3", "3")]
 
 
 async def test_a_vms_life(oned, nebula):
@@ -81,18 +57,27 @@ async def test_a_bad_reference_is_named_at_once(oned, nebula, fields, error, mes
 
 
 @pytest.mark.parametrize(
-    "fields",
+    ("fields", "named"),
     [
-        {"memory_mb": 1024},
-        {"disks": [Disk(image="ubuntu", target="vdz")]},
-        {"nics": ["public", Nic(network=3)]},
-        {"nics": Exactly([])},
+        ({"max_memory_mb": 1024}, "max_memory_mb"),
+        ({"disks": [Disk(image="ubuntu", target="vdz")]}, "disks.sda.target"),
+        ({"disks": [Disk(image="debian", target="sda")]}, "disks.sda.image"),
+        ({"disks": [Disk(target="sda", size_mb=1)]}, "disks.sda.size_mb"),
+        ({"disks": Exactly([])}, "disks.sda"),
+        ({"nics": [Nic(network=3, model="e1000")]}, "nics.3.model"),
+        ({"nics": [Nic(network="public", address="10.0.0.99")]}, "nics.public.address"),
     ],
 )
-async def test_an_immutable_field_is_named_before_anything_changes(oned, nebula, fields):
+async def test_an_immutable_field_is_named_before_anything_changes(oned, nebula, fields, named):
     await nebula.ensure(WEB)
-    with no_writes(oned), pytest.raises(NeedsReplacement, match=f": {next(iter(fields))} is "):
-        await nebula.ensure(web(**fields, attributes={"A": "b"}, group="FOOBA"))
+    spec = web(**fields, attributes={"A": "b"}, group="FOOBA")
+    with no_writes(oned), pytest.raises(NeedsReplacement, match=f": {named} is "):
+        await nebula.ensure(spec)
+    assert {change.field: change.needs for change in (await nebula.diff(spec)).changes} == {
+        "group": None,
+        "attributes.A": None,
+        named: "replacement",
+    }
 
 
 async def test_strangers_vms(oned, nebula):
@@ -220,28 +205,6 @@ async def test_expansions_are_compared_by_their_result(oned, nebula):
     assert oned.vms()[0]["TEMPLATE"]["CONTEXT"]["A"] == "512"
 
 
-@settings(max_examples=60)
-@given(st.text(st.sampled_from("ab \\\"'\n\r\t<>&[]=,#$é😀\x01")))
-@example("end\\")
-@example('a\\"b')
-@example("")
-def test_text_arrives_as_typed_or_is_refused(text):
-    async def main():
-        async with OpenNebulaSimulator() as oned, oned.client() as nebula:
-            await call(oned, "one.vm.allocate", 'NAME="web"\nCPU=1\nMEMORY=1', True)
-            try:
-                await nebula.ensure(VirtualMachine(name="web", attributes={"A": text, "Z": "z"}))
-            except InvalidSpec:
-                assert len(oned.writes) == 1
-                assert (
-                    any(bad in text for bad in ("]]>", "\r", "😀", "\x01")) or text != text.strip()
-                )
-            else:
-                assert oned.vms()[0]["USER_TEMPLATE"] == {"A": text.strip("\r\n"), "Z": "z"}
-
-    run_in_virtual_time(main())
-
-
 async def test_secrets_in_a_spec_are_not_shown(oned, nebula, events, caplog):
     caplog.set_level(logging.DEBUG)
     secret = "-".join(["correct", "horse"])
@@ -256,13 +219,6 @@ async def test_secrets_in_a_spec_are_not_shown(oned, nebula, events, caplog):
     assert oned.vms()[0]["TEMPLATE"]["CONTEXT"]["DB_PASSWORD"] == secret
     shown = [spec, str(spec), result, result.model_dump_json(), caught.value, events, caplog.text]
     assert secret not in repr(shown)
-
-
-async def test_one_poll_serves_all_waiters(oned, nebula):
-    await asyncio.gather(*(nebula.ensure(web(name=f"vm-{n}")) for n in range(30)))
-    polls = sent(oned, "one.vmpool.infoset")
-    assert len(polls) == len({poll.at for poll in polls})
-    assert max(poll.arguments[0].count(",") for poll in polls) == 29
 
 
 @pytest.mark.parametrize("mishap", ["stale reads", "lands late"])

@@ -3,18 +3,18 @@
 from pathlib import Path
 from typing import Any, Self
 
-from cloudsync.core.client import Client
 from cloudsync.core.endpoint import Endpoint, FilePath, parse_url
 from cloudsync.core.errors import InvalidSetting
 from cloudsync.core.runtime import Runtime
 from cloudsync.core.settings import flag, read_lines, required_text, setting
 from cloudsync.opennebula.resources.spec import OpenNebulaSpec
 from cloudsync.opennebula.session import OpenNebulaSession
+from cloudsync.opennebula.verbs import Verbs
 
 _PORT = 2633
 
 
-class OpenNebula(Client[OpenNebulaSession]):
+class OpenNebula(Verbs):
     """A client for one zone. Open it with `async with`, and share it between tasks.
 
     Args:

@@ -16,8 +16,6 @@ _VARIABLE = re.compile(
 )
 _GENERATED = re.compile(r"DISK_ID|TARGET|VMID|ONEGATE_ENDPOINT|(ETH|PCI)\d+_\w+")
 _IN_OTHER_OBJECTS = ("USER", "NETWORK", "IMAGE", "FILE")
-# Stock oned.conf has these encrypted, so they never read back as they were written.
-_ENCRYPTED = ("PASSWORD",)
 
 
 @dataclass(frozen=True)
@@ -37,12 +35,7 @@ def _read(value: Any) -> str | Expand:
     if not isinstance(text, str):
         raise ValueError(f"expected a string or Expand(...), got {type(text).__name__}")
     if not isinstance(value, Expand):
-        if "$" in text:
-            raise ValueError(
-                "OpenNebula would expand or drop the '$'. For a variable write Expand(...); for "
-                "literal text use a base64 key, such as START_SCRIPT_BASE64 or PASSWORD_BASE64"
-            )
-        return storable(text)
+        return text
     if "$" in _VARIABLE.sub("", text):
         raise ValueError("in Expand(...), each '$' must start a variable: $NAME or $NIC[IP]")
     return Expand(storable(text))
@@ -53,10 +46,7 @@ def _write(value: str | Expand) -> Any:
 
 
 ContextValue = Annotated[str | Expand, PlainValidator(_read), PlainSerializer(_write)]
-
-
-def as_text(value: str | Expand) -> str:
-    return value.text if isinstance(value, Expand) else value
+"""What plain text may hold depends on its key: see `literals.check`."""
 
 
 def is_generated(key: str) -> bool:
@@ -65,10 +55,10 @@ def is_generated(key: str) -> bool:
 
 def holds(vm: Document, key: str, stored: str, wanted: str | Expand) -> bool:
     """Whether writing `wanted` would give what is stored. oned keeps only the expansion."""
-    if key in _ENCRYPTED:
-        return True
     if not isinstance(wanted, Expand):
         return stored == wanted
+    if key == "PASSWORD":
+        return True  # It is stored encrypted, and we do not know what it expanded to.
     pieces, position = [], 0
     for variable in _VARIABLE.finditer(wanted.text):
         value = _value_of(vm, variable)
@@ -84,6 +74,8 @@ def _value_of(vm: Document, variable: re.Match[str]) -> str | None:
     if not variable["name"]:
         return variable[0]
     name = variable["name"].upper()
+    if name == "TEMPLATE":
+        return None
     if not variable["key"]:
         if name in ("NAME", "UID", "UNAME", "GID", "GNAME"):
             return vm.text(name)

@@ -1,5 +1,6 @@
 """Reading the XML documents that oned returns."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,7 +9,7 @@ from lxml import etree
 from cloudsync.opennebula.templates import Template, Vector
 
 # A pool of some thousand VMs is past lxml's default limits.
-_PARSER = etree.XMLParser(resolve_entities=False, no_network=True, huge_tree=True)
+PARSER = etree.XMLParser(resolve_entities=False, no_network=True, huge_tree=True)
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Document:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        return cls(etree.fromstring(text.encode(), _PARSER))
+        return cls(etree.fromstring(text.encode(), PARSER))
 
     @property
     def id(self) -> int:
@@ -36,6 +37,16 @@ class Document:
     def all(self, path: str) -> list["Document"]:
         return [Document(element) for element in self.element.iterfind(path)]
 
+    def numbers(self, path: str) -> list[int]:
+        return [int(element.text or 0) for element in self.element.iterfind(path)]
+
+    def vectors(self, path: str) -> list[Vector]:
+        return [each.vector() for each in self.all(path)]
+
+    def members(self) -> dict[int, "Document"]:
+        """A pool's, by id. The pools of users and groups also hold quotas, which have no name."""
+        return {member.id: member for member in self.all("*[ID][NAME]")}
+
     def vector(self, path: str = ".") -> Vector:
         """The keys and values directly under `path`; empty if there is no such section."""
         return {child.tag: child.text or "" for child in self.element.iterfind(f"{path}/*")}
@@ -50,6 +61,15 @@ class Document:
 
     def xml(self) -> bytes:
         return etree.tostring(self.element)
+
+
+def ids_in(text: str) -> set[int]:
+    """The members of a list such as `0,100`."""
+    return {int(part) for part in text.split(",") if part.strip().isdecimal()}
+
+
+def id_list(ids: Iterable[int]) -> str:
+    return ",".join(map(str, sorted(ids)))
 
 
 def vendor_object(xml: bytes) -> Any:

@@ -11,6 +11,11 @@ class Kind:
     prefix: str
     owned: bool = True
 
+    @property
+    def attributes_at(self) -> str:
+        """Where its document has the part that `update` writes."""
+        return "USER_TEMPLATE" if self is VM else "TEMPLATE"
+
     def method(self, verb: str) -> str:
         return f"one.{self.prefix}.{verb}"
 
@@ -23,5 +28,12 @@ class Kind:
 VM = Kind("VM", "vm")
 IMAGE = Kind("image", "image")
 NETWORK = Kind("network", "vn")
+TEMPLATE = Kind("template", "template")
+SECURITY_GROUP = Kind("security group", "secgroup")
+VM_GROUP = Kind("VM group", "vmgroup")
+MANAGED = (VM, IMAGE, NETWORK, TEMPLATE, SECURITY_GROUP, VM_GROUP)
+
+HOST = Kind("host", "host", owned=False)
+USER = Kind("user", "user", owned=False)
 DATASTORE = Kind("datastore", "datastore", owned=False)
 GROUP = Kind("group", "group", owned=False)

@@ -7,12 +7,16 @@ from cloudsync.core.retry import retrying
 from cloudsync.core.runtime import Runtime
 from cloudsync.core.session import Session
 from cloudsync.core.text import listing
+from cloudsync.locks.keys import Lock, cloud_lock
 from cloudsync.opennebula.documents import Document
-from cloudsync.opennebula.kinds import Kind
+from cloudsync.opennebula.kinds import USER, VISIBLE, VM, Kind
+from cloudsync.opennebula.passwords import Passwords
+from cloudsync.opennebula.vm_reads import VmReads
 from cloudsync.opennebula.watcher import Watcher
 from cloudsync.opennebula.wire import Wire
 
 _CONNECTIONS = 6  # oned has 15 slots by default, for all of its clients together.
+_ADMINS = 0
 
 
 class OpenNebulaSession(Session):
@@ -20,24 +24,43 @@ class OpenNebulaSession(Session):
         api = "OpenNebula's XML-RPC API"
         super().__init__(runtime, endpoint, api=api, connections=_CONNECTIONS, secrets=[password])
         self.wire = Wire(self, f"{username}:{password}")
-        self.watcher = Watcher(self, self.wire)
-        self._user_id: int | None = None
+        self.vms = VmReads(self, self.wire)
+        self.watcher = Watcher(self, self.wire, self.vms)
+        self.passwords = Passwords(self, self.wire)
+        self._user: Document | None = None
 
-    async def user_id(self, op: Operation) -> int:
+    async def user(self, op: Operation) -> Document:
+        """Whoever is logged in."""
+
         async def attempt(shared: Operation) -> Document:
             user: Document = await self.wire.send(shared, "one.user.info", -1)
             return user
 
-        if self._user_id is None:
-            self._user_id = (
-                await retrying(op, lambda: self.shared.join(op, "a login", attempt))
-            ).id
-        return self._user_id
+        if self._user is None:
+            self._user = await retrying(op, lambda: self.shared.join(op, "a login", attempt))
+        return self._user
 
-    async def find(self, op: Operation, kind: Kind, key: int | str, *, whose: int) -> Document:
+    async def is_admin(self, op: Operation) -> bool:
+        return _ADMINS in (await self.user(op)).numbers("GROUPS/ID")
+
+    async def user_id(self, op: Operation, key: int | str | None = None) -> int:
+        """The id of the user with this id or name, or else our own."""
+        if isinstance(key, int):
+            return key
+        me = await self.user(op)
+        return me.id if key is None or key == me.name else (await self.find(op, USER, key)).id
+
+    async def read(self, op: Operation, kind: Kind, id: int) -> Document | None:
+        if kind is VM:
+            return await self.vms.by_id(op, id)
+        return await self.wire.shared_read(op, kind.method("info"), id)
+
+    async def find(
+        self, op: Operation, kind: Kind, key: int | str, *, whose: int = VISIBLE
+    ) -> Document:
         """The one object with this id or name."""
         if isinstance(key, int):
-            found = await self.wire.read(op, kind.method("info"), key)
+            found = await self.read(op, kind, key)
             matches = [found] if found else []
         else:
             matches = (await self.wire.pool(op, *kind.listing(whose))).get(key, [])
@@ -47,9 +70,15 @@ class OpenNebulaSession(Session):
             raise ambiguous(kind, matches)
         return matches[0]
 
+    def lock(self, kind: Kind, owner: int, name: str) -> Lock:
+        # A zone has no id of its own, so those who are to exclude each other must use one address.
+        key = f"opennebula:{self.url.host}:{self.url.port}/{kind.prefix}/{owner}/{name}"
+        return cloud_lock(key, f"{kind.label} {name}")
+
 
 def ambiguous(kind: Kind, matches: list[Document]) -> InvalidSpec:
-    candidates = listing(f"{match.id} (owner {match.text('UNAME')})" for match in matches)
+    newest_first = sorted(matches, key=lambda match: -match.id)
+    candidates = listing(f"{match.id} (owner {match.text('UNAME')})" for match in newest_first)
     return InvalidSpec(
         f"several {kind.label}s are named {matches[0].name!r}: {candidates}. Use an id"
     )

@@ -26,6 +26,7 @@ def _table(**phases: dict[int, str]) -> dict[int, Status]:
 
 
 _ACTIVE = 3
+_STATELESS = Status("READY", Phase.STABLE)
 _VM = _table(
     STABLE={2: "HOLD", 4: "STOPPED", 5: "SUSPENDED", 8: "POWEROFF", 9: "UNDEPLOYED"},
     QUEUED={1: "PENDING"},
@@ -40,16 +41,54 @@ _LCM = _table(
         1: "PROLOG",
         2: "BOOT",
         4: "MIGRATE",
+        5: "SAVE_STOP",
+        6: "SAVE_SUSPEND",
+        7: "SAVE_MIGRATE",
+        8: "PROLOG_MIGRATE",
+        9: "PROLOG_RESUME",
+        10: "EPILOG_STOP",
         11: "EPILOG",
         12: "SHUTDOWN",
+        15: "CLEANUP_RESUBMIT",
         17: "HOTPLUG",
         18: "SHUTDOWN_POWEROFF",
+        19: "BOOT_UNKNOWN",
         20: "BOOT_POWEROFF",
+        21: "BOOT_SUSPENDED",
+        22: "BOOT_STOPPED",
+        23: "CLEANUP_DELETE",
         24: "HOTPLUG_SNAPSHOT",
         25: "HOTPLUG_NIC",
+        26: "HOTPLUG_SAVEAS",
+        27: "HOTPLUG_SAVEAS_POWEROFF",
+        28: "HOTPLUG_SAVEAS_SUSPENDED",
+        29: "SHUTDOWN_UNDEPLOY",
+        30: "EPILOG_UNDEPLOY",
+        31: "PROLOG_UNDEPLOY",
+        32: "BOOT_UNDEPLOY",
+        33: "HOTPLUG_PROLOG_POWEROFF",
+        34: "HOTPLUG_EPILOG_POWEROFF",
+        35: "BOOT_MIGRATE",
+        43: "PROLOG_MIGRATE_POWEROFF",
+        45: "PROLOG_MIGRATE_SUSPEND",
+        51: "DISK_SNAPSHOT_POWEROFF",
+        52: "DISK_SNAPSHOT_REVERT_POWEROFF",
+        53: "DISK_SNAPSHOT_DELETE_POWEROFF",
+        54: "DISK_SNAPSHOT_SUSPENDED",
+        56: "DISK_SNAPSHOT_DELETE_SUSPENDED",
         57: "DISK_SNAPSHOT",
+        59: "DISK_SNAPSHOT_DELETE",
+        60: "PROLOG_MIGRATE_UNKNOWN",
         62: "DISK_RESIZE",
+        63: "DISK_RESIZE_POWEROFF",
+        64: "DISK_RESIZE_UNDEPLOYED",
+        65: "HOTPLUG_NIC_POWEROFF",
         66: "HOTPLUG_RESIZE",
+        67: "HOTPLUG_SAVEAS_UNDEPLOYED",
+        68: "HOTPLUG_SAVEAS_STOPPED",
+        69: "BACKUP",
+        70: "BACKUP_POWEROFF",
+        71: "RESTORE",
     },
     FAILED={
         36: "BOOT_FAILURE",
@@ -86,7 +125,9 @@ _BY_KIND = {
 
 def status(document: Document) -> Status:
     """A state that we do not know counts as busy: only a known failure may end a wait."""
-    field, table = "STATE", _BY_KIND[document.element.tag]
+    field, table = "STATE", _BY_KIND.get(document.element.tag)
+    if table is None:
+        return _STATELESS
     if table is _VM and document.number(field) == _ACTIVE:
         field, table = "LCM_STATE", _LCM
     number = document.number(field)
@@ -102,3 +143,16 @@ def describe(document: Document) -> str:
     elif now.phase is Phase.FAILED:
         reason = document.text("USER_TEMPLATE/ERROR") or document.text("TEMPLATE/ERROR")
     return f"{now.name}: {reason}" if reason else now.name
+
+
+def last_error(vm: Document) -> str:
+    """A driver's last message. It stays after later successes, so only a new one tells."""
+    return vm.text("USER_TEMPLATE/ERROR")
+
+
+def progress(vm: Document) -> tuple[Status, str, str]:
+    """What shows that oned has worked on a VM, even if that began and ended between two reads.
+
+    Most changes to a deployed VM open a history record. A short listing has all of this too.
+    """
+    return status(vm), vm.text("HISTORY_RECORDS/HISTORY[last()]/SEQ"), last_error(vm)

@@ -9,6 +9,10 @@ from cloudsync.core.errors import InvalidSpec
 Vector = dict[str, str]
 Template = dict[str, list[str | Vector]]
 
+REPLACE, APPEND = 0, 1
+INTERNAL = "CLOUDSYNC_"
+"""How the keys begin that we keep on an object for our own use."""
+
 # oned's XML-RPC library refuses anything above U+FFFF, and XML has no way to carry the others.
 _UNSENDABLE = re.compile(r"[^\t\n\x20-\ud7ff\ue000-\ufffd]")
 
@@ -28,6 +32,37 @@ def storable(text: str) -> str:
     if problem:
         raise ValueError(f"OpenNebula {problem}. Change the text, or encode it as base64")
     return text
+
+
+def sendable(text: str) -> bool:
+    return _UNSENDABLE.search(text) is None
+
+
+def first_vector(template: Template, key: str) -> Vector:
+    return next(iter(vectors(template, key)), {})
+
+
+def vectors(template: Template, key: str) -> list[Vector]:
+    return [value for value in template.get(key, ()) if isinstance(value, dict)]
+
+
+def text_of(template: Template, key: str) -> str:
+    return next((value for value in template.get(key, ()) if isinstance(value, str)), "")
+
+
+def changed(before: Template, after: Template) -> Template:
+    return {key: values for key, values in after.items() if values != before.get(key, [])}
+
+
+def update(before: Template, after: Template) -> tuple[str, int] | None:
+    """The text and mode of the `update` call that turns one into the other, if they differ.
+
+    Only replacing removes a key, and it also undoes what others wrote since our read. So we
+    append just what changed when we can.
+    """
+    if any(not any(value != {} for value in after.get(key, ())) for key in before):
+        return write(after), REPLACE
+    return (text, APPEND) if (text := write(changed(before, after))) else None
 
 
 def write(template: Mapping[str, Sequence[str | Mapping[str, str]]]) -> str:

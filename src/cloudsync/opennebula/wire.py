@@ -1,7 +1,10 @@
 """oned's XML-RPC. Only the standard library's codec is used, since its transport resends."""
 
+import re
 import xmlrpc.client
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
 from xml.parsers.expat import ExpatError
 
 from lxml import etree
@@ -13,7 +16,17 @@ from cloudsync.core.retry import retrying
 from cloudsync.core.session import Session
 from cloudsync.core.transport import Garbled, Reply, Request
 from cloudsync.opennebula.classifier import classify
-from cloudsync.opennebula.documents import Document
+from cloudsync.opennebula.documents import PARSER, Document
+
+T = TypeVar("T")
+
+_READ = re.compile(
+    r"one\.(\w+\.(info\w*|monitoring|accounting|showback)|system\.(version|config)|zone\.raftstatus)"
+)
+
+
+def is_read(method: str) -> bool:
+    return _READ.fullmatch(method) is not None
 
 
 class Wire:
@@ -23,46 +36,78 @@ class Wire:
 
     async def send(self, op: Operation, method: str, *params: Any) -> Any:
         """One attempt. Reads give a `Document`, and writes an id."""
-        reads = ".info" in method
+        return await self._send(op, method, params, parse=is_read(method))
+
+    async def send_raw(self, op: Operation, method: str, *params: Any) -> Any:
+        """One attempt, which gives the value as oned sent it."""
+        return await self._send(op, method, params, parse=False)
+
+    async def _send(self, op: Operation, method: str, params: Sequence[Any], *, parse: bool) -> Any:
         request = Request(
             what=method,
             method="POST",
             url=self._session.url,
             headers={"Content-Type": "text/xml"},
             body=xmlrpc.client.dumps((self._credential, *params), method).encode(),
-            writes=not reads,
+            writes=not is_read(method),
         )
-        return await self._session.transport.send(op, request, lambda r: _decode(r, reads))
+        return await self._session.transport.send(op, request, lambda r: _decode(r, parse))
+
+    async def try_read(self, op: Operation, method: str, *params: object) -> Document | None:
+        """One attempt, which gives `None` for an object that does not exist."""
+        try:
+            document: Document = await self.send(op, method, *params)
+        except Failure as failure:
+            if failure.verdict is Verdict.ABSENT:
+                return None
+            raise
+        return document
 
     async def read(self, op: Operation, method: str, *params: object) -> Document | None:
-        async def attempt() -> Document | None:
-            try:
-                document: Document = await self.send(op, method, *params)
-            except Failure as failure:
-                if failure.verdict is Verdict.ABSENT:
-                    return None
-                raise
-            return document
+        return await retrying(op, partial(self.try_read, op, method, *params))
 
-        return await retrying(op, attempt)
+    async def shared_read(self, op: Operation, method: str, *params: object) -> Document | None:
+        """As `read`, with one request for all who ask at about the same time."""
+        return await self._shared(op, method, params, lambda document: document)
 
     async def pool(self, op: Operation, method: str, *params: object) -> dict[str, list[Document]]:
         """A pool's members by name, from one listing for all who ask at about the same time."""
+        return await self._shared(op, method, params, _by_name)
 
-        async def attempt(shared: Operation) -> dict[str, list[Document]]:
-            members: dict[str, list[Document]] = {}
-            for member in (await self.send(shared, method, *params)).all("*[ID][NAME]"):
-                members.setdefault(member.name, []).append(member)
-            return members
+    async def _shared(
+        self,
+        op: Operation,
+        method: str,
+        params: Sequence[object],
+        digest: Callable[[Document | None], T],
+    ) -> T:
+        async def attempt(shared: Operation) -> T:
+            return digest(await self.try_read(shared, method, *params))
 
         what = f"{method}{list(params)}"
         return await retrying(op, lambda: self._session.shared.join(op, what, attempt, fresh=True))
+
+
+def _by_name(pool: Document | None) -> dict[str, list[Document]]:
+    members: dict[str, list[Document]] = {}
+    for member in pool.members().values() if pool else ():
+        members.setdefault(member.name, []).append(member)
+    return members
+
+
+def _document_in(body: bytes) -> str | None:
+    """A shortcut for a success: the standard decoder makes a call for each `&lt;` in a pool."""
+    values = etree.fromstring(body, PARSER).findall("params/param/value/array/data/value")
+    succeeded = len(values) > 1 and values[0].findtext("boolean") == "1"
+    return values[1].findtext("string") if succeeded else None
 
 
 def _decode(reply: Reply, is_document: bool) -> Any:
     if reply.status != 200:
         raise Garbled
     try:
+        if is_document and (text := _document_in(reply.body)):
+            return Document.parse(text)
         answer: Any = xmlrpc.client.loads(reply.body)[0][0]
         succeeded, value, code, *_ = answer
         if not succeeded:

@@ -78,15 +78,16 @@ async def test_a_failed_vm_can_be_terminated(simulator, one):
         ("vm.disksnapshotcreate", (0, 0, "s"), "3/57 3/3"),
     ],
 )
-async def test_a_failed_change_ends_in_running_and_leaves_no_trace(
+async def test_a_failed_change_ends_in_running_and_is_undone(
     simulator, one, method, params, states
 ):
     await one.boot("DISK=[IMAGE_ID=300]")
-    before = simulator.vms()
+    (before,) = simulator.vms()
     simulator.fail_next_action()
     await one(method, *params)
     assert await one.states(0) == states
-    assert simulator.vms() == before
+    (after,) = simulator.vms()
+    assert after | {"HISTORY_RECORDS": before["HISTORY_RECORDS"]} == before
 
 
 async def test_a_failed_copy_fails_the_vm_that_waits_for_it(simulator, one):

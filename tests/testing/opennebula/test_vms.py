@@ -107,6 +107,7 @@ async def test_a_user_may_hand_a_vm_only_to_their_own_groups(simulator, one):
     assert [vm["GNAME"] for vm in simulator.vms()] == ["FOOBA", "users"]
 
 
-async def test_a_snapshot_name_cannot_break_the_document(one):
-    with pytest.raises(Refused, match="Error transforming"):
-        await one("vm.snapshotcreate", await one.boot(), "a]]>b")
+async def test_a_snapshot_name_cannot_break_the_document(simulator, one):
+    assert await one("vm.snapshotcreate", await one.boot(), "a]]>b") == 0
+    assert await one.states(0, 10) == "3/3"
+    assert "SNAPSHOT" not in simulator.vms()[0]["TEMPLATE"]

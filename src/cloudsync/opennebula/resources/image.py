@@ -1,66 +1,130 @@
 """Images."""
 
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Literal, Self
 
-from cloudsync.core.errors import OperationFailed
-from cloudsync.core.fields import Flag
+from pydantic import model_validator
+
+from cloudsync.core.errors import InvalidSpec, OperationFailed
+from cloudsync.core.fields import AnyCase, Count, Flag
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import LookAgain, Options, Step, needs_replacement
+from cloudsync.core.resource import LookAgain, Options, Step
 from cloudsync.core.results import Change
 from cloudsync.core.text import listing
 from cloudsync.opennebula.documents import Document
 from cloudsync.opennebula.kinds import DATASTORE, IMAGE
-from cloudsync.opennebula.resources.resource import OpenNebulaResource
+from cloudsync.opennebula.resources.describing import described
+from cloudsync.opennebula.resources.resource import OwnedResource
 from cloudsync.opennebula.resources.spec import (
     BY_ID_OR_NAME,
     IdOrName,
-    OpenNebulaResult,
-    OpenNebulaSpec,
+    OwnedResult,
+    OwnedSpec,
+    Word,
     refers_to,
 )
+from cloudsync.opennebula.resources.writes import Write, immutable, refused
 from cloudsync.opennebula.session import OpenNebulaSession
 from cloudsync.opennebula.states import Phase, status
 
 _SOURCE_S_DATASTORE = -1
+_TYPES = ("os", "cdrom", "datablock", "kernel", "ramdisk", "context", "backup", "filesystem")
+_NEVER_PERSISTENT = ("cdrom", "kernel", "ramdisk", "context")
+
+ImageType = Literal["os", "cdrom", "datablock", "kernel", "ramdisk", "context"]
 
 
-class ImageResult(OpenNebulaResult):
+class ImageResult(OwnedResult):
     datastore: int
+    type: str
     persistent: bool
     size_mb: int
 
 
-class Image(OpenNebulaSpec):
-    """A disk image. Creating one needs `clone_from`."""
+class Image(OwnedSpec):
+    """A disk image. Creating one needs `clone_from`, or `datastore` with `path` or `size_mb`."""
 
     _kind = "image"
+    _api = IMAGE
     _result = ImageResult
+    _structured = ("TYPE", "PATH", "SOURCE", "SIZE", "FORMAT", "PERSISTENT")
+    _filled_in = ("DEV_PREFIX",)
 
     clone_from: Annotated["Image | ImageResult | int | str", BY_ID_OR_NAME] | None = None
     """Create-only."""
+    path: Word | None = None
+    """Create-only. A file or URL that the front end can read."""
+    size_mb: Count | None = None
+    """Immutable. The size of an empty image."""
+    format: Word | None = None
+    """Create-only. An empty image's, such as `"qcow2"`."""
+    type: AnyCase[ImageType] | None = None
+    """Immutable. By default `"datablock"` if it is empty, and as the source if it is a clone."""
     datastore: IdOrName | None = None
-    """Immutable. The source's by default."""
+    """Immutable. A clone's is by default its source's."""
     persistent: Flag | None = None
-    """As the source by default. It cannot change while a VM uses the image."""
+    """A clone's is by default as its source's. It cannot change while a VM uses the image."""
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if sum(each is not None for each in (self.clone_from, self.path, self.size_mb)) > 1:
+            raise ValueError("give only one of clone_from=, path= and size_mb=")
+        if self.format is not None and self.size_mb is None:
+            raise ValueError("format= goes with size_mb=: other images keep their source's")
+        if self.persistent and self.type in _NEVER_PERSISTENT:
+            raise ValueError(f"an image of type {self.type!r} cannot be persistent")
+        return self
 
     def _bind(self, session: OpenNebulaSession, op: Operation, options: Options) -> "_Image":
         return _Image(self, session, op, options)
+
+    @classmethod
+    def _describe(cls, state: Document) -> ImageResult:
+        return described(
+            ImageResult,
+            IMAGE,
+            state,
+            datastore=state.number("DATASTORE_ID"),
+            type=_type_of(state),
+            persistent=state.number("PERSISTENT") == 1,
+            size_mb=state.number("SIZE"),
+        )
 
 
 ImageReference = Annotated[Image | ImageResult | int | str, BY_ID_OR_NAME]
 
 
-class _Image(OpenNebulaResource[Image, ImageResult]):
-    kind = IMAGE
+class _Image(OwnedResource[Image, ImageResult]):
+    async def create(self, name: str) -> Step:
+        spec = self.spec
+        if spec.clone_from is not None:
+            return await self._clone(name)
+        if spec.path is None and spec.size_mb is None:
+            raise InvalidSpec(
+                "it does not exist, and creating it needs clone_from=, path= or size_mb="
+            )
+        spec._require("datastore")
+        datastore, draft = await self.resolve(DATASTORE, spec.datastore), self.draft(None)
+        if spec.size_mb:
+            draft.put("SIZE", [str(spec.size_mb)], Change("size_mb", None, spec.size_mb))
+            draft.put("TYPE", ["DATABLOCK"])
+        if spec.type:
+            draft.put("TYPE", [spec.type.upper()], Change("type", None, spec.type))
+        if spec.persistent:
+            draft.put("PERSISTENT", ["YES"], Change("persistent", None, True))
+        if spec.path:
+            draft.put("PATH", [spec.path])  # Not among the changes: a URL can hold a login.
+        draft.set_text("format", "FORMAT", spec.format)
+        return self.allocate(name, draft, datastore.id)
 
-    async def create(self) -> Step:
-        self.spec._require("clone_from")
+    async def _clone(self, name: str) -> Step:
         source, datastore = await self.resolve(IMAGE, self.spec.clone_from), _SOURCE_S_DATASTORE
+        if self.spec.type not in (None, _type_of(source)):
+            raise InvalidSpec(f"type: a clone has its source's, which is {_type_of(source)!r}")
         if self.spec.datastore is not None:
             datastore = (await self.resolve(DATASTORE, self.spec.datastore)).id
         changes = [Change("clone_from", None, source.id)]
-        params = source.id, self.spec.name, datastore
+        params = source.id, name, datastore
         step = self.step("clone", "clone", *params, changes=changes, creates=True)
 
         async def wait_for_source() -> None:
@@ -69,34 +133,40 @@ class _Image(OpenNebulaResource[Image, ImageResult]):
 
         return replace(step, send=wait_for_source) if status(source).phase is Phase.BUSY else step
 
-    async def update(self, state: Document) -> Step | None:
+    async def plan(self, state: Document) -> list[Write | None]:
+        spec, have = self.spec, self.result(state)
+        writes: list[Write | None] = []
         if status(state).phase is Phase.FAILED:
             # No write mends it: enabling it would only hide that its data is missing.
-            raise self.failed(state)
-        wanted, have = self.spec.datastore, state.text("DATASTORE_ID")
-        if wanted is not None and not refers_to(wanted, have, state.text("DATASTORE")):
-            raise needs_replacement(Change("datastore", int(have), wanted))
-        persistent = state.number("PERSISTENT") == 1
-        if self.spec.persistent in (None, persistent):
-            return None
-        self._check_unused(state, "change whether it is persistent")
-        changes = [Change("persistent", persistent, not persistent)]
-        return self.step("set persistent", "persistent", state.id, not persistent, changes=changes)
+            writes.append(refused(self.failed(state), Change("state", have.state, "READY")))
+        datastore = str(have.datastore), state.text("DATASTORE")
+        if spec.datastore is not None and not refers_to(spec.datastore, *datastore):
+            writes.append(immutable("datastore", have.datastore, spec.datastore))
+        for field in ("type", "size_mb"):
+            if getattr(spec, field) not in (None, getattr(have, field)):
+                writes.append(immutable(field, getattr(have, field), getattr(spec, field)))
+        if spec.persistent not in (None, have.persistent):
+            changes = [Change("persistent", have.persistent, spec.persistent)]
+            refusal = _in_use(state, "change whether it is persistent")
+            params = state.id, spec.persistent
+            writes.append(
+                self.step("set persistent", "persistent", *params, changes=changes, refusal=refusal)
+            )
+        return [*writes, self.update(state, self.draft(state))]
 
     async def next_removal(self, state: Document) -> Step:
-        self._check_unused(state, "delete it")
+        if refusal := _in_use(state, "delete it"):
+            raise refusal
         return self.step("delete", "delete", state.id)
 
-    def describe(self, state: Document, /, **basics: Any) -> ImageResult:
-        return ImageResult(
-            **basics,
-            datastore=state.number("DATASTORE_ID"),
-            persistent=state.number("PERSISTENT") == 1,
-            size_mb=state.number("SIZE"),
-        )
 
-    def _check_unused(self, state: Document, action: str) -> None:
-        users = [f"VM {each.text('.')}" for each in state.all("VMS/ID")]
-        users += [f"the clone {each.text('.')}" for each in state.all("CLONES/ID")]
-        if users:
-            raise OperationFailed(f"cannot {action} while it is used by {listing(users)}")
+def _type_of(image: Document) -> str:
+    return dict(enumerate(_TYPES)).get(image.number("TYPE"), image.text("TYPE"))
+
+
+def _in_use(image: Document, action: str) -> OperationFailed | None:
+    users = [f"VM {id}" for id in image.numbers("VMS/ID")]
+    users += [f"the clone {id}" for id in image.numbers("CLONES/ID")]
+    return (
+        OperationFailed(f"cannot {action} while it is used by {listing(users)}") if users else None
+    )

@@ -1,146 +1,152 @@
-"""Virtual networks and their address ranges."""
+"""Virtual networks, and reservations from them."""
 
-import ipaddress
-from collections.abc import Sequence
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import model_validator
 
-from cloudsync.core.errors import InvalidSpec, OperationFailed
-from cloudsync.core.fields import Children, Count, Name, distinct
+from cloudsync.core.errors import InvalidSpec
+from cloudsync.core.fields import Children, Count, Values, distinct
 from cloudsync.core.merging import unwrap
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import Options, Step, needs_replacement, not_empty
+from cloudsync.core.resource import Options, Step, not_empty
 from cloudsync.core.results import Change
-from cloudsync.core.specs import Part
-from cloudsync.core.text import listing
 from cloudsync.opennebula import templates
-from cloudsync.opennebula.documents import Document
-from cloudsync.opennebula.kinds import NETWORK
-from cloudsync.opennebula.resources.resource import OpenNebulaResource
-from cloudsync.opennebula.resources.spec import (
-    BY_ID_OR_NAME,
-    OpenNebulaResult,
-    OpenNebulaSpec,
-    Stored,
-)
+from cloudsync.opennebula.documents import Document, id_list, ids_in
+from cloudsync.opennebula.kinds import NETWORK, SECURITY_GROUP
+from cloudsync.opennebula.resources import ranges
+from cloudsync.opennebula.resources.describing import described
+from cloudsync.opennebula.resources.draft import Draft
+from cloudsync.opennebula.resources.ranges import AddressRange, Ipv4
+from cloudsync.opennebula.resources.resource import ONLY_ONCE, OwnedResource
+from cloudsync.opennebula.resources.spec import BY_ID_OR_NAME, OwnedResult, OwnedSpec, Stored
+from cloudsync.opennebula.resources.writes import Write, immutable, refused
 from cloudsync.opennebula.session import OpenNebulaSession
 from cloudsync.opennebula.states import Phase, status
 
-_DEFAULT_CLUSTER, _MERGE, _HELD = -1, 1, "-1"
-_COMPUTED = ("MAC_END", "IP_END", "USED_LEASES", "LEASES", "ALLOCATED")
+_DEFAULT_CLUSTER = -1
 
 
-class AddressRange(Part):
-    """`size` IPv4 addresses from `first`, which is also what tells one range from another."""
-
-    first: Annotated[Name, AfterValidator(lambda text: str(ipaddress.IPv4Address(text)))]
-    size: Count
-
-    @model_validator(mode="after")
-    def _check_end(self) -> Self:
-        if self._addresses().stop > 2**32:
-            raise ValueError("the range runs past the last IPv4 address")
-        return self
-
-    def _addresses(self) -> range:
-        start = int(ipaddress.IPv4Address(self.first))
-        return range(start, start + self.size)
-
-
-class VirtualNetworkResult(OpenNebulaResult):
+class VirtualNetworkResult(OwnedResult):
     bridge: str
     ranges: tuple[AddressRange, ...]
     """Its IPv4 ranges."""
+    held: tuple[str, ...]
+    security_groups: tuple[int, ...]
+    reserved_from: int | None
 
 
-class VirtualNetwork(OpenNebulaSpec):
-    """A virtual network."""
+class VirtualNetwork(OwnedSpec):
+    """A virtual network. With `reserve_from` and `size`, a reservation of another's addresses."""
 
     _kind = "network"
+    _api = NETWORK
     _result = VirtualNetworkResult
+    _structured = ("AR", "BRIDGE", "VN_MAD", "SECURITY_GROUPS", "VNET_UPDATE")
+    _filled_in = ("BRIDGE_TYPE", "PHYDEV", "VLAN_ID", "OUTER_VLAN_ID")
 
     bridge: Stored | None = None
     driver: Stored | None = None
     """Immutable. `VN_MAD`, which is `"bridge"` by default."""
     ranges: Annotated[Children[AddressRange], distinct(lambda each: each.first)] | None = None
+    held: Annotated[Children[Ipv4], distinct(str)] | None = None
+    """Addresses that no VM is to get. They merge with those that are held already."""
+    security_groups: Values["SecurityGroupReference"] | None = None
+    """All that new NICs get. oned's default group, which admits everything, is 0."""
+    reserve_from: (
+        Annotated["VirtualNetwork | VirtualNetworkResult | int | str", BY_ID_OR_NAME] | None
+    ) = None
+    """Immutable."""
+    size: Count | None = None
+    """How many addresses a reservation has. It can only grow."""
+
+    @model_validator(mode="after")
+    def _check_reservation(self) -> Self:
+        reserves = self.reserve_from is not None or self.size is not None
+        if reserves and (self.ranges is not None or self.driver or self.bridge):
+            raise ValueError("a reservation takes its ranges, driver and bridge from its parent")
+        return self
 
     def _bind(self, session: OpenNebulaSession, op: Operation, options: Options) -> "_Network":
         return _Network(self, session, op, options)
+
+    @classmethod
+    def _describe(cls, state: Document) -> VirtualNetworkResult:
+        return described(
+            VirtualNetworkResult,
+            NETWORK,
+            state,
+            bridge=state.text("BRIDGE"),
+            ranges=ranges.ranges_of(state),
+            held=ranges.held_in(state),
+            security_groups=sorted(ids_in(state.text("TEMPLATE/SECURITY_GROUPS"))),
+            reserved_from=_parent_of(state),
+        )
 
 
 NetworkReference = Annotated[VirtualNetwork | VirtualNetworkResult | int | str, BY_ID_OR_NAME]
 
 
-class _Network(OpenNebulaResource[VirtualNetwork, VirtualNetworkResult]):
-    kind = NETWORK
+class _Network(OwnedResource[VirtualNetwork, VirtualNetworkResult]):
+    async def create(self, name: str) -> Step:
+        spec, draft = self.spec, await self._settings(None)
+        if spec.reserve_from is not None or spec.size is not None:
+            spec._require("reserve_from", "size")
+            parent = await self.resolve(NETWORK, spec.reserve_from)
+            text = templates.write({"NAME": [name], "SIZE": [str(spec.size)]})
+            changes = [Change("reserve_from", None, parent.id), Change("size", None, spec.size)]
+            return self.step("reserve", "reserve", parent.id, text, changes=changes, creates=True)
+        ranges.check(spec.ranges, spec.held, ())
+        wanted = unwrap(spec.ranges or ())[0]
+        changes = [Change(f"ranges.{each.first}", None, each.size) for each in wanted]
+        draft.put("AR", [each._vector() for each in wanted], *changes)
+        draft.put("VN_MAD", [spec.driver or "bridge"])
+        return self.allocate(name, draft, _DEFAULT_CLUSTER)
 
-    async def create(self) -> Step:
-        spec, ranges = self.spec, unwrap(self.spec.ranges or ())[0]
-        _check_apart(ranges)
-        text = templates.write(
-            {
-                "NAME": [str(spec.name)],
-                "VN_MAD": [spec.driver or "bridge"],
-                "BRIDGE": [spec.bridge] if spec.bridge else [],
-                "AR": [_vector(each) for each in ranges],
-            }
-        )
-        changes = [Change(f"ranges.{each.first}", None, each.size) for each in ranges]
-        return self.step(
-            "create", "allocate", text, _DEFAULT_CLUSTER, changes=changes, creates=True
-        )
-
-    async def update(self, state: Document) -> Step | None:
+    async def plan(self, state: Document) -> list[Write | None]:
         spec = self.spec
-        if status(state).phase is Phase.FAILED:
-            raise self.failed(state)
+        writes: list[Write | None] = []
         if spec.driver not in (None, state.text("VN_MAD")):
-            raise needs_replacement(Change("driver", state.text("VN_MAD"), spec.driver))
-        if step := self._next_range(state):
-            return step
-        if not spec.bridge or spec.bridge == state.text("BRIDGE"):
-            return None
-        text = templates.write({"BRIDGE": [spec.bridge]})
-        changes = [Change("bridge", state.text("BRIDGE"), spec.bridge)]
-        return self.step("update", "update", state.id, text, _MERGE, changes=changes)
+            writes.append(immutable("driver", state.text("VN_MAD"), spec.driver))
+        writes += await self._reservation(state)
+        update = self.update(state, await self._settings(state))
+        # A change that running VMs could not take is mended by another change to the network.
+        mended = update and status(state).name == "UPDATE_FAILURE"
+        if status(state).phase is Phase.FAILED and not mended:
+            writes.append(refused(self.failed(state), Change("state", status(state).name, "READY")))
+        return [*writes, update, *ranges.plan(self, state, spec.ranges, spec.held)]
 
-    def _next_range(self, state: Document) -> Step | None:
-        wanted, exactly = unwrap(self.spec.ranges or ())
-        sizes = {each.first: each.size for each in wanted}
-        kept = [] if exactly else [each for each in _ranges(state) if each.first not in sizes]
-        _check_apart(wanted, kept)
-        by_worth = sorted(
-            state.all("AR_POOL/AR"), key=lambda r: (r.number("USED_LEASES"), -r.number("AR_ID"))
-        )
-        present = {each.text("IP"): each for each in by_worth}
-        for each in state.all("AR_POOL/AR"):
-            # A twin is a request that landed late. oned refuses to remove one that has leases.
-            twin = each.text("IP") in sizes and each != present[each.text("IP")]
-            if twin or (exactly and each.text("IP") not in sizes):
-                name = each.text("IP") or each.text("MAC")
-                changes = [Change(f"ranges.{name}", each.number("SIZE"), None)]
-                ids = state.id, each.number("AR_ID")
-                return self.step(f"remove range {ids[1]}", "rm_ar", *ids, changes=changes)
-        for want in wanted:
-            have = present.get(want.first)
-            changes = [Change(f"ranges.{want.first}", have and have.number("SIZE"), want.size)]
-            if have is None:
-                # oned would add the very same range twice, so a lost request is only looked for.
-                text = templates.write({"AR": [_vector(want)]})
-                once = {"repeatable": False, "look_for": 30, "attempts": 1}
-                return self.step("add range", "add_ar", state.id, text, changes=changes, **once)
-            if have.number("SIZE") != want.size:
-                # Keys that are left out of a range are dropped.
-                vector = {key: v for key, v in have.vector().items() if key not in _COMPUTED}
-                text = templates.write({"AR": [vector | {"SIZE": str(want.size)}]})
-                return self.step("resize range", "update_ar", state.id, text, changes=changes)
-        return None
+    async def _settings(self, state: Document | None) -> Draft:
+        draft = self.draft(state)
+        draft.set_text("bridge", "BRIDGE", self.spec.bridge or None)
+        if self.spec.security_groups is not None:
+            have = ids_in(templates.text_of(draft.before, "SECURITY_GROUPS"))
+            want = await self.resolve_ids(SECURITY_GROUP, self.spec.security_groups)
+            if have != want:
+                change = Change("security_groups", sorted(have), sorted(want))
+                draft.put("SECURITY_GROUPS", [id_list(want)], change)
+        return draft
+
+    async def _reservation(self, state: Document) -> list[Write]:
+        spec, parent = self.spec, _parent_of(state)
+        if spec.reserve_from is not None:
+            wanted = (await self.resolve(NETWORK, spec.reserve_from)).id
+            if wanted != parent:
+                return [immutable("reserve_from", parent, wanted)]
+        size = sum(state.numbers("AR_POOL/AR/SIZE"))
+        if spec.size is None or spec.size == size:
+            return []
+        if parent is None:
+            raise InvalidSpec("size= is for reservations. This network has ranges of its own")
+        if spec.size < size:
+            return [immutable("size", size, spec.size)]
+        text = templates.write({"NETWORK_ID": [str(state.id)], "SIZE": [str(spec.size - size)]})
+        changes = [Change("size", size, spec.size)]
+        return [self.step("reserve more", "reserve", parent, text, changes=changes, **ONLY_ONCE)]
 
     async def next_removal(self, state: Document) -> Step:
         leases = state.all("AR_POOL/AR/LEASES/LEASE")
-        if users := [_user(lease) for lease in leases if lease.text("VM") != _HELD]:
-            raise OperationFailed(f"it is still used by {listing(dict.fromkeys(users))}")
+        if refusal := ranges.in_use([each for each in leases if not ranges.is_held(each)], "it"):
+            raise refusal
         if leases and not self.options.cascade:
             raise not_empty([f"the held address {x.text('IP') or x.text('MAC')}" for x in leases])
         if leases:
@@ -149,32 +155,10 @@ class _Network(OpenNebulaResource[VirtualNetwork, VirtualNetworkResult]):
             return self.step(f"release {mac}", "release", state.id, text)
         return self.step("delete", "delete", state.id)
 
-    def describe(self, state: Document, /, **basics: Any) -> VirtualNetworkResult:
-        return VirtualNetworkResult(**basics, bridge=state.text("BRIDGE"), ranges=_ranges(state))
+
+def _parent_of(network: Document) -> int | None:
+    return network.number("PARENT_NETWORK_ID") if network.text("PARENT_NETWORK_ID") else None
 
 
-def _ranges(state: Document) -> tuple[AddressRange, ...]:
-    return tuple(
-        AddressRange(first=each.text("IP"), size=each.number("SIZE"))
-        for each in state.all("AR_POOL/AR")
-        if each.text("IP")
-    )
-
-
-def _vector(addresses: AddressRange) -> dict[str, str]:
-    return {"TYPE": "IP4", "IP": addresses.first, "SIZE": str(addresses.size)}
-
-
-def _check_apart(wanted: Sequence[AddressRange], kept: Sequence[AddressRange] = ()) -> None:
-    """oned accepts ranges that overlap, and then gives one address to two VMs."""
-    for position, one in enumerate(wanted):
-        for other in [*wanted[:position], *kept]:
-            a, b = one._addresses(), other._addresses()
-            if a.start < b.stop and b.start < a.stop:
-                raise InvalidSpec(f"the ranges from {one.first} and {other.first} overlap")
-
-
-def _user(lease: Document) -> str:
-    kinds = {"VM": "VM", "VNET": "the reservation", "VROUTER": "the router"}
-    named = (f"{label} {lease.text(key)}" for key, label in kinds.items() if lease.text(key))
-    return next(named, "a lease")
+# Last, because networks and security groups refer to each other.
+from cloudsync.opennebula.resources.security_group import SecurityGroupReference  # noqa: E402

@@ -1,20 +1,24 @@
-"""What all OpenNebula specs have in common: an id, or a name among the user's own objects."""
+"""What OpenNebula's specs and results have in common."""
 
 import re
 from abc import abstractmethod
-from collections.abc import Collection
-from typing import Annotated, Any, Self
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, Field, Strict, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, Strict, model_validator
 
-from cloudsync.core.fields import FrozenMapping, Name, Text, reference
+from cloudsync.core.fields import Entries, FrozenMapping, Name, Text, Values, reference
+from cloudsync.core.listing import Page
 from cloudsync.core.merging import Exactly, unwrap
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options, Resource
 from cloudsync.core.results import Result
-from cloudsync.core.specs import Spec
+from cloudsync.core.specs import Part, Spec
+from cloudsync.opennebula.documents import Document
+from cloudsync.opennebula.kinds import Kind
+from cloudsync.opennebula.resources import listing
 from cloudsync.opennebula.session import OpenNebulaSession
-from cloudsync.opennebula.templates import storable
+from cloudsync.opennebula.templates import INTERNAL, storable
 
 BY_ID_OR_NAME = reference(int, str)
 
@@ -29,8 +33,22 @@ def _name(name: str) -> str:
     return storable(name)
 
 
+def _without_comma(text: str) -> str:
+    if "," in text:
+        raise ValueError(f"OpenNebula would split {text!r} at the comma")
+    return storable(text)
+
+
+def _octal(text: object) -> object:
+    if not (isinstance(text, str) and re.fullmatch(r"[0-7]{3}", text)):
+        raise ValueError(f"expected three octal digits such as '640', got {text!r}")
+    return text
+
+
 Id = Annotated[int, Strict(), Field(ge=0, lt=2**31)]
 Stored = Annotated[Text, AfterValidator(storable)]
+Word = Annotated[Name, AfterValidator(storable)]
+ListedName = Annotated[Name, AfterValidator(_without_comma)]
 IdOrName = Annotated[Id | Name, reference(int, str)]
 
 
@@ -43,7 +61,7 @@ def keys(*, allowed: Collection[str] = (), reserved: Collection[str] = ()) -> Af
         for key in upper:
             if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", key):
                 raise ValueError(f"a key must be made of letters, digits and '_', got {key!r}")
-            if key in reserved:
+            if key in reserved or key.startswith(INTERNAL):
                 raise ValueError(f"{key} cannot be set here")
             if allowed and key not in allowed:
                 raise ValueError(f"unknown key {key!r}: use one of {', '.join(allowed)}")
@@ -52,32 +70,84 @@ def keys(*, allowed: Collection[str] = (), reserved: Collection[str] = ()) -> Af
     return AfterValidator(check)
 
 
-class OpenNebulaResult(Result):
-    id: int
-    state: str
-    """oned's name for it, such as `RUNNING` or `READY`."""
-
-
 class OpenNebulaSpec(Spec):
-    id: Id | None = None
-    """In place of `name`. It also reaches other users' objects."""
-    name: Annotated[Name, AfterValidator(_name)] | None = None
-
     @abstractmethod
     def _bind(
         self, session: OpenNebulaSession, op: Operation, options: Options
-    ) -> Resource[Any, OpenNebulaResult]: ...
+    ) -> Resource[Any, Result]: ...
+
+
+class OwnedResult(Result):
+    id: int
+    state: str
+    """oned's name for it, such as `RUNNING`. Kinds that have no states are always `READY`."""
+    owner: str
+    group: str
+    permissions: str
+    labels: tuple[str, ...]
+    attributes: Mapping[str, str] = Field(repr=False)
+    """Those with one plain value. Values under keys that name a secret are masked."""
+
+
+class Filters(Part):
+    name: Name | None = None
+    """A shell-style pattern."""
+    owner: IdOrName | None = None
+    group: IdOrName | None = None
+    label: Name | None = None
+    state: Name | None = None
+
+
+class OwnedSpec(OpenNebulaSpec):
+    """An object with an owner. It is known by its id, or by its name among that owner's."""
+
+    _api: ClassVar[Kind]
+    _filters = Filters
+    _structured: ClassVar[Collection[str]] = ()
+    """The keys that other fields stand for, or that are oned's. `attributes` keeps off them."""
+    _filled_in: ClassVar[Collection[str]] = ()
+    """The attributes that oned adds by itself, and that `Exactly` therefore spares."""
+    _shorthands: ClassVar[Mapping[str, str]] = {"labels": "LABELS"}
+    """The fields that stand for one attribute each, which may be given either way."""
+
+    id: Id | None = None
+    """In place of `name`. It also reaches other users' objects."""
+    name: Annotated[Name, AfterValidator(_name)] | None = None
+    owner: IdOrName | None = None
+    """With `name`, whose object is meant: by default your own. With `id`, who is to own it."""
+    group: IdOrName | None = None
+    permissions: Annotated[str, BeforeValidator(_octal)] | None = None
+    """Octal digits for owner, group and others, such as `"640"`: use 4, manage 2, admin 1."""
+    labels: Values[ListedName] | None = None
+    attributes: Annotated[Entries[Stored], keys()] | None = None
+    """Free-form keys in its template, or in a VM's user template."""
+
+    @classmethod
+    @abstractmethod
+    def _describe(cls, state: Document) -> OwnedResult: ...
+
+    @classmethod
+    async def _page(cls, session: Any, op: Any, filters: Any, cursor: Any) -> Page[Any]:
+        documents, rest = await listing.page(session, op, cls._api, filters, cursor)
+        return Page([cls._describe(each) for each in documents], rest)
 
     @model_validator(mode="after")
-    def _check_one_identity(self) -> Self:
+    def _check_common(self) -> Self:
         if self.id is not None and self.name is not None:
             raise ValueError("give either id= or name=, not both")
+        entries: Mapping[str, Any] = unwrap(self.attributes or {})[0]
+        for key in ("NAME", *self._structured):
+            if key in entries:
+                raise ValueError(f"attributes: {key} cannot be set here")
+        for field, key in self._shorthands.items():
+            if key in entries and getattr(self, field) is not None:
+                raise ValueError(f"give either {field}= or the attribute {key}, not both")
         return self
 
 
 def key_of(reference: Any) -> int | str:
     """The id or name behind a validated reference."""
-    if isinstance(reference, OpenNebulaSpec):
+    if isinstance(reference, OwnedSpec):
         return str(reference.name) if reference.id is None else reference.id
     key: int | str = reference
     return key

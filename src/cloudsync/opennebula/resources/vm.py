@@ -1,282 +1,175 @@
-"""Virtual machines.
+"""Creating, changing and deleting a VM. `vm_base.py` says why it is created on hold."""
 
-oned has no idempotency key, allows equal VM names, and may act on a request long after its
-connection dropped. So a VM is allocated on hold with our mark, looked for, and only then released.
-If a resend or a race made twins, one is kept, and the others are removed without ever booting.
-"""
+from collections.abc import Sequence
+from functools import cached_property, partial
 
-import math
-from dataclasses import replace
-from typing import Annotated, Any
-
-from pydantic import Field, Strict
-
-from cloudsync.core.errors import InvalidSpec, OperationFailed
-from cloudsync.core.fields import Children, Count, Entries, distinct
-from cloudsync.core.marks import bears, mark_for
-from cloudsync.core.merging import unwrap
-from cloudsync.core.operation import Operation
-from cloudsync.core.progress import now
-from cloudsync.core.resource import Options, Step, needs_replacement, not_ours
+from cloudsync.core.errors import InvalidSpec, NotFound, OperationFailed
+from cloudsync.core.merging import REMOVE, unwrap
+from cloudsync.core.resource import Step, StepAside, not_ours
 from cloudsync.core.results import Change
-from cloudsync.opennebula import templates
-from cloudsync.opennebula.context import ContextValue
+from cloudsync.opennebula import literals, templates
 from cloudsync.opennebula.documents import Document
-from cloudsync.opennebula.kinds import GROUP, VM
-from cloudsync.opennebula.resources import vm_settings
-from cloudsync.opennebula.resources.resource import READ_LAG, OpenNebulaResource
-from cloudsync.opennebula.resources.spec import (
-    IdOrName,
-    OpenNebulaResult,
-    OpenNebulaSpec,
-    Stored,
-    keys,
-    refers_to,
-)
-from cloudsync.opennebula.resources.vm_devices import Device, Disk, Nic, check_devices
-from cloudsync.opennebula.resources.vm_settings import GRAPHICS_KEYS, MARK, OS_KEYS
-from cloudsync.opennebula.session import OpenNebulaSession, ambiguous
+from cloudsync.opennebula.kinds import HOST, TEMPLATE, VM
+from cloudsync.opennebula.resources import vm_devices
+from cloudsync.opennebula.resources.machine import membership, overlay, sections_for
+from cloudsync.opennebula.resources.vm_base import MARK, VmBase, has_mark, mark
+from cloudsync.opennebula.resources.vm_power import INTENT, PowerPlan
+from cloudsync.opennebula.resources.vm_settings import Settings, check_sections
+from cloudsync.opennebula.resources.writes import Write, immutable
 from cloudsync.opennebula.states import Phase, describe, status
 
-_CAPACITY = {"cpu": "CPU", "vcpu": "VCPU", "memory_mb": "MEMORY"}
-_NOT_ATTRIBUTES = (*_CAPACITY.values(), "NAME", "CONTEXT", "OS", "GRAPHICS", "DISK", "NIC", MARK)
-_FAILED_STARTS = ("PROLOG_FAILURE", "BOOT_FAILURE")
-_ON_HOLD, _SAME_OWNER, _RETRY = True, -1, 2
+_ON_HOLD = True
+# A resent create is harmless, since its twin stays on hold. So it is not looked for for long.
+_CREATE = {"creates": True, "look_for": 5, "attempts": 1}
 
 
-class VirtualMachineResult(OpenNebulaResult):
-    host: str | None
-    """Where it runs, or last ran."""
-    address: str | None
-    """The first NIC's leased address."""
-    addresses: tuple[str, ...]
+class Vm(VmBase):
+    must_exist = False
 
+    @cached_property
+    def power(self) -> PowerPlan:
+        return PowerPlan(self)
 
-class VirtualMachine(OpenNebulaSpec):
-    """A virtual machine. Creating one needs `memory_mb`, and `cpu` or `vcpu`.
+    @cached_property
+    def _settings(self) -> Settings:
+        return Settings(self)
 
-    With a spec that could create it, `ensure` returns once a new VM runs. Any other spec never
-    starts the VM or waits for it to boot.
-    """
-
-    _kind = "VM"
-    _result = VirtualMachineResult
-
-    cpu: Annotated[float, Strict(), Field(ge=0.01, allow_inf_nan=False)] | None = None
-    """Immutable. Its share of the host's CPUs; `vcpu` by default."""
-    vcpu: Count | None = None
-    """Immutable."""
-    memory_mb: Count | None = None
-    """Immutable."""
-    group: IdOrName | None = None
-    context: Annotated[Entries[ContextValue], keys(reserved=["DISK_ID"])] | None = None
-    """`PASSWORD` is written only if it is absent, because oned stores it encrypted."""
-    attributes: Annotated[Entries[Stored], keys(reserved=_NOT_ATTRIBUTES)] | None = None
-    """The user template."""
-    os: Annotated[Entries[Stored], keys(allowed=OS_KEYS)] | None = None
-    """Such as `{"arch": "x86_64", "boot": "disk0"}`. A change applies from the next boot."""
-    graphics: Annotated[Entries[Stored], keys(allowed=GRAPHICS_KEYS)] | None = None
-    """Such as `{"type": "vnc", "listen": "0.0.0.0"}`. A change applies from the next boot."""
-    disks: Annotated[Children[Disk], distinct(lambda disk: disk.target)] | None = None
-    """Immutable."""
-    nics: Children[Nic] | None = None
-    """Immutable."""
-
-    def _bind(self, session: OpenNebulaSession, op: Operation, options: Options) -> "_Vm":
-        return _Vm(self, session, op, options)
-
-    @property
-    def _could_create(self) -> bool:
-        return self.memory_mb is not None and (self.cpu or self.vcpu) is not None
-
-    def _sections(self) -> dict[str, vm_settings.Wanted]:
-        return {"CONTEXT": self.context, "OS": self.os, "GRAPHICS": self.graphics}
-
-
-class _Vm(OpenNebulaResource[VirtualMachine, VirtualMachineResult]):
-    kind = VM
-    _twin: Document | None = None
-    _started = False
-    _error_before: str | None = None
-
-    async def choose(self, namesakes: list[Document]) -> Document | None:
-        held = sorted(filter(_is_unreleased, namesakes), key=lambda vm: vm.id)
-        others = [vm for vm in namesakes if vm not in held]
-        if len(others) > 1 or (held and others and not _is_ours(others[0])):
-            raise ambiguous(VM, namesakes)
-        kept, self._twin, *_ = [*others, *held, None, None]
-        # While it is on hold a twin may yet appear, so keep looking by name.
-        self.id = kept.id if kept and others and not held else None
-        return kept
-
-    async def create(self) -> Step:
+    async def create(self, name: str) -> Step:
         spec = self.spec
+        if self.must_exist:
+            raise NotFound("it does not exist")
         if not spec._could_create:
             raise InvalidSpec(
-                "it does not exist, and creating it needs memory_mb=, and cpu= or vcpu="
+                "it does not exist, and creating it needs memory_mb= with cpu= or vcpu=, "
+                "or template="
             )
-        if spec.group is not None:
-            await self.resolve(GROUP, spec.group)
-        capacity = {"cpu": spec.cpu or spec.vcpu, "vcpu": spec.vcpu, "memory_mb": spec.memory_mb}
-        changes = [Change(field, None, value) for field, value in capacity.items() if value]
-        attributes, more = vm_settings.initial("attributes", spec.attributes)
-        attributes |= {_CAPACITY[change.field]: str(change.after) for change in changes}
-        owner = await self.session.user_id(self.op)
-        attributes |= {"NAME": str(spec.name), MARK: _mark(owner, str(spec.name))}
-        template: templates.Template = {key: [value] for key, value in attributes.items()}
-        changes += more
-        for section, wanted in spec._sections().items():
-            vector, more = vm_settings.initial(section.lower(), wanted)
-            vm_settings.check_section(section, vector, vector, has_nics=bool(spec.nics))
-            template[section] = [vector]
-            changes += more
-        devices: list[Device] = [*unwrap(spec.disks or ())[0], *unwrap(spec.nics or ())[0]]
-        for device in devices:
-            source = await self.resolve(device._source[1], device._reference())
-            template.setdefault(device._section, []).append(device._vector(source))
-        once = {"creates": True, "look_for": 5, "attempts": 1}
-        text = templates.write(template)
-        return self.step("create on hold", "allocate", text, _ON_HOLD, changes=changes, **once)
+        if spec.host is not None:
+            await self.resolve(HOST, spec.host)
+        source = None if spec.template is None else await self.resolve(TEMPLATE, spec.template)
+        draft = self.draft(None)
+        if source:
+            draft.before = source.template("TEMPLATE")
+            draft.after = draft.before | draft.after
+            draft.changes.append(Change("template", None, source.id))
+        await overlay(self, draft, None)
+        check_sections(draft, has_nics=bool(draft.after.get("NIC")))
+        draft.put(MARK, [mark(await self.owner(), name)])
+        if spec.power in ("off", "undeployed"):
+            draft.put(INTENT, ["off"])
+        params: tuple[object, ...]
+        if source:
+            # Each key that is sent replaces the template's whole, so each carries what it had.
+            extra = templates.write(templates.changed(draft.before, draft.after))
+            verb, params = TEMPLATE.method("instantiate"), (source.id, name, _ON_HOLD, extra)
+        else:
+            verb, params = "allocate", (templates.write({"NAME": [name], **draft.after}), _ON_HOLD)
+        return self.step("create on hold", verb, *params, changes=draft.changes, **_CREATE)
 
-    async def update(self, state: Document) -> Step | None:
-        """Everything is checked before the first write, so that a bad spec changes nothing."""
-        self._check(state)
-        steps = [
-            self._terminate(self._twin) if self._twin else None,
-            await self._change_group(state),
-            self._edit(state, "update", vm_settings.edit_attributes(state, self.spec.attributes)),
-            self._reconfigure(state),
-            self._start(state),
+    async def hand_over(self, state: Document) -> list[Write]:
+        self._check_ours(state)
+        writes = await super().hand_over(state)
+        if self.spec.owner is not None and self.is_ours(state):
+            owner = await self.owner()
+            if not has_mark(state, owner):
+                writes.insert(0, self.note(state, "mark it", MARK, mark(owner, state.name)))
+        return [self._terminate(self.twin), *writes] if self.twin else writes
+
+    async def after(self, verb: str, id: int | None) -> None:
+        if verb == "chown" and self.spec.name is None:
+            self.session.vms.forget_names()
+
+    async def plan(self, state: Document) -> list[Write | None]:
+        sections, draft = await sections_for(self, state), self.draft(state)
+        draft.set_text("requirements", "SCHED_REQUIREMENTS", self.spec.requirements)
+        draft.after = literals.stage(draft.after, sections["CONTEXT"])
+        return [
+            *self.power.before_changes(state),
+            self.update(state, draft),
+            await self._change_vm_group(state),
+            *await vm_devices.plan(self, state),
+            *self._settings.plan(state, sections),
+            *await self.power.after_changes(state),
         ]
-        return next(filter(None, steps), None)
+
+    def pick(self, state: Document, writes: Sequence[Write]) -> Write | None:
+        """The first that the VM's state allows. The others wait for a change of power."""
+        now, target = status(state), self.power.target(state)
+        blocked = [each for each in writes if each.states and now.name not in each.states]
+        starts = target == "on" or (target is None and now.phase is Phase.QUEUED)
+        stops = target in ("off", "undeployed") and now.name in ("RUNNING", "UNKNOWN")
+        later = "RUNNING" if starts else "POWEROFF" if stops else None
+        if never := [each for each in blocked if later not in each.states]:
+            raise _wrong_state(state, never[0])
+        if write := next((each for each in writes if each not in blocked), None):
+            self.power.about_to_send(write)
+            self._settings.about_to_send(state, write)
+            return write
+        if blocked and now.phase is not Phase.QUEUED:
+            raise _wrong_state(state, blocked[0])
+        if blocked:
+            raise StepAside(partial(self.boot, state))
+        return None
 
     async def next_removal(self, state: Document) -> Step:
         self._check_ours(state)
-        return self._terminate(self._twin or state)
-
-    async def after(self, verb: str, id: int) -> None:
-        # A new VM's work is the scheduler's and the host's, and needs no lock.
-        if verb == "updateconf":
-            await super().after(verb, id)
+        return self._terminate(self.twin or state)
 
     async def ready(self, state: Document) -> Document:
+        spec = self.spec
+        if self.power.failure:
+            raise self.power.failure
+        by_default = spec.power is None and spec._could_create and not self.is_unreleased(state)
+        return await self.boot(state) if spec.power == "on" or by_default else state
+
+    async def boot(self, state: Document) -> Document:
         def judge(vm: Document | None) -> str | None:
             if vm is None:
                 return "not visible"
-            phase = status(vm).phase
-            if phase in (Phase.FAILED, Phase.GONE):
+            now = status(vm)
+            if now.phase in (Phase.FAILED, Phase.GONE):
                 raise self.failed(vm)
-            booting = phase is not Phase.STABLE or _is_unreleased(vm)
-            return describe(vm) if booting or status(vm).name == "UNKNOWN" else None
+            if now.phase is not Phase.STABLE or now.name == "UNKNOWN" or self.is_unreleased(vm):
+                return describe(vm)
+            # Without `power`, a VM that is found off is left so. One that we saw booting is not.
+            if now.name != "RUNNING" and vm is not state:
+                raise self.failed(vm)
+            return None
 
-        if not self.spec._could_create or judge(state) is None:
+        if judge(state) is None:
             return state
-        return await self.session.watcher.until(self.op, VM, state, judge, goal="to run") or state
-
-    def describe(self, state: Document, /, **basics: Any) -> VirtualMachineResult:
-        leased = (
-            nic.text(key)
-            for nic in state.all("TEMPLATE/NIC")
-            for key in ("IP", "IP6", "IP6_GLOBAL", "IP6_ULA")
-        )
-        addresses = tuple(filter(None, leased))
-        return VirtualMachineResult(
-            **basics,
-            host=state.text("HISTORY_RECORDS/HISTORY[last()]/HOSTNAME") or None,
-            address=next(iter(addresses), None),
-            addresses=addresses,
-        )
+        watcher, what = self.session.watcher, f"VM {state.id} to run"
+        return await watcher.until(self.op, VM, state, judge, what=what, states_only=True) or state
 
     def _check_ours(self, vm: Document) -> None:
-        names_a_source = self.spec.name and unwrap(self.spec.disks or ())[0]
-        if names_a_source and not (_is_ours(vm) or self.options.adopt):
+        spec = self.spec
+        images = [disk.image for disk in unwrap(spec.disks or ())[0]]
+        names_a_source = any(source is not None for source in (spec.template, *images))
+        if spec.name and names_a_source and not (self.is_ours(vm) or self.options.adopt):
             raise not_ours(f"VM {vm.id}")
 
-    def _check(self, vm: Document) -> None:
-        spec = self.spec
-        self._check_ours(vm)
-        for field, key in _CAPACITY.items():
-            have, want = float(vm.text(f"TEMPLATE/{key}") or 1), getattr(spec, field)
-            if want is not None and not math.isclose(have, want, abs_tol=0.005):
-                raise needs_replacement(Change(field, have if field == "cpu" else int(have), want))
-        check_devices(vm, "disks", Disk, spec.disks)
-        check_devices(vm, "nics", Nic, spec.nics)
-
-    async def _change_group(self, vm: Document) -> Step | None:
-        if self.spec.group is None or refers_to(self.spec.group, vm.text("GID"), vm.text("GNAME")):
+    async def _change_vm_group(self, vm: Document) -> Write | None:
+        stored = vm.vector("TEMPLATE/VMGROUP")
+        have = {key: stored[key] for key in ("VMGROUP_ID", "ROLE") if key in stored}
+        if self.spec.vm_group is REMOVE and have:
+            changes = [Change("vm_group", have, None)]
+            return self.step("leave its VM group", "vmgroupdel", vm.id, changes=changes)
+        if self.spec.role is None or (want := await membership(self)) == have:
             return None
-        group = await self.resolve(GROUP, self.spec.group)
-        changes = [Change("group", vm.text("GNAME"), group.name)]
-        return self.step("change group", "chown", vm.id, _SAME_OWNER, group.id, changes=changes)
+        if have:
+            # Its host may not suit the new role, and it would then be left in neither.
+            return immutable("vm_group", have, want)
+        params, changes = (int(want["VMGROUP_ID"]), want["ROLE"]), [Change("vm_group", None, want)]
+        return self.step("join a VM group", "vmgroupadd", vm.id, *params, changes=changes)
 
-    def _reconfigure(self, vm: Document) -> Step | None:
-        # If the host fails to apply a context, the VM is RUNNING again with the new values in the
-        # database all the same. A new ERROR is the only sign.
-        error = vm.text("USER_TEMPLATE/ERROR")
-        if self._error_before is not None and error not in ("", self._error_before):
-            raise OperationFailed(
-                f"the change is stored, so a rerun will write nothing, "
-                f"but the host did not apply it: {error}"
-            )
-        edit = vm_settings.edit_configuration(vm, self.spec._sections())
-        if edit and status(vm).name in ("STOPPED", "SUSPENDED", "UNKNOWN"):
-            raise OperationFailed(f"{edit.changes[0].field} cannot change in state {describe(vm)}")
-        if edit and status(vm).name == "RUNNING":
-            self._error_before = error
-        return self._edit(vm, "updateconf", edit)
-
-    def _edit(self, vm: Document, verb: str, edit: vm_settings.Edit | None) -> Step | None:
-        if edit is None:
-            return None
-        return self.step(verb, verb, vm.id, edit.text, edit.mode, changes=edit.changes)
-
-    def _start(self, vm: Document) -> Step | None:
-        if not self.spec._could_create:
-            return None
-        changes = [Change("state", status(vm).name, "RUNNING")]
-        if _is_unreleased(vm):
-            self._started = True
-            return self.step("release from hold", "action", "release", vm.id, changes=changes)
-        # Retrying a failed termination or migration would finish that, which nobody asked for.
-        if status(vm).name in _FAILED_STARTS and not self._started:
-            self._started = True
-            return self._awaited(vm, self.step("retry", "recover", vm.id, _RETRY, changes=changes))
-        return None
-
-    def _terminate(self, vm: Document) -> Step:
-        name = f"remove the held twin {vm.id}" if vm is self._twin else "terminate"
-        return self._awaited(vm, self.step(name, "action", "terminate-hard", vm.id))
-
-    def _awaited(self, vm: Document, step: Step) -> Step:
-        """oned only queues an action, so the next read can still show the state before it."""
-
-        async def send() -> None:
-            await step.send()
-            give_up_at, moved = now() + READ_LAG, False
-
-            def judge(seen: Document | None) -> str | None:
-                nonlocal moved
-                seen = seen or vm
-                moved = moved or status(seen) != status(vm)
-                if moved and status(seen).phase is Phase.FAILED:
-                    raise self.failed(seen)
-                queued = not moved and now() < give_up_at
-                return describe(seen) if queued or status(seen).phase is Phase.BUSY else None
-
-            await self.session.watcher.until(self.op, VM, vm, judge, goal=f"after '{step.name}'")
-
-        return replace(step, send=send)
+    def _terminate(self, vm: Document) -> Write:
+        name = f"remove the held twin {vm.id}" if vm is self.twin else "terminate"
+        write = self.step(name, "action", "terminate-hard", vm.id)
+        return self.awaited(vm, write, lambda seen: status(seen).phase is Phase.GONE)
 
 
-def _mark(owner: int, name: str) -> str:
-    return mark_for("opennebula", "vm", str(owner), name)
-
-
-def _is_ours(vm: Document) -> bool:
-    return bears(vm.text(f"USER_TEMPLATE/{MARK}"), _mark(vm.number("UID"), vm.name))
-
-
-def _is_unreleased(vm: Document) -> bool:
-    """Whether it is one of ours that is still on hold from its creation."""
-    never_placed = not vm.all("HISTORY_RECORDS/HISTORY")
-    return status(vm).name == "HOLD" and never_placed and _is_ours(vm)
+def _wrong_state(vm: Document, write: Write) -> OperationFailed:
+    what = write.fields[0] if write.fields else "its context"
+    return OperationFailed(
+        f"{what} cannot change in state {describe(vm)}. It can in {', '.join(write.states[:5])}",
+        code=status(vm).name,
+    )

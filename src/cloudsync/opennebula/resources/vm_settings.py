@@ -1,119 +1,129 @@
-"""Changing a VM's attributes, context, OS and graphics without erasing the rest.
+"""Changing a VM's context, OS and graphics without erasing the rest.
 
-Both calls can append or replace. Only replacing removes a key, and it also removes everything
+`updateconf` can append or replace. Only replacing removes a key, and it also removes everything
 else that is left out. So we append just what changed when we can, and otherwise send back all
 that we read.
 """
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
-from cloudsync.core.errors import InvalidSpec, NeedsReplacement
-from cloudsync.core.merging import Exactly, merge_entries
+from cloudsync.core.errors import InvalidSpec, NeedsReplacement, OperationFailed
 from cloudsync.core.results import Change
 from cloudsync.opennebula import context, templates
 from cloudsync.opennebula.documents import Document
-
-Wanted = Mapping[str, Any] | Exactly[Mapping[str, Any]] | None
-
-MARK = "CLOUDSYNC_MARK"
-# What `updateconf` takes in these sections. It ignores any other key without a word.
-OS_KEYS = (
-    *("ARCH", "MACHINE", "KERNEL", "INITRD", "BOOTLOADER", "BOOT", "KERNEL_CMD", "ROOT"),
-    *("SD_DISK_BUS", "UUID", "FIRMWARE", "FIRMWARE_FORMAT"),
-)
-GRAPHICS_KEYS = ("TYPE", "LISTEN", "PASSWD", "KEYMAP", "COMMAND")
+from cloudsync.opennebula.literals import Wanted
+from cloudsync.opennebula.resources.draft import Draft
+from cloudsync.opennebula.resources.machine import GRAPHICS_KEYS, OS_KEYS, same_setting
+from cloudsync.opennebula.resources.vm_base import VmBase
+from cloudsync.opennebula.resources.writes import Write, refused
+from cloudsync.opennebula.states import last_error, status
+from cloudsync.opennebula.templates import APPEND, INTERNAL, REPLACE, Vector, first_vector
 
 _REPLACED_SECTIONS = ("OS", "FEATURES", "INPUT", "GRAPHICS", "VIDEO", "RAW", "CPU_MODEL", "CONTEXT")
+_ATTEMPT = f"{INTERNAL}ATTEMPT"
 _GENERATED: dict[str, Callable[[str], bool]] = {
-    "CONTEXT": context.is_generated,
+    "CONTEXT": lambda key: context.is_generated(key) or key == _ATTEMPT,
     "OS": lambda key: key == "UUID" or key not in OS_KEYS,
     "GRAPHICS": lambda key: key not in GRAPHICS_KEYS,
 }
 _PASSWORD_LENGTHS = {"VNC": 8, "SPICE": 59}
-_REPLACE, _APPEND = 0, 1
+_CONFIGURABLE = (
+    *("RUNNING", "PENDING", "HOLD", "POWEROFF", "UNDEPLOYED", "CLONING_FAILURE", "BOOT_FAILURE"),
+    *("PROLOG_FAILURE", "BOOT_UNDEPLOY_FAILURE", "PROLOG_UNDEPLOY_FAILURE", "EPILOG_FAILURE"),
+    *("EPILOG_UNDEPLOY_FAILURE", "PROLOG_MIGRATE_POWEROFF_FAILURE"),
+)
+# A stored format, in the VM's ERROR.
+_RETRYING = "cloudsync is repeating a failed UPDATECONF, attempt "
 
 
-@dataclass(frozen=True)
-class Edit:
-    text: str
-    mode: int
-    changes: list[Change]
-
-
-def initial(field: str, wanted: Wanted) -> tuple[dict[str, str], list[Change]]:
-    merged, changes = merge_entries(field, {}, wanted)
-    return _as_text(merged), changes
-
-
-def check_section(
-    name: str, whole: Mapping[str, str], new: Mapping[str, str], *, has_nics: bool
-) -> None:
-    """Refuse `new` values that oned would store in another form, and so never match again."""
-    if name == "GRAPHICS":
-        limit = _PASSWORD_LENGTHS.get(whole.get("TYPE", "").upper())
-        if limit and len(new.get("PASSWD", "").encode()) > limit:
-            raise InvalidSpec(f"graphics.PASSWD: OpenNebula would cut it to {limit} characters")
-    from_nics = name == "CONTEXT" and has_nics and whole.get("NETWORK", "").upper() == "YES"
-    if from_nics and (key := next((key for key in new if re.match(r"ETH\d+_", key)), None)):
-        raise InvalidSpec(f"context.{key}: with NETWORK=YES, OpenNebula takes it from the NIC")
-
-
-def edit_attributes(vm: Document, wanted: Wanted) -> Edit | None:
-    current = {k: v[0] if len(v) == 1 else v for k, v in vm.template("USER_TEMPLATE").items()}
-    merged, changes = merge_entries(
-        "attributes", current, wanted, generated=lambda key: key in (MARK, "ERROR", "SCHED_MESSAGE")
+def check_sections(draft: Draft, *, has_nics: bool) -> None:
+    """Refuse new values that oned would store in another form, and so never match again."""
+    graphics, new = first_vector(draft.after, "GRAPHICS"), _changed(draft, "GRAPHICS")
+    limit = _PASSWORD_LENGTHS.get(graphics.get("TYPE", "").upper())
+    if limit and len(new.get("PASSWD", "").encode()) > limit:
+        raise InvalidSpec(f"graphics.PASSWD: OpenNebula would cut it to {limit} characters")
+    from_nics = (
+        has_nics and first_vector(draft.after, "CONTEXT").get("NETWORK", "").upper() == "YES"
     )
-    if not changes:
-        return None
-    mode = _REPLACE if current.keys() - merged.keys() else _APPEND
-    sent = merged if mode == _REPLACE else _changed(current, merged)
-    template = {key: value if isinstance(value, list) else [value] for key, value in sent.items()}
-    return Edit(templates.write(template), mode, changes)
+    for key in _changed(draft, "CONTEXT") if from_nics else ():
+        if re.match(r"ETH\d+_", key):
+            raise InvalidSpec(f"context.{key}: with NETWORK=YES, OpenNebula takes it from the NIC")
 
 
-def edit_configuration(vm: Document, wanted: Mapping[str, Wanted]) -> Edit | None:
-    """`wanted` holds the spec's mappings under their sections' names."""
-    before = {name: vm.vector(f"TEMPLATE/{name}[1]") for name in _REPLACED_SECTIONS}
-    after, changes = dict(before), []
+class Settings:
+    """If a host fails to apply a context, the VM runs on with the new values in the database.
+
+    The driver's message in ERROR is the only sign, and it never goes by itself. So a rerun that
+    finds one puts a numbered note in its place, sends the context again with that number, and
+    clears the note if no driver has written over it. A run can end after any of these.
+    """
+
+    def __init__(self, resource: VmBase) -> None:
+        self._resource = resource
+        self._error_before: str | None = None
+
+    def about_to_send(self, vm: Document, write: Write) -> None:
+        if write.name == "updateconf" and status(vm).name == "RUNNING":
+            self._error_before = last_error(vm)
+
+    def plan(self, vm: Document, wanted: Mapping[str, Wanted]) -> list[Write | None]:
+        resource, error = self._resource, last_error(vm)
+        if self._error_before is not None and error not in ("", self._error_before):
+            raise OperationFailed(f"the change is stored, but the host did not apply it: {error}")
+        stored = vm.vector("TEMPLATE/CONTEXT")
+        draft = _merged(vm, wanted)
+        if first_vector(draft.after, "CONTEXT") and not stored:
+            message = "context: OpenNebula cannot add one to a VM that was made without"
+            change = Change("context", None, "any", needs="replacement")
+            return [refused(NeedsReplacement(message), change)]
+        if wanted["CONTEXT"] is None or "UPDATECONF" not in error.upper() or not stored:
+            return [self._write(vm, draft)]
+        unapplied = Change("context", "not applied", "applied")
+        attempt, last = error.removeprefix(_RETRYING), stored.get(_ATTEMPT, "")
+        # A VM that does not run gets its context when it boots.
+        if status(vm).name != "RUNNING" or attempt == last:
+            return [resource.note(vm, "clear the error", "ERROR", ""), self._write(vm, draft)]
+        if attempt == error:
+            note = f"{_RETRYING}{int(last) + 1 if last.isdecimal() else 1}"
+            noting = resource.note(vm, "note a retry", "ERROR", note, changes=[unapplied])
+            return [noting, self._write(vm, draft)]
+        numbered = first_vector(draft.after, "CONTEXT") | {_ATTEMPT: attempt}
+        draft.put("CONTEXT", [numbered], unapplied)
+        return [self._write(vm, draft)]
+
+    def _write(self, vm: Document, draft: Draft) -> Write | None:
+        if draft.after == draft.before:
+            return None
+        step = partial(self._resource.step, changes=draft.changes, states=_CONFIGURABLE)
+        return step("updateconf", "updateconf", vm.id, *_edit(draft))
+
+
+def _merged(vm: Document, wanted: Mapping[str, Wanted]) -> Draft:
+    draft = Draft({name: [vm.vector(f"TEMPLATE/{name}[1]")] for name in _REPLACED_SECTIONS})
     for name, entries in wanted.items():
-        merged, more = merge_entries(
-            name.lower(), before[name], entries, same=_same(vm, name), generated=_GENERATED[name]
-        )
-        after[name] = _as_text(merged)
-        check_section(
-            name,
-            after[name],
-            _changed(before[name], after[name]),
-            has_nics=bool(vm.all("TEMPLATE/NIC")),
-        )
-        changes += more
-    if not changes:
-        return None
-    if after["CONTEXT"] and not before["CONTEXT"]:
-        raise NeedsReplacement("context: OpenNebula cannot add one to a VM that was made without")
-    if not any(before[name].keys() - after[name].keys() for name in wanted):
-        appended = {name: [_changed(before[name], after[name])] for name in wanted}
-        return Edit(templates.write(appended), _APPEND, changes)
+        same = partial(context.holds, vm) if name == "CONTEXT" else same_setting
+        draft.merge_section(name, entries, same=same, generated=_GENERATED[name])
+    check_sections(draft, has_nics=bool(vm.all("TEMPLATE/NIC")))
+    return draft
+
+
+def _edit(draft: Draft) -> tuple[str, int]:
+    before, after = (
+        {name: dict(first_vector(template, name)) for name in _REPLACED_SECTIONS}
+        for template in (draft.before, draft.after)
+    )
+    if not any(before[name].keys() - after[name].keys() for name in before):
+        return templates.write({name: [_changed(draft, name)] for name in after}), APPEND
     removed = before["CONTEXT"].keys() - after["CONTEXT"].keys()
     if removed and min(removed) > max(after["CONTEXT"], default=""):
         # oned overlooks a removed key that sorts after all that it is sent, and the guest keeps
         # it. Leaving out this one as well gets it to notice, and oned puts it back by itself.
         after["CONTEXT"].pop("DISK_ID", None)
-    return Edit(templates.write({name: [after[name]] for name in after}), _REPLACE, changes)
+    return templates.write({name: [after[name]] for name in after}), REPLACE
 
 
-def _same(vm: Document, section: str) -> Callable[[str, Any, Any], bool]:
-    if section == "CONTEXT":
-        return lambda key, have, want: context.holds(vm, key, have, want)
-    return lambda key, have, want: have.upper() == want.upper() if key == "TYPE" else have == want
-
-
-def _as_text(entries: Mapping[str, Any]) -> dict[str, str]:
-    return {key: context.as_text(value) for key, value in entries.items()}
-
-
-def _changed(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
+def _changed(draft: Draft, section: str) -> Vector:
+    before, after = (first_vector(each, section) for each in (draft.before, draft.after))
     return {key: value for key, value in after.items() if before.get(key) != value}

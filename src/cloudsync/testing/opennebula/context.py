@@ -8,6 +8,7 @@ from cloudsync.testing.opennebula.networks import Network
 from cloudsync.testing.opennebula.template import Vector, is_yes
 from cloudsync.testing.opennebula.vm import Vm
 
+_SEPARATOR = "@^_^@"
 # After vm_var_parser.l: a backslash protects the next character, and stays.
 _VARIABLE = re.compile(
     r"""
@@ -16,6 +17,7 @@ _VARIABLE = re.compile(
       (?: \[ \s* (?P<field>\w+) (?: \s*,\s* (?P<key>\w+) \s*=\s* "?(?P<value>[^"\]]*)"? )? \s* \]
         | (?! \[ | [ \t]*[,=\]] ) )
     | (?P<stray>\$)
+    | (?P<last>\\)
     """,
     re.VERBOSE | re.ASCII | re.DOTALL,
 )
@@ -42,14 +44,16 @@ def generate(db: Database, vm: Vm, context: Vector) -> Vector:
 
     def substitute(match: re.Match[str]) -> str:
         if match["stray"]:
-            joined = "@^_^@".join(f"{key}={value}" for key, value in sorted(context.items()))
             raise Refusal(
-                f"Error parsing: {joined}. syntax error, unexpected EOA, expecting $end or "
+                f"Error parsing: {whole}. syntax error, unexpected EOA, expecting $end or "
                 f"VARIABLE or RSTRING at line 0, columns {match.start()}:{match.end()}"
             )
-        return _look_up(vm, match) if match["name"] else match[0]
+        return _look_up(vm, match) if match["name"] else "" if match["last"] else match[0]
 
-    result = {key: _VARIABLE.sub(substitute, value).strip() for key, value in context.items()}
+    # oned expands all of it as one string. Its lexer has no rule for a backslash at the end.
+    whole = _SEPARATOR.join(f"{key}={value}" for key, value in sorted(context.items()))
+    pairs = (pair.partition("=") for pair in _VARIABLE.sub(substitute, whole).split(_SEPARATOR))
+    result = {key: value.strip(" \t\r\n") for key, equals, value in pairs if equals}
     if is_yes(result.get("NETWORK")):
         for nic in vm.template.vectors("NIC"):
             result |= network_keys(db, nic)

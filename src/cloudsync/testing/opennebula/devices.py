@@ -142,6 +142,11 @@ def acquire_nic(session: Session, vm: Vm, nic: Vector) -> None:
 
 def copy_security_rules(db: Database, vm: Vm) -> None:
     wanted = id_list(",".join(nic["SECURITY_GROUPS"] for nic in vm.template.vectors("NIC")))
+    for group in db.all(SecurityGroup):
+        if group.id in wanted:
+            group.vms.setdefault(vm.id, "UPDATED")
+        else:
+            group.vms.pop(vm.id, None)
     vm.template["SECURITY_GROUP_RULE"] = [
         rule | {"SECURITY_GROUP_ID": str(group.id), "SECURITY_GROUP_NAME": group.name}
         for group in db.all(SecurityGroup)
@@ -155,6 +160,8 @@ def release_unused(db: Database, vm: Vm, *, everything: bool = False) -> None:
     kept = Template() if everything else vm.template
     images = {disk.get("IMAGE_ID") for disk in kept.vectors("DISK")}
     leases = {(nic["NETWORK_ID"], nic["AR_ID"], nic["MAC"]) for nic in kept.vectors("NIC")}
+    for group in db.all(SecurityGroup) if everything else ():
+        group.vms.pop(vm.id, None)
     for image in db.all(Image):
         if str(image.id) not in images:
             image.vms.discard(vm.id)

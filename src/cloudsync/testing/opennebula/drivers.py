@@ -8,7 +8,7 @@ from cloudsync.testing.opennebula.database import Owned
 
 DriverAction = Literal[
     "prolog", "boot", "shutdown", "save", "reboot", "epilog", "attach", "detach",
-    "updateconf", "resize", "snapshot", "image", "network",
+    "updateconf", "resize", "snapshot", "image", "network", "firewall",
 ]  # fmt: skip
 
 # Guesses at a KVM host with small images: the recordings were made with dummy drivers.
@@ -26,6 +26,7 @@ _SECONDS: dict[DriverAction, float] = {
     "snapshot": 8,
     "image": 20,
     "network": 2,
+    "firewall": 1,
 }
 
 Job = Generator[float, None, None]
@@ -63,7 +64,9 @@ class Drivers:
             self.failures.remove(failure)
         yield _SECONDS[action]
         if failure is not None and failure[1]:
-            subject.editable().put("ERROR", self.dated(failure[1]))
+            # oned names the driver's action. Only for this one do we give the name.
+            prefix = "UPDATECONF: " if action == "updateconf" else ""
+            subject.editable().put("ERROR", self.dated(prefix + failure[1]))
         return failure is None
 
     def dated(self, message: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from cloudsync.testing.opennebula import (
+    firewalls,
     images,
     infrastructure,
     networks,
@@ -58,6 +59,9 @@ METHODS: dict[str, Handler] = {
     "one.vm.detach": vm_hotplug.detach,
     "one.vm.attachnic": vm_hotplug.attachnic,
     "one.vm.detachnic": vm_hotplug.detachnic,
+    "one.vm.attachsg": vm_hotplug.attachsg,
+    "one.vm.vmgroupadd": vm_groups.add_vm,
+    "one.vm.vmgroupdel": vm_groups.remove_vm,
     "one.vm.diskresize": vm_hotplug.diskresize,
     "one.vm.snapshotcreate": vm_snapshots.create,
     "one.vm.snapshotrevert": partial(vm_snapshots.change, "REVERT"),
@@ -84,6 +88,7 @@ METHODS: dict[str, Handler] = {
     "one.vn.reserve": networks.reserve,
     "one.vn.delete": networks.delete,
     **_owned("template", vm_templates.VmTemplate),
+    "one.template.info": vm_templates.info,
     "one.template.allocate": vm_templates.allocate,
     "one.template.clone": vm_templates.clone,
     "one.template.instantiate": vm_templates.instantiate,
@@ -91,10 +96,14 @@ METHODS: dict[str, Handler] = {
     **_owned("secgroup", security_groups.SecurityGroup),
     "one.secgroup.allocate": security_groups.allocate,
     "one.secgroup.clone": security_groups.clone,
-    "one.secgroup.commit": security_groups.commit,
-    "one.secgroup.delete": partial(shared.delete, security_groups.SecurityGroup),
+    "one.secgroup.commit": firewalls.commit,
+    "one.secgroup.update": firewalls.update,
+    "one.secgroup.delete": security_groups.delete,
     **_owned("vmgroup", vm_groups.VmGroup),
     "one.vmgroup.allocate": vm_groups.allocate,
+    "one.vmgroup.roleadd": vm_groups.roleadd,
+    "one.vmgroup.roleupdate": vm_groups.roleupdate,
+    "one.vmgroup.roledelete": vm_groups.roledelete,
     "one.vmgroup.delete": partial(shared.delete, vm_groups.VmGroup),
 }
 del METHODS["one.secgroup.lock"], METHODS["one.secgroup.unlock"]

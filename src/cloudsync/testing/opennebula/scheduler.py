@@ -57,8 +57,11 @@ class Scheduler:
         return sum(vm.host is host for vm in self._db.all(Vm))
 
     def _suits(self, vm: Vm, host: Host) -> bool:
+        groups = [group for group in self._db.all(VmGroup) if vm.id in group.members]
+        if not all(group.admits(vm.id, host.id) for group in groups):
+            return False
+
         def hosts_of(policy: str) -> set[Host | None]:
-            groups = [group for group in self._db.all(VmGroup) if vm.id in group.members]
             return {self._db.get(Vm, peer).host for g in groups for peer in g.peers(vm.id, policy)}
 
         return host not in hosts_of("ANTI_AFFINED") and hosts_of("AFFINED") <= {host, None}

@@ -1,11 +1,11 @@
-"""Security groups. A VM keeps the rules that applied when its NIC was made."""
+"""Security groups, and which VMs have their rules."""
 
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cloudsync.testing.opennebula.database import Owned, Right
-from cloudsync.testing.opennebula.documents import Document, empty
-from cloudsync.testing.opennebula.errors import Refusal
+from cloudsync.testing.opennebula.documents import Document, ids
+from cloudsync.testing.opennebula.errors import Code, Refusal
 from cloudsync.testing.opennebula.session import Session
 from cloudsync.testing.opennebula.syntax import parse
 from cloudsync.testing.opennebula.template import Template
@@ -19,12 +19,18 @@ class SecurityGroup(Owned):
     label = "SECGROUP"
     noun = "security group"
 
+    vms: dict[int, str] = field(default_factory=dict)
+    """Each is UPDATED, OUTDATED, UPDATING or in ERROR."""
+
     def edit(self, template: Template) -> None:
         _check_rules(template)
         self.template = template
 
     def document(self) -> Document:
-        vms = empty("UPDATED_VMS", "OUTDATED_VMS", "UPDATING_VMS", "ERROR_VMS")
+        vms = {
+            f"{state}_VMS": ids(vm for vm, its_state in self.vms.items() if its_state == state)
+            for state in ("UPDATED", "OUTDATED", "UPDATING", "ERROR")
+        }
         return super().document() | vms | {"TEMPLATE": self.template}
 
 
@@ -45,8 +51,13 @@ def clone(session: Session, group_id: int, name: str) -> int:
     return _add(session, name, deepcopy(session.get(SecurityGroup, group_id, Right.USE).template))
 
 
-def commit(session: Session, group_id: int, recover: bool = False) -> int:
-    return session.get(SecurityGroup, group_id).id
+def delete(session: Session, group_id: int) -> int:
+    group = session.get(SecurityGroup, group_id)
+    if group.vms:
+        reason = "The security group has VMs using it"
+        raise Refusal(f"Cannot delete security group. {reason}", Code.ACTION)
+    session.db.remove(group)
+    return group_id
 
 
 def _add(session: Session, name: str, template: Template) -> int:

@@ -1,7 +1,9 @@
 """The methods that every kind of owned object has."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 
+from cloudsync.testing.opennebula import encryption
 from cloudsync.testing.opennebula.database import PERMISSIONS, Group, Owned, Right, User
 from cloudsync.testing.opennebula.documents import Document, to_xml
 from cloudsync.testing.opennebula.errors import Code, Refusal
@@ -13,8 +15,12 @@ from cloudsync.testing.opennebula.vm import Vm
 _LOCK_ALL = 4
 
 
-def info(kind: type[Owned], session: Session, number: int) -> str:
-    return to_xml(kind.tag, session.get(kind, number, Right.USE, despite_lock=True).document())
+def info(kind: type[Owned], session: Session, number: int, decrypt: bool = False) -> str:
+    document = session.get(kind, number, Right.USE, despite_lock=True).document()
+    if decrypt and session.user.is_admin:
+        document["TEMPLATE"] = deepcopy(document["TEMPLATE"])
+        encryption.decrypt(document["TEMPLATE"])
+    return to_xml(kind.tag, document)
 
 
 def pool(kind: type[Owned], session: Session, whose: int, start: int, end: int) -> str:

@@ -137,6 +137,14 @@ class Vm(Owned):
             | {"DS_ID": 0, "ACTION": 0}
         )
 
+    def open_record(self, now: int) -> None:
+        """A change to its devices or size closes its history record, and opens a copy."""
+        if self.history:
+            self.history[-1]["ETIME"] = now
+            self.history.append(
+                self.history[-1] | {"SEQ": len(self.history), "STIME": now, "ETIME": 0}
+            )
+
     def open_console(self) -> None:
         if (graphics := self.template.vector("GRAPHICS")) is not None:
             graphics.setdefault("PORT", str(_FIRST_VNC_PORT + self.id))

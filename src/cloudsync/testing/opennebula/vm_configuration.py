@@ -3,7 +3,7 @@
 import re
 from copy import deepcopy
 
-from cloudsync.testing.opennebula import context, devices
+from cloudsync.testing.opennebula import context, devices, encryption
 from cloudsync.testing.opennebula.errors import Code, Refusal
 from cloudsync.testing.opennebula.session import Session
 from cloudsync.testing.opennebula.shared import is_merge
@@ -55,6 +55,7 @@ def updateconf(session: Session, vm_id: int, text: str, mode: int = 0) -> int:
         noticed = _notices_change(old, new, append)
         template.put("CONTEXT", _updated_context(session, vm, old, new, append))
     if template.storable:
+        encryption.encrypt(template)
         # Work under way holds on to the VM's own disks and NICs.
         vm.template |= {key: template.get(key, []) for key in (*_SECTIONS, "CONTEXT")}
         devices.set_boot_order(vm.template)
@@ -124,5 +125,6 @@ def resize(session: Session, vm_id: int, text: str, enforce: bool = False) -> in
 
     if vm.state is State.RUNNING and old | new != old:
         vm.template.put("RESIZE", old)
+        vm.open_record(session.drivers.now())
         hotplug(session, vm, State.HOTPLUG_RESIZE, "resize", finish)
     return vm_id

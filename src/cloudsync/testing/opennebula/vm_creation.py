@@ -2,7 +2,7 @@
 
 from uuid import UUID
 
-from cloudsync.testing.opennebula import context, devices, vm_groups
+from cloudsync.testing.opennebula import context, devices, encryption, vm_groups
 from cloudsync.testing.opennebula.errors import Refusal
 from cloudsync.testing.opennebula.images import initial_state
 from cloudsync.testing.opennebula.session import Session
@@ -63,6 +63,7 @@ def create(session: Session, given: Template, on_hold: bool, prefix: str = "one"
         devices.release_unused(session.db, vm, everything=True)
         raise
     _add_requirements(template)
+    encryption.encrypt(template)
     vm.state = initial_state(session, vm)
     return session.db.add(vm).id
 

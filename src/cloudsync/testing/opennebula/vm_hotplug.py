@@ -5,10 +5,12 @@ driver fails.
 """
 
 from cloudsync.testing.opennebula import context, devices
+from cloudsync.testing.opennebula.database import Right
 from cloudsync.testing.opennebula.errors import Code, Refusal
+from cloudsync.testing.opennebula.security_groups import SecurityGroup
 from cloudsync.testing.opennebula.session import Session
 from cloudsync.testing.opennebula.syntax import parse
-from cloudsync.testing.opennebula.template import Vector, is_yes, number
+from cloudsync.testing.opennebula.template import Vector, comma_separated, id_list, is_yes, number
 from cloudsync.testing.opennebula.vm import State as S
 from cloudsync.testing.opennebula.vm import Vm
 from cloudsync.testing.opennebula.vm_creation import check_restricted
@@ -62,6 +64,18 @@ def detachnic(session: Session, vm_id: int, nic_id: int) -> int:
     return vm_id
 
 
+def attachsg(session: Session, vm_id: int, nic_id: int, group_id: int) -> int:
+    vm = session.get(Vm, vm_id)
+    if (nic := vm.template.find("NIC", nic_id)) is None:
+        raise Refusal(f"VM {vm_id} doesn't have NIC id {nic_id}")
+    session.get(SecurityGroup, group_id, Right.USE)
+    if group_id in (groups := id_list(nic["SECURITY_GROUPS"])):
+        raise Refusal(f"VM {vm_id} SG {group_id} already in NIC {nic_id}", Code.ACTION)
+    nic["SECURITY_GROUPS"] = comma_separated(groups | {group_id})
+    devices.copy_security_rules(session.db, vm)
+    return vm_id
+
+
 def diskresize(session: Session, vm_id: int, disk_id: int, size: str) -> int:
     vm = session.get(Vm, vm_id)
     disk = find_disk(vm, disk_id)
@@ -75,6 +89,7 @@ def diskresize(session: Session, vm_id: int, disk_id: int, size: str) -> int:
             disk["SIZE"] = disk["SIZE_PREV"]
         del disk["RESIZE"], disk["SIZE_PREV"]
 
+    vm.open_record(session.drivers.now())
     hotplug(session, vm, step, "resize", finish)
     return vm_id
 
@@ -91,8 +106,11 @@ def _add(session: Session, vm: Vm, kind: str, text: str) -> Vector:
     given.require_storable()
     if (device := given.vector(kind)) is None:
         raise Refusal(f"The template must contain one {kind} attribute", Code.ACTION)
+    disks = vm.template.vectors("DISK") + vm.template.vectors("CONTEXT") if kind == "DISK" else []
+    if "TARGET" in device and any(disk.get("TARGET") == device["TARGET"] for disk in disks):
+        raise Refusal(f"Target {device['TARGET']} is already in use.", Code.ACTION)
     # One above the highest, so an id is reused. The context CD has a DISK_ID too.
-    peers = vm.template.vectors(kind) + (vm.template.vectors("CONTEXT") if kind == "DISK" else [])
+    peers = disks or vm.template.vectors(kind)
     device[f"{kind}_ID"] = str(max((int(peer[f"{kind}_ID"]) for peer in peers), default=-1) + 1)
     vm.template.add(kind, device)
     try:
@@ -115,6 +133,7 @@ def _plug(session: Session, vm: Vm, step: S, kind: str, device: Vector, *, addin
             _remove(session, vm, kind, device)
 
     device["ATTACH"] = "YES"
+    vm.open_record(session.drivers.now())
     hotplug(session, vm, step, "attach" if adding else "detach", finish)
 
 

@@ -18,9 +18,10 @@ _DISK_DELETE = {S.RUNNING: S.DISK_SNAPSHOT_DELETE, S.POWEROFF: S.DISK_SNAPSHOT_D
 def create(session: Session, vm_id: int, name: str) -> int:
     vm = session.get(Vm, vm_id)
     step = step_for(vm, _SYSTEM, "create a new snapshot for")
-    Template.of(NAME=name).require_storable()  # a guess: oned would store it in CDATA
     taken = [int(snapshot["SNAPSHOT_ID"]) for snapshot in vm.template.vectors("SNAPSHOT")]
     snapshot_id = max(taken, default=-1) + 1
+    if not Template.of(NAME=name).storable:
+        return snapshot_id  # Seen on oned: the call succeeds, and nothing is stored.
     snapshot = {
         "HYPERVISOR_ID": "",
         "NAME": name or f"snapshot-{snapshot_id}",
@@ -57,6 +58,8 @@ def _work_on(session: Session, vm: Vm, step: S, snapshot: Vector, action: str) -
 def create_for_disk(session: Session, vm_id: int, disk_id: int, name: str) -> int:
     vm = session.get(Vm, vm_id)
     disk = find_disk(vm, disk_id)
+    if "IMAGE_ID" not in disk:
+        raise Refusal(f"Cannot make snapshots on disks of type: {disk['TYPE']}", Code.ACTION)
     step = step_for(vm, _DISK_CREATE, "create a new disk snapshot for")
     tree = vm.disk_snapshots.setdefault(
         disk_id,

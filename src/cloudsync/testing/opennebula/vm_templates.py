@@ -3,7 +3,7 @@
 from copy import deepcopy
 from dataclasses import dataclass
 
-from cloudsync.testing.opennebula import vm_creation
+from cloudsync.testing.opennebula import encryption, shared, vm_creation
 from cloudsync.testing.opennebula.database import Owned, Right
 from cloudsync.testing.opennebula.documents import Document
 from cloudsync.testing.opennebula.errors import Code, Refusal
@@ -20,8 +20,19 @@ class VmTemplate(Owned):
 
     registered: int
 
+    def edit(self, template: Template) -> None:
+        encryption.encrypt(template)
+        self.template = template
+
     def document(self) -> Document:
         return super().document() | {"REGTIME": self.registered, "TEMPLATE": self.template}
+
+
+def info(
+    session: Session, template_id: int, with_images: bool = False, decrypt: bool = False
+) -> str:
+    _refuse_image_handling(with_images)
+    return shared.info(VmTemplate, session, template_id, decrypt)
 
 
 def allocate(session: Session, text: str) -> int:
@@ -60,10 +71,13 @@ def instantiate(
 def _add(session: Session, name: str, template: Template) -> int:
     identity = session.identity(VmTemplate, name)
     template.require_storable()
+    encryption.encrypt(template)
     now = session.drivers.now()
     return session.db.add(VmTemplate(**identity, template=template, registered=now)).id
 
 
 def _refuse_image_handling(asked: bool) -> None:
     if asked:
-        raise Refusal("Copying or deleting a template's images is not simulated", Code.RPC_API)
+        raise Refusal(
+            "Reading, copying or deleting a template's images is not simulated", Code.RPC_API
+        )

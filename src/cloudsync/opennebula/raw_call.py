@@ -1,0 +1,108 @@
+"""Any `one.*` call, under the lock of the object that it names."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from cloudsync.core import write_path
+from cloudsync.core.errors import InvalidSetting
+from cloudsync.core.failures import Failure, Verdict
+from cloudsync.core.operation import Operation
+from cloudsync.core.resource import LATE_LANDING, Step, Target
+from cloudsync.core.retry import retrying
+from cloudsync.locks.keys import Lock
+from cloudsync.opennebula.documents import Document
+from cloudsync.opennebula.kinds import MANAGED
+from cloudsync.opennebula.session import OpenNebulaSession
+from cloudsync.opennebula.states import Phase, status
+from cloudsync.opennebula.templates import sendable
+from cloudsync.opennebula.wire import is_read
+
+
+def check(method: object, params: Sequence[object]) -> None:
+    if not (isinstance(method, str) and re.fullmatch(r"one\.\w+\.\w+", method, re.ASCII)):
+        raise InvalidSetting(f"method must be a name such as 'one.vm.migrate', got {method!r}")
+    for position, param in enumerate(params, start=1):
+        if problem := _problem(param):
+            raise InvalidSetting(f"parameter {position} of {method} {problem}")
+
+
+def _problem(param: object) -> str | None:
+    if type(param) in (list, tuple) and isinstance(param, Sequence):
+        return next(filter(None, map(_problem, param)), None)
+    if type(param) not in (str, int, bool, float):
+        return f"must be a str, int, bool, float or list, got {type(param).__name__}"
+    if isinstance(param, int) and not -(2**31) <= param < 2**31:
+        return "does not fit in 32 bits"
+    if isinstance(param, str) and not sendable(param):
+        return "has a carriage return, a control character or one above U+FFFF. Use base64"
+    return None
+
+
+async def call(
+    method: str, params: Sequence[Any], idempotent: bool, session: OpenNebulaSession, op: Operation
+) -> Any:
+    if is_read(method):
+        return await retrying(op, partial(session.wire.send_raw, op, method, *params))
+    target = _Call(session, op, method, params, idempotent)
+    try:
+        await write_path.perform(session, op, target, target.next_write)
+    finally:
+        if method in ("one.vm.rename", "one.vm.chown", "one.vm.chmod"):
+            session.vms.forget_names()
+    return target.value
+
+
+class _Call(Target[Document]):
+    def __init__(
+        self,
+        session: OpenNebulaSession,
+        op: Operation,
+        method: str,
+        params: Sequence[Any],
+        idempotent: bool,
+    ) -> None:
+        self.value: Any = None
+        self._session = session
+        self._op = op
+        self._send = partial(session.wire.send_raw, op, method, *params)
+        wait = LATE_LANDING if idempotent else 0
+        self._step = Step(method, self._attempt, repeatable=idempotent, look_for=wait)
+        self._kind = next((kind for kind in MANAGED if kind.prefix == method.split(".")[1]), None)
+        self._id = next(iter(params[1:] if method == "one.vm.action" else params), None)
+        self._was_busy = False
+
+    async def locks(self, *, deleting: bool) -> Sequence[Lock]:
+        if self._kind and (found := await self._object()):
+            self._op.resource_id = str(found.id)
+            return [self._session.lock(self._kind, found.number("UID"), found.name)]
+        await self._session.user(self._op)  # So that a wrong address is not an unknown outcome.
+        return []
+
+    async def read(self) -> Document | None:
+        """Only after a refusal: some calls, such as `recover`, are meant for a busy object."""
+        return await self._object() if self._was_busy else None
+
+    async def settled(self, state: Document) -> Document | None:
+        self._was_busy = False
+        if self._kind and status(state).phase is Phase.BUSY:
+            return await self._session.watcher.until_idle(
+                self._op, self._kind, state, wait="blocked"
+            )
+        return state
+
+    async def next_write(self, state: Document | None) -> Step:
+        return self._step
+
+    async def _object(self) -> Document | None:
+        if self._kind and type(self._id) is int:
+            return await self._session.read(self._op, self._kind, self._id)
+        return None
+
+    async def _attempt(self) -> None:
+        try:
+            self.value = await self._send()
+        except Failure as failure:
+            self._was_busy = failure.verdict is Verdict.BUSY
+            raise

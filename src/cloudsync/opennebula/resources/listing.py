@@ -1,0 +1,58 @@
+"""Listing any kind of object."""
+
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
+
+from cloudsync.core.operation import Operation
+from cloudsync.opennebula.documents import Document
+from cloudsync.opennebula.kinds import GROUP, VISIBLE, VM, Kind
+from cloudsync.opennebula.resources.describing import labels_of
+from cloudsync.opennebula.session import OpenNebulaSession
+from cloudsync.opennebula.states import Phase, status
+from cloudsync.opennebula.vm_reads import PAGE
+
+if TYPE_CHECKING:
+    from cloudsync.opennebula.resources.spec import Filters
+
+
+async def page(
+    session: OpenNebulaSession, op: Operation, kind: Kind, filters: "Filters", ids: list[int] | None
+) -> tuple[list[Document], list[int] | None]:
+    """Some members, oldest first, and the ids of the rest.
+
+    oned's own pages shift as objects come and go. So VMs are chosen from one short listing, and
+    then read by id.
+    """
+    if ids is None:
+        chosen = await _choose(session, op, kind, filters)
+        if kind is not VM or not chosen:
+            return chosen, None
+        ids = [vm.id for vm in chosen]
+    found = await session.vms.some(op, ids[:PAGE], whole=True)
+    present = [found[id] for id in sorted(found) if _matches(kind, found[id], filters)]
+    return present, ids[PAGE:] or None
+
+
+async def _choose(
+    session: OpenNebulaSession, op: Operation, kind: Kind, filters: "Filters"
+) -> list[Document]:
+    whose = VISIBLE if filters.owner is None else await session.user_id(op, filters.owner)
+    group = filters.group
+    if isinstance(group, str):
+        group = (await session.find(op, GROUP, group)).id
+    pool = await session.wire.read(op, *kind.listing(whose))
+    return [
+        member
+        for _, member in sorted(pool.members().items() if pool else ())
+        if group in (None, member.number("GID")) and _matches(kind, member, filters)
+    ]
+
+
+def _matches(kind: Kind, member: Document, filters: "Filters") -> bool:
+    state = status(member)
+    return (
+        state.phase is not Phase.GONE
+        and (filters.name is None or fnmatchcase(member.name, filters.name))
+        and (filters.state is None or filters.state.upper() == state.name)
+        and (filters.label is None or filters.label in labels_of(kind, member))
+    )

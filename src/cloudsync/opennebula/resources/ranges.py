@@ -1,0 +1,154 @@
+"""A network's address ranges, and the addresses that are held in them."""
+
+import ipaddress
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, model_validator
+
+from cloudsync.core.errors import InvalidSpec, OperationFailed
+from cloudsync.core.fields import Count, Name
+from cloudsync.core.merging import Exactly, unwrap
+from cloudsync.core.results import Change
+from cloudsync.core.specs import Part
+from cloudsync.core.text import listing
+from cloudsync.opennebula import templates
+from cloudsync.opennebula.documents import Document
+from cloudsync.opennebula.resources.resource import ONLY_ONCE, OwnedResource
+from cloudsync.opennebula.resources.writes import Write, refused
+
+_COMPUTED = ("MAC_END", "IP_END", "USED_LEASES", "LEASES", "ALLOCATED")
+_HELD = "-1"
+_HELD_IN_A_POOL = str(1 << 36 | 0xFFFFFFFF)  # The bit for VMs, and the id -1.
+
+Ipv4 = Annotated[Name, AfterValidator(lambda text: str(ipaddress.IPv4Address(text)))]
+
+
+class AddressRange(Part):
+    """`size` IPv4 addresses from `first`, which is also what tells one range from another."""
+
+    first: Ipv4
+    size: Count
+
+    @model_validator(mode="after")
+    def _check_end(self) -> Self:
+        if self._addresses().stop > 2**32:
+            raise ValueError("the range runs past the last IPv4 address")
+        return self
+
+    def _addresses(self) -> range:
+        return range(_number(self.first), _number(self.first) + self.size)
+
+    def _vector(self) -> dict[str, str]:
+        return {"TYPE": "IP4", "IP": self.first, "SIZE": str(self.size)}
+
+
+Ranges = Sequence[AddressRange] | Exactly[Sequence[AddressRange]] | None
+Held = Sequence[str] | Exactly[Sequence[str]] | None
+
+
+def ranges_of(network: Document) -> tuple[AddressRange, ...]:
+    return tuple(
+        AddressRange(first=each.text("IP"), size=each.number("SIZE"))
+        for each in network.all("AR_POOL/AR[IP]")
+    )
+
+
+def held_in(network: Document) -> tuple[str, ...]:
+    held = [x.text("IP") for x in network.all("AR_POOL/AR/LEASES/LEASE[IP]") if is_held(x)]
+    # In a pool, a range has pairs of an offset and a holder in place of its leases.
+    for each in network.all("AR_POOL/AR[IP][ALLOCATED]"):
+        packed, first = each.text("ALLOCATED").split(), ipaddress.IPv4Address(each.text("IP"))
+        pairs = zip(packed[::2], packed[1::2], strict=False)
+        held += [str(first + int(offset)) for offset, holder in pairs if holder == _HELD_IN_A_POOL]
+    return tuple(held)
+
+
+def is_held(lease: Document) -> bool:
+    return lease.text("VM") == _HELD
+
+
+def in_use(leases: Sequence[Document], what: str) -> OperationFailed | None:
+    kinds = {"VM": "VM", "VNET": "the reservation", "VROUTER": "the router"}
+    users = dict.fromkeys(
+        f"the held address {x.text('IP')}" if is_held(x) else f"{label} {x.text(key)}"
+        for x in leases
+        for key, label in kinds.items()
+        if x.text(key)
+    )
+    return OperationFailed(f"{what} is still used by {listing(users)}") if users else None
+
+
+def check(ranges: Ranges, held: Held, present: Sequence[AddressRange]) -> None:
+    wanted, exactly = unwrap(ranges or ())
+    named = {each.first for each in wanted}
+    kept = [each for each in present if not exactly and each.first not in named]
+    # oned accepts ranges that overlap, and then gives one address to two VMs.
+    for position, one in enumerate(wanted):
+        for other in [*wanted[:position], *kept]:
+            a, b = one._addresses(), other._addresses()
+            if a.start < b.stop and b.start < a.stop:
+                raise InvalidSpec(f"the ranges from {one.first} and {other.first} overlap")
+    for address in unwrap(held or ())[0]:
+        if not any(_number(address) in each._addresses() for each in [*wanted, *kept]):
+            raise InvalidSpec(f"held: {address} is in none of the network's ranges")
+
+
+def plan(
+    network: OwnedResource[Any, Any], state: Document, ranges: Ranges, held: Held
+) -> list[Write]:
+    check(ranges, held, ranges_of(state))
+    wanted, exactly = unwrap(held or ())
+    have = held_in(state)
+    freed = [address for address in have if exactly and address not in wanted]
+    leases = [x for x in state.all("AR_POOL/AR/LEASES/LEASE") if x.text("IP") not in freed]
+    writes = [_lease(network, state, "release", address) for address in freed]
+    writes += _range_writes(network, state, ranges, leases)
+    for address in (each for each in wanted if each not in have):
+        write = _lease(network, state, "hold", address)
+        refusal = in_use([x for x in leases if x.text("IP") == address], address)
+        writes.append(refused(refusal, *write.changes) if refusal else write)
+    return writes
+
+
+def _lease(network: OwnedResource[Any, Any], state: Document, verb: str, address: str) -> Write:
+    changes = [Change(f"held.{address}", verb != "hold", verb == "hold")]
+    text = templates.write({"LEASES": [{"IP": address}]})
+    return network.step(verb, verb, state.id, text, changes=changes)
+
+
+def _range_writes(
+    network: OwnedResource[Any, Any], state: Document, ranges: Ranges, leases: list[Document]
+) -> Iterator[Write]:
+    wanted, exactly = unwrap(ranges or ())
+    named, every = {each.first for each in wanted}, state.all("AR_POOL/AR")
+    by_worth = sorted(every, key=lambda each: (each.number("USED_LEASES"), -each.number("AR_ID")))
+    present = {each.text("IP"): each for each in by_worth}
+    for each in every:
+        # A twin is a request that landed late.
+        twin = each.text("IP") in named and each != present[each.text("IP")]
+        if twin or (exactly and each.text("IP") not in named):
+            name, id = each.text("IP") or each.text("MAC"), each.number("AR_ID")
+            its_leases = [lease for lease in each.all("LEASES/LEASE") if lease in leases]
+            yield network.step(
+                f"remove range {id}",
+                "rm_ar",
+                *(state.id, id),
+                changes=[Change(f"ranges.{name}", each.number("SIZE"), None)],
+                refusal=in_use(its_leases, f"the range from {name}"),
+            )
+    for want in wanted:
+        have = present.get(want.first)
+        changes = [Change(f"ranges.{want.first}", have and have.number("SIZE"), want.size)]
+        if have is None:
+            text = templates.write({"AR": [want._vector()]})
+            yield network.step("add range", "add_ar", state.id, text, changes=changes, **ONLY_ONCE)
+        elif have.number("SIZE") != want.size:
+            # Keys that are left out of a range are dropped.
+            vector = {key: v for key, v in have.vector().items() if key not in _COMPUTED}
+            text = templates.write({"AR": [vector | {"SIZE": str(want.size)}]})
+            yield network.step("resize range", "update_ar", state.id, text, changes=changes)
+
+
+def _number(address: str) -> int:
+    return int(ipaddress.IPv4Address(address))

@@ -1,0 +1,193 @@
+"""Security groups."""
+
+import ipaddress
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, Strict, model_validator
+
+from cloudsync.core.errors import OperationFailed
+from cloudsync.core.fields import AnyCase, Children, Cidr, Values
+from cloudsync.core.merging import unwrap
+from cloudsync.core.operation import Operation
+from cloudsync.core.resource import Options, Step
+from cloudsync.core.results import Change
+from cloudsync.core.specs import Part
+from cloudsync.core.text import listing
+from cloudsync.opennebula.documents import Document
+from cloudsync.opennebula.kinds import NETWORK, SECURITY_GROUP
+from cloudsync.opennebula.resources.describing import described, names_in
+from cloudsync.opennebula.resources.draft import Draft
+from cloudsync.opennebula.resources.resource import OwnedResource
+from cloudsync.opennebula.resources.spec import BY_ID_OR_NAME, OwnedResult, OwnedSpec
+from cloudsync.opennebula.resources.writes import Write
+from cloudsync.opennebula.session import OpenNebulaSession
+from cloudsync.opennebula.templates import Vector, vectors
+
+_MEANING = (
+    "RULE_TYPE",
+    "PROTOCOL",
+    "RANGE",
+    "IP",
+    "SIZE",
+    "NETWORK_ID",
+    "ICMP_TYPE",
+    "ICMPV6_TYPE",
+)
+_PORTS_IN_A_RULE = 15
+_ONLY_THOSE_THAT_FAILED = True
+
+
+def _port(value: Any) -> str:
+    found = re.fullmatch(r"(\d{1,5})(?:[-:](\d{1,5}))?", str(value), re.ASCII)
+    ends = [int(end) for end in found.groups() if end] if found else []
+    if not ends or ends != sorted(ends) or ends[-1] > 65535:
+        raise ValueError(f"expected a port such as 22, or a range such as '80-90', got {value!r}")
+    return "-".join(map(str, ends))
+
+
+class SecurityRule(Part):
+    """Traffic to admit. A rule has no name, so all of its fields together tell it from others."""
+
+    direction: AnyCase[Literal["inbound", "outbound"]]
+    protocol: AnyCase[Literal["tcp", "udp", "icmp", "icmpv6", "ipsec", "all"]]
+    ports: Values[Annotated[int | str, BeforeValidator(_port)]] = ()
+    """Such as `[22, "8000-8100"]`. All by default."""
+    addresses: Cidr | None = None
+    """The other side. Anywhere, unless this or `network` is given."""
+    network: "NetworkReference | None" = None
+    icmp_type: Annotated[int, Strict(), Field(ge=0, le=255)] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.ports and self.protocol not in ("tcp", "udp"):
+            raise ValueError("ports= is only for tcp and udp")
+        if sum(1 + str(port).count("-") for port in self.ports) > _PORTS_IN_A_RULE:
+            raise ValueError(f"a rule takes {_PORTS_IN_A_RULE} ports, and a range counts as two")
+        if self.icmp_type is not None and not self.protocol.startswith("icmp"):
+            raise ValueError("icmp_type= is only for icmp and icmpv6")
+        if self.addresses and self.network is not None:
+            raise ValueError("give either addresses= or network=, not both")
+        if self.addresses and ipaddress.ip_network(self.addresses).num_addresses >= 2**32:
+            raise ValueError("a rule takes under 2**32 addresses. For anywhere, give none")
+        return self
+
+
+class SecurityGroupResult(OwnedResult):
+    rules: tuple[dict[str, str], ...]
+    """In oned's own terms, which can say more than a `SecurityRule`."""
+    vms: tuple[int, ...]
+
+
+class SecurityGroup(OwnedSpec):
+    """A security group. With `rules`, `ensure` returns once its running VMs have them."""
+
+    _kind = "security group"
+    _api = SECURITY_GROUP
+    _result = SecurityGroupResult
+    _structured = ("RULE",)
+
+    rules: Children[SecurityRule] | None = None
+
+    def _bind(self, session: OpenNebulaSession, op: Operation, options: Options) -> "_Group":
+        return _Group(self, session, op, options)
+
+    @classmethod
+    def _describe(cls, state: Document) -> SecurityGroupResult:
+        rules = state.vectors("TEMPLATE/RULE")
+        return described(SecurityGroupResult, SECURITY_GROUP, state, rules=rules, vms=_vms(state))
+
+
+SecurityGroupReference = Annotated[SecurityGroup | SecurityGroupResult | int | str, BY_ID_OR_NAME]
+
+
+class _Group(OwnedResource[SecurityGroup, SecurityGroupResult]):
+    _applied = False
+
+    async def create(self, name: str) -> Step:
+        return self.allocate(name, await self._with_rules(None))
+
+    async def plan(self, state: Document) -> list[Write | None]:
+        # An update goes out to all of its VMs, those that failed before among them.
+        if update := self.update(state, await self._with_rules(state)):
+            return [update]
+        failed = state.numbers("ERROR_VMS/ID")
+        if self.spec.rules is None or not failed or self._applied:
+            return []
+        changes = [Change("vms_without_the_rules", failed, [])]
+        return [self.step("commit", "commit", state.id, _ONLY_THOSE_THAT_FAILED, changes=changes)]
+
+    async def after(self, verb: str, id: int | None) -> None:
+        self._applied |= verb in ("update", "commit")
+
+    async def ready(self, state: Document) -> Document:
+        def judge(group: Document | None) -> str | None:
+            if group is None:
+                return "not visible"
+            if behind := group.numbers("OUTDATED_VMS/ID") + group.numbers("UPDATING_VMS/ID"):
+                return f"{len(behind)} to go"
+            if failed := group.numbers("ERROR_VMS/ID"):
+                vms = listing(f"VM {id}" for id in failed)
+                raise OperationFailed(f"the rules are stored, but could not be applied to {vms}")
+            return None
+
+        if self.spec.rules is None or (seen := judge(state)) is None:
+            return state
+        what = f"the VMs of security group {state.id} to get its rules"
+        watcher = self.session.watcher
+        done = await watcher.until(self.op, self.kind, state, judge, what=what, last_seen=seen)
+        return done or state
+
+    async def next_removal(self, state: Document) -> Step:
+        if vms := _vms(state):
+            raise OperationFailed(f"it is still used by {listing(f'VM {id}' for id in vms)}")
+        return self.step("delete", "delete", state.id)
+
+    async def _with_rules(self, state: Document | None) -> Draft:
+        draft = self.draft(state)
+        rules, exactly = unwrap(self.spec.rules or ())
+        wanted = {_summary(vector): vector for vector in [await self._vector(x) for x in rules]}
+        have = {_summary(vector): vector for vector in vectors(draft.before, "RULE")}
+        dropped = [key for key in have if exactly and key not in wanted]
+        added = {key: vector for key, vector in wanted.items() if key not in have}
+        if added or dropped:
+            draft.put(
+                "RULE",
+                [vector for key, vector in (have | added).items() if key not in dropped],
+                *(Change(f"rules.{key}", True, False) for key in dropped),
+                *(Change(f"rules.{key}", False, True) for key in added),
+            )
+        return draft
+
+    async def _vector(self, rule: SecurityRule) -> Vector:
+        vector = {"RULE_TYPE": rule.direction.upper(), "PROTOCOL": rule.protocol.upper()}
+        if rule.ports:
+            vector["RANGE"] = ",".join(map(str, rule.ports)).replace("-", ":")
+        if rule.addresses:
+            block = ipaddress.ip_network(rule.addresses)
+            vector |= {"IP": str(block.network_address), "SIZE": str(block.num_addresses)}
+        if rule.network is not None:
+            vector["NETWORK_ID"] = str((await self.resolve(NETWORK, rule.network)).id)
+        if rule.icmp_type is not None:
+            vector[f"{rule.protocol.upper()}_TYPE"] = str(rule.icmp_type)
+        return vector
+
+
+def _summary(rule: Vector) -> str:
+    """Equal for rules that admit the same, however they are spelt."""
+    rule = rule | {"RANGE": ",".join(sorted(names_in(rule.get("RANGE", ""))))}
+    words = (
+        rule[key] if key in _MEANING[:2] else f"{key}={rule[key]}"
+        for key in _MEANING
+        if rule.get(key)
+    )
+    return " ".join(words).lower()
+
+
+def _vms(group: Document) -> list[int]:
+    lists = ("UPDATED", "OUTDATED", "UPDATING", "ERROR")
+    return sorted({id for name in lists for id in group.numbers(f"{name}_VMS/ID")})
+
+
+# Last, because networks and security groups refer to each other.
+from cloudsync.opennebula.resources.network import NetworkReference  # noqa: E402

@@ -1,0 +1,202 @@
+"""Snapshots of a whole VM, and of one of its disks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Self
+
+from pydantic import Field, Strict, model_validator
+
+from cloudsync.core.errors import InvalidSpec, NotFound, OperationFailed
+from cloudsync.core.fields import Name
+from cloudsync.core.listing import Page
+from cloudsync.core.operation import Operation
+from cloudsync.core.resource import Options, Resource, Step
+from cloudsync.core.results import Change, Result
+from cloudsync.core.session import Session
+from cloudsync.core.specs import Part
+from cloudsync.core.text import listing
+from cloudsync.locks.keys import Lock
+from cloudsync.opennebula.documents import Document
+from cloudsync.opennebula.resources import vm_actions
+from cloudsync.opennebula.resources.resource import ONLY_ONCE
+from cloudsync.opennebula.resources.spec import OpenNebulaSpec, Word
+from cloudsync.opennebula.resources.vm_spec import (
+    VirtualMachineResult,
+    VmReference,
+    identity_of,
+)
+from cloudsync.opennebula.session import OpenNebulaSession
+from cloudsync.opennebula.states import describe, status
+
+
+class SnapshotResult(Result):
+    id: str
+    """oned's ids, as `<VM>/<snapshot>` or `<VM>/<disk>/<snapshot>`."""
+    vm: int
+    disk: str | None
+    taken_at: datetime
+
+
+class _Filters(Part):
+    vm: VmReference
+    name: Name | None = None
+
+
+class Snapshot(OpenNebulaSpec):
+    """A snapshot of a running VM, memory included, or with `disk` of only that disk."""
+
+    _kind = "snapshot"
+    _result = SnapshotResult
+    _identity = ("vm", "name")
+    _filters = _Filters
+
+    id: Annotated[str, Strict(), Field(pattern=r"^[0-9]{1,9}(/[0-9]{1,9}){1,2}$")] | None = None
+    vm: VmReference | None = None
+    name: Word | None = None
+    disk: Word | None = None
+    """The disk's target, such as `"sda"`."""
+
+    @model_validator(mode="after")
+    def _check_one_identity(self) -> Self:
+        if self.id is not None and (self.vm, self.name, self.disk) != (None, None, None):
+            raise ValueError("give either id=, or vm= and name=")
+        return self
+
+    def _bind(self, session: OpenNebulaSession, op: Operation, options: Options) -> "_Snapshot":
+        return _Snapshot(self, session, op, options)
+
+    @classmethod
+    async def _page(cls, session: Any, op: Any, filters: Any, cursor: Any) -> Page[Any]:
+        if not (vm := await identity_of(filters.vm)._bind(session, op, Options()).read()):
+            raise NotFound("the VM does not exist")
+        results = (each.result() for each in _snapshots(vm))
+        return Page([each for each in results if fnmatchcase(each.name, filters.name or "*")])
+
+
+@dataclass(frozen=True)
+class _Found:
+    vm: Document
+    entry: Document
+    ids: tuple[int, ...]
+    """The parameters that name it in a call."""
+    disk: str | None
+
+    @property
+    def id(self) -> str:
+        return "/".join(map(str, self.ids))
+
+    def verb(self, action: str) -> str:
+        return f"{'disk' if self.disk is not None else ''}snapshot{action}"
+
+    def result(self) -> SnapshotResult:
+        seconds = self.entry.number("TIME") or self.entry.number("DATE")
+        return SnapshotResult(
+            id=self.id,
+            name=self.entry.name,
+            vm=self.vm.id,
+            disk=self.disk,
+            taken_at=datetime.fromtimestamp(seconds, UTC),
+        )._with_raw(self.entry.vector)
+
+
+class _Snapshot(Resource[_Found, SnapshotResult]):
+    """It is part of its VM's document, and is written under that VM's lock."""
+
+    def __init__(
+        self, spec: Snapshot, session: OpenNebulaSession, op: Operation, options: Options
+    ) -> None:
+        self.spec = spec
+        reference = int(spec.id.partition("/")[0]) if spec.id else spec.vm
+        self.owner = identity_of(reference)._bind(session, op, options)
+        self._vm: Document | None = None
+        self._writing = False
+
+    async def locks(self, *, deleting: bool) -> Sequence[Lock]:
+        self._writing = True
+        return await self.owner.locks(deleting=deleting)
+
+    async def read(self) -> _Found | None:
+        # A snapshot that is being taken shows already, and goes again if that fails.
+        vm = await self.owner.read()
+        self._vm = await self.owner.settled(vm) if vm and self._writing else vm
+        return self.within(self._vm) if self._vm else None
+
+    def within(self, vm: Document) -> _Found | None:
+        if len(matches := self._matches(vm)) > 1:
+            ids = listing(each.id for each in matches)
+            raise InvalidSpec(f"several snapshots are named {self.spec.name!r}: {ids}. Use an id")
+        return next(iter(matches), None)
+
+    def _matches(self, vm: Document) -> list[_Found]:
+        spec = self.spec
+        return [
+            each
+            for each in _snapshots(vm)
+            if each.id == spec.id or (each.entry.name, each.disk) == (spec.name, spec.disk)
+        ]
+
+    async def next_write(self, state: _Found | None) -> Step | None:
+        spec, vm = self.spec, self._vm
+        if state:
+            return None
+        if vm is None or spec.name is None:
+            raise NotFound("its VM does not exist" if vm is None else "it does not exist")
+        verb, ids, states = "snapshotcreate", [vm.id], ["RUNNING"]
+        if spec.disk:
+            disks = {target: id for id, target in _targets(vm).items()}
+            if spec.disk not in disks:
+                raise NotFound(f"VM {vm.id} has no disk {spec.disk!r}, only: {listing(disks)}")
+            verb, ids, states = f"disk{verb}", [vm.id, disks[spec.disk]], [*states, "POWEROFF"]
+        _check_state(vm, "take", states)
+        changes = [Change("name", None, spec.name)]
+        write = self.owner.step(
+            "take a snapshot", verb, *ids, spec.name, changes=changes, creates=True, **ONLY_ONCE
+        )
+        return self.owner.awaited(vm, write, self._matches)
+
+    async def next_removal(self, state: _Found) -> Step:
+        def gone(vm: Document) -> bool:
+            return all(each.ids != state.ids for each in _snapshots(vm))
+
+        # oned gives its id to the next snapshot, which a resent request could then delete.
+        write = self.owner.step("delete snapshot", state.verb("delete"), *state.ids, **ONLY_ONCE)
+        return self.owner.awaited(state.vm, write, gone)
+
+    def result(self, state: _Found) -> SnapshotResult:
+        return state.result()
+
+
+async def revert(session: Session, op: Operation, snapshot: _Snapshot) -> VirtualMachineResult:
+    def choose(vm: Document) -> Step:
+        if not (found := snapshot.within(vm)):
+            raise NotFound("it does not exist")
+        _check_state(vm, "revert to", ["RUNNING"] if found.disk is None else ["POWEROFF"])
+        return vm_actions.once(snapshot.owner, "revert", found.verb("revert"), *found.ids)
+
+    return snapshot.owner.result(await vm_actions.perform(snapshot.owner, choose))
+
+
+def _check_state(vm: Document, action: str, states: Sequence[str]) -> None:
+    if status(vm).name not in states:
+        raise OperationFailed(
+            f"to {action} this snapshot, VM {vm.id} must be {' or '.join(states)}. "
+            f"It is {describe(vm)}"
+        )
+
+
+def _targets(vm: Document) -> dict[int, str]:
+    return {disk.number("DISK_ID"): disk.text("TARGET") for disk in vm.all("TEMPLATE/DISK")}
+
+
+def _snapshots(vm: Document) -> list[_Found]:
+    found = [
+        _Found(vm, entry, (vm.id, entry.number("SNAPSHOT_ID")), None)
+        for entry in vm.all("TEMPLATE/SNAPSHOT")
+    ]
+    for tree in vm.all("SNAPSHOTS"):
+        disk = tree.number("DISK_ID")
+        target = _targets(vm).get(disk, "")
+        found += [_Found(vm, x, (vm.id, disk, x.id), target) for x in tree.all("SNAPSHOT")]
+    return found

@@ -1,0 +1,49 @@
+"""VM templates."""
+
+from typing import Annotated
+
+from cloudsync.core.operation import Operation
+from cloudsync.core.resource import Options, Step
+from cloudsync.opennebula.documents import Document
+from cloudsync.opennebula.kinds import TEMPLATE
+from cloudsync.opennebula.resources.describing import described
+from cloudsync.opennebula.resources.machine import Machine, overlay
+from cloudsync.opennebula.resources.resource import OwnedResource
+from cloudsync.opennebula.resources.spec import BY_ID_OR_NAME, OwnedResult
+from cloudsync.opennebula.resources.writes import Write
+from cloudsync.opennebula.session import OpenNebulaSession
+
+
+class TemplateResult(OwnedResult):
+    pass
+
+
+class Template(Machine):
+    """A template for VMs. A change does not reach the VMs that were made from it."""
+
+    _kind = "template"
+    _api = TEMPLATE
+    _result = TemplateResult
+
+    def _bind(self, session: OpenNebulaSession, op: Operation, options: Options) -> "_Template":
+        return _Template(self, session, op, options)
+
+    @classmethod
+    def _describe(cls, state: Document) -> TemplateResult:
+        return described(TemplateResult, TEMPLATE, state)
+
+
+TemplateReference = Annotated[Template | TemplateResult | int | str, BY_ID_OR_NAME]
+
+
+class _Template(OwnedResource[Template, TemplateResult]):
+    async def create(self, name: str) -> Step:
+        await overlay(self, draft := self.draft(None), None)
+        return self.allocate(name, draft)
+
+    async def plan(self, state: Document) -> list[Write | None]:
+        await overlay(self, draft := self.draft(state), state)
+        return [self.update(state, draft)]
+
+    async def next_removal(self, state: Document) -> Step:
+        return self.step("delete", "delete", state.id)

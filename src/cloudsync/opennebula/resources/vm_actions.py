@@ -1,0 +1,80 @@
+"""What is done to a VM once, as opposed to a state that it is brought to."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Literal
+
+from cloudsync.core import write_path
+from cloudsync.core.errors import NotFound, OperationFailed
+from cloudsync.core.operation import Operation
+from cloudsync.core.resource import Step
+from cloudsync.core.results import Change
+from cloudsync.core.session import Session
+from cloudsync.opennebula.documents import Document
+from cloudsync.opennebula.resources.vm import Vm
+from cloudsync.opennebula.resources.vm_spec import VirtualMachineResult
+from cloudsync.opennebula.states import Phase, describe, last_error, status
+
+Recovery = Literal["retry", "success", "recreate"]
+RECOVERIES = {"success": 1, "retry": 2, "recreate": 4}
+
+
+async def set_power(hard: bool, session: Session, op: Operation, vm: Vm) -> VirtualMachineResult:
+    vm.must_exist, vm.power.hard = True, hard
+    return await write_path.ensure(session, op, vm)
+
+
+async def restart(hard: bool, session: Session, op: Operation, vm: Vm) -> VirtualMachineResult:
+    def reboot(state: Document) -> Step:
+        if status(state).name != "RUNNING":
+            raise OperationFailed(f"only a running VM can restart, and it is {describe(state)}")
+        return once(vm, "reboot", "action", "reboot-hard" if hard else "reboot", state.id)
+
+    return vm.result(await perform(vm, reboot))
+
+
+async def recover(how: Recovery, session: Session, op: Operation, vm: Vm) -> VirtualMachineResult:
+    """It leaves a trace, so a lost reply is settled by looking: the VM is no longer failed."""
+    sent = False
+
+    async def choose(state: Document | None) -> Step | None:
+        nonlocal sent
+        if state is None and not sent:
+            raise NotFound("it does not exist")
+        if state is None or status(state).phase is not Phase.FAILED:
+            return None
+        sent, changes = True, [Change("state", status(state).name, "recovered")]
+        write = vm.step(f"recover ({how})", "recover", state.id, RECOVERIES[how], changes=changes)
+        return vm.awaited(state, write, lambda seen: status(seen).phase is not Phase.FAILED)
+
+    state = await write_path.perform(session, op, vm, choose)
+    if state is None:
+        # What failed was its termination, which is now complete.
+        state = await vm.session.find(op, vm.kind, int(op.resource_id or -1))
+    elif sent and status(state).phase is Phase.QUEUED:
+        state = await vm.boot(state)
+    return vm.result(state)
+
+
+def once(vm: Vm, name: str, verb: str, *params: object) -> Step:
+    """A write that leaves no trace to look for."""
+    return replace(vm.step(name, verb, *params), repeatable=False, look_for=0)
+
+
+async def perform(vm: Vm, choose: Callable[[Document], Step]) -> Document:
+    """Send one such write, and wait until the VM is idle. A driver's new message is a failure."""
+    chosen: list[tuple[Document, Step]] = []
+
+    async def step_for(state: Document | None) -> Step:
+        if state is None:
+            raise NotFound("it does not exist")
+        chosen.append((state, choose(state)))
+        return chosen[-1][1]
+
+    after = await write_path.perform(vm.session, vm.op, vm, step_for)
+    before, step = chosen[-1]
+    if after is None:
+        raise NotFound(f"it was deleted during '{step.name}'")
+    if last_error(after) not in ("", last_error(before)):
+        raise vm.undone(step.name, before, after)
+    return after

@@ -1,0 +1,128 @@
+"""Finding a VM among its namesakes, and waiting for what a write does to it.
+
+oned has no idempotency key, allows equal VM names, and may act on a request long after its
+connection dropped. So a VM is allocated on hold with our mark, looked for, and only then released.
+If a resend or a race made twins, one is kept, and the others are removed without ever booting.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from cloudsync.core.errors import OperationFailed
+from cloudsync.core.marks import bears, mark_for
+from cloudsync.core.progress import now
+from cloudsync.locks.keys import Lock
+from cloudsync.opennebula import templates
+from cloudsync.opennebula.documents import Document
+from cloudsync.opennebula.kinds import MINE, VISIBLE, VM
+from cloudsync.opennebula.resources.resource import READ_LAG, OwnedResource
+from cloudsync.opennebula.resources.vm_spec import VirtualMachine, VirtualMachineResult
+from cloudsync.opennebula.resources.writes import Write
+from cloudsync.opennebula.session import ambiguous
+from cloudsync.opennebula.states import Phase, describe, last_error, progress, status
+from cloudsync.opennebula.templates import APPEND, INTERNAL
+
+MARK = f"{INTERNAL}MARK"
+
+
+class VmBase(OwnedResource[VirtualMachine, VirtualMachineResult]):
+    twin: Document | None = None
+    _deleting = False
+    _seen = False
+
+    async def locks(self, *, deleting: bool) -> Sequence[Lock]:
+        self._deleting = deleting
+        return await super().locks(deleting=deleting)
+
+    async def first_name(self, name: str) -> str:
+        return name  # Its mark says whose it is to be.
+
+    async def look_up(self, name: str) -> Document | None:
+        owner, me = await self.owner(), await self.session.user_id(self.op)
+        # Fleets are made from names that are not found, so a create must not pay for insisting.
+        insist = not self._seen and (self._deleting or not self.spec._could_create)
+        whose = MINE if owner == me else VISIBLE
+        ids = await self.session.vms.ids_named(self.op, name, whose, insist=insist)
+
+        def is_meant(vm: Document) -> bool:
+            its_owner = vm.number("UID")
+            for_another = its_owner == me != owner and has_mark(vm, owner)
+            return vm.name == name and (its_owner == owner or for_another)
+
+        namesakes = [vm for id in ids if (vm := await self.read_id(id)) and is_meant(vm)]
+        self._seen |= bool(namesakes)
+        held = sorted(filter(self.is_unreleased, namesakes), key=lambda vm: vm.id)
+        others = [vm for vm in namesakes if vm not in held]
+        if len(others) > 1 or (held and others and not self.is_ours(others[0])):
+            raise ambiguous(VM, namesakes)
+        kept, self.twin, *_ = [*others, *held, None, None]
+        # While it is on hold a twin may yet appear, so keep looking by name.
+        self.id = kept.id if kept and others and not held else None
+        return kept
+
+    def is_ours(self, vm: Document) -> bool:
+        owners = {vm.number("UID"), self._owner}
+        return any(has_mark(vm, owner) for owner in owners if owner is not None)
+
+    def is_unreleased(self, vm: Document) -> bool:
+        """Whether it is one of ours that is still on hold from its creation."""
+        never_placed = not vm.all("HISTORY_RECORDS/HISTORY")
+        return status(vm).name == "HOLD" and never_placed and self.is_ours(vm)
+
+    async def after(self, verb: str, id: int | None) -> None:
+        """A VM's slow writes are `awaited`, and a new VM's work needs no lock."""
+
+    def note(self, vm: Document, name: str, key: str, value: str, **options: Any) -> Write:
+        """Set one attribute for our own use."""
+        text = templates.write({key: [value]})
+        return self.step(name, "update", vm.id, text, APPEND, **options)
+
+    def awaited(
+        self, vm: Document, write: Write, done: Callable[[Document], object], hint: str = ""
+    ) -> Write:
+        """The write, and the wait until it is `done`.
+
+        The next read can still show the state before it, and a change that fails is undone and
+        ends in that state too. Only a sign that oned has been at work tells the two apart.
+        """
+
+        async def send() -> None:
+            await write.send()
+            give_up_at, moved, before = now() + READ_LAG, False, progress(vm)
+
+            def judge(seen: Document | None) -> str | None:
+                nonlocal moved
+                seen = seen or vm
+                moved = moved or progress(seen) != before
+                if status(seen).phase is Phase.BUSY:
+                    return describe(seen)
+                if done(seen):
+                    return None
+                if moved or now() >= give_up_at:
+                    raise self.undone(write.name, vm, seen, hint)
+                return describe(seen)
+
+            what = f"VM {vm.id} after '{write.name}'"
+            await self.session.watcher.until(self.op, VM, vm, judge, what=what, states_only=True)
+
+        return replace(write, send=send, attempts=1)
+
+    def undone(self, name: str, before: Document, vm: Document, hint: str = "") -> OperationFailed:
+        if status(vm).phase in (Phase.FAILED, Phase.GONE):
+            return self.failed(vm)
+        reason = last_error(vm) if last_error(vm) != last_error(before) else ""
+        return OperationFailed(
+            f"'{name}' failed, and VM {vm.id} is {status(vm).name} without it: "
+            f"{reason or 'OpenNebula gives the reason only in the log of the VM'}"
+            + (f". {hint}" if hint else ""),
+            code="UNDONE",
+        )
+
+
+def mark(owner: int, name: str) -> str:
+    return mark_for("opennebula", "vm", str(owner), name)
+
+
+def has_mark(vm: Document, owner: int) -> bool:
+    return bears(vm.text(f"USER_TEMPLATE/{MARK}"), mark(owner, vm.name))

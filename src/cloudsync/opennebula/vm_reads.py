@@ -1,0 +1,120 @@
+"""Reading VMs by id and by name, at a cost that a whole fleet shares."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Generic, TypeVar
+
+from cloudsync.core.operation import Operation
+from cloudsync.core.progress import now
+from cloudsync.core.retry import retrying
+from cloudsync.core.session import Session
+from cloudsync.opennebula.documents import Document, id_list
+from cloudsync.opennebula.kinds import VM
+from cloudsync.opennebula.wire import Wire
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+PAGE = 200
+"""How many whole VMs to ask for at once. Parsing more would hold up the event loop."""
+_NAMES_TRUSTED = 30
+
+
+class _Rounds(Generic[K, T]):
+    """One read at a time, for all who asked since the last one began. So none gets an old one."""
+
+    def __init__(
+        self, session: Session, what: str, read: Callable[[Operation, set[K]], Awaitable[T]]
+    ) -> None:
+        self._session = session
+        self._what = what
+        self._read = read
+        self._turn = asyncio.Lock()
+        self._number = 1
+        self._asked: set[K] = set()
+
+    async def ask(self, op: Operation, key: K) -> T:
+        def join() -> Awaitable[T]:
+            self._asked.add(key)
+            return self._session.shared.join(op, f"read {self._number} of {self._what}", self._run)
+
+        return await retrying(op, join)
+
+    async def _run(self, shared: Operation) -> T:
+        async with self._turn:
+            asked, self._asked = self._asked, set()
+            self._number += 1
+            return await self._read(shared, asked)
+
+
+class _Names:
+    """Which VMs have which name, since oned cannot be asked for a name.
+
+    Ids only count up, so the VMs after the newest that we know are all that can have been made
+    since. Only a whole listing shows an old VM that somebody has renamed or handed over.
+    """
+
+    def __init__(self, session: Session, wire: Wire, whose: int) -> None:
+        self._wire = wire
+        self._whose = whose
+        self._ids: dict[str, list[int]] = {}
+        self._newest = -1
+        self._listed_at = -math.inf
+        self._rounds = _Rounds(session, f"the VMs' names (filter {whose})", self._refresh)
+
+    async def ids(self, op: Operation, name: str, *, insist: bool) -> list[int]:
+        began = now()
+        await self._rounds.ask(op, False)
+        # A second for each hundred VMs keeps many misses from listing a large pool for each.
+        trusted = min(len(self._ids) // 100, _NAMES_TRUSTED)
+        if insist and name not in self._ids and began - self._listed_at >= trusted:
+            await self._rounds.ask(op, True)
+        return self._ids.get(name, [])
+
+    async def _refresh(self, shared: Operation, insisted: set[bool]) -> None:
+        began = now()
+        whole = True in insisted or began - self._listed_at > _NAMES_TRUSTED
+        first = -1 if whole else self._newest + 1
+        pool: Document = await self._wire.send(shared, *VM.listing(self._whose, first))
+        if whole:
+            self._ids, self._newest, self._listed_at = {}, -1, began
+        for id, vm in pool.members().items():
+            self._ids.setdefault(vm.name, []).append(id)
+            self._newest = max(self._newest, id)
+
+
+class VmReads:
+    def __init__(self, session: Session, wire: Wire) -> None:
+        self._session = session
+        self._wire = wire
+        self._by_id = _Rounds(session, "VMs", self._read_ids)
+        self._names: dict[int, _Names] = {}
+
+    async def by_id(self, op: Operation, id: int) -> Document | None:
+        found = await self._by_id.ask(op, id)
+        # A set leaves out what is forbidden as if it did not exist. Asking for it tells which.
+        return found[id] if id in found else await self._wire.read(op, "one.vm.info", id)
+
+    async def ids_named(self, op: Operation, name: str, whose: int, *, insist: bool) -> list[int]:
+        """Some may be gone or renamed by now. To `insist` is to look harder before finding none."""
+        if whose not in self._names:
+            self._names[whose] = _Names(self._session, self._wire, whose)
+        return await self._names[whose].ids(op, name, insist=insist)
+
+    def forget_names(self) -> None:
+        self._names.clear()
+
+    async def some(self, op: Operation, ids: Iterable[int], *, whole: bool) -> dict[int, Document]:
+        pool = await self._wire.read(op, "one.vmpool.infoset", id_list(ids), whole)
+        return pool.members() if pool else {}
+
+    async def _read_ids(self, shared: Operation, asked: set[int]) -> dict[int, Document | None]:
+        ids = sorted(asked)
+        if len(ids) == 1:
+            return {ids[0]: await self._wire.try_read(shared, "one.vm.info", ids[0])}
+        found: dict[int, Document | None] = {}
+        for start in range(0, len(ids), PAGE):
+            page = id_list(ids[start : start + PAGE])
+            found |= (await self._wire.send(shared, "one.vmpool.infoset", page, True)).members()
+        return found
