@@ -98,7 +98,7 @@ def test_a_spec_is_frozen_all_the_way_down():
         (vsphere.VirtualMachine, {"id": "vm-1"}, "either id= or name="),
         (opennebula.VirtualMachine, {"memory_mb": "512"}, "memory_mb: .*valid integer"),
         (opennebula.VirtualMachine, {"name": "a/b"}, "does not allow '/'"),
-        (opennebula.VirtualMachine, {"context": {"A": "no$ne"}}, r"context.A: .*Expand\(...\)"),
+        (opennebula.VirtualMachine, {"context": {"PASSWORD": "a$b"}}, "PASSWORD_BASE64"),
         (
             opennebula.VirtualMachine,
             {"context": {"A": opennebula.Expand("${X}")}},
