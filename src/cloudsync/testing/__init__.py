@@ -4,8 +4,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from cloudsync.testing.faults import Fault
-from cloudsync.testing.server import LoggedRequest
-from cloudsync.testing.virtual_time import run_in_virtual_time
 
 __all__ = [
     "AzureSimulator",
@@ -19,12 +17,15 @@ __all__ = [
 if TYPE_CHECKING:
     from cloudsync.testing.azure import AzureSimulator
     from cloudsync.testing.opennebula import OpenNebulaSimulator
+    from cloudsync.testing.server import LoggedRequest
+    from cloudsync.testing.virtual_time import run_in_virtual_time
     from cloudsync.testing.vsphere import VSphereSimulator
 else:
 
     def __getattr__(name: str) -> Any:
-        """Each simulator loads its vendor's SDK, so it is imported only when it is used."""
+        """Each is imported only when it is used: every pytest run loads this package's plugin."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        cloud = name.removesuffix("Simulator").lower()
-        return getattr(importlib.import_module(f"{__name__}.{cloud}"), name)
+        others = {"LoggedRequest": "server", "run_in_virtual_time": "virtual_time"}
+        module = others.get(name, name.removesuffix("Simulator").lower())
+        return getattr(importlib.import_module(f"{__name__}.{module}"), name)
