@@ -4,20 +4,27 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Callable
+from contextvars import ContextVar
 from weakref import WeakKeyDictionary
 
 from cloudsync.core.errors import InvalidSetting
 from cloudsync.core.explanation import Explanation
+from cloudsync.core.listeners import Listener
 from cloudsync.core.operation import Operation
 from cloudsync.core.pacing import RetryPolicy
+from cloudsync.core.reminders import Reminders
 from cloudsync.core.settings import setting
 from cloudsync.core.text import printable
-from cloudsync.events import Event, Finished, FinishedLate, Retrying, WaitBegan, Writing
-from cloudsync.locks.holding import outside_holds
+from cloudsync.events import Event, Finished, FinishedLate, Retrying, Started, WaitBegan, Writing
 from cloudsync.locks.registry import LockRegistry
 
 _log = logging.getLogger("cloudsync")
 _log.addHandler(logging.NullHandler())
+
+enclosing_blocks: ContextVar[tuple[Callable[["Runtime", Started], None], ...]] = ContextVar(
+    "cloudsync_blocks", default=()
+)
+"""Told of each call that begins in this context, on any runtime, so that they can follow it."""
 
 
 class Runtime:
@@ -26,8 +33,8 @@ class Runtime:
     Args:
         locks: a registry or its URL. By default the one that the event loop's runtimes share,
             whose store `CLOUDSYNC_LOCKS` names.
-        on_event: called on the loop with each `cloudsync.events.Event`, so it must not block.
-            An exception from it is logged, and harms no operation.
+        on_event: called on the loop with each `cloudsync.events.Event`. An exception from it is
+            logged, and harms no operation. If it keeps blocking, it is moved to a thread.
     """
 
     def __init__(
@@ -45,8 +52,10 @@ class Runtime:
             raise InvalidSetting("on_event must be a plain function, such as a queue's put_nowait")
         self._locks = locks if isinstance(locks, LockRegistry | None) else LockRegistry(locks)
         self.retry = retry or RetryPolicy()
-        self._on_event = on_event
+        self._listener = None if on_event is None else Listener(on_event)
         self._operations: dict[int, Operation] = {}
+        self._followers: dict[int, list[Callable[[Event], None]]] = {}
+        self._reminders = Reminders(lambda: self._operations)
 
     @property
     def locks(self) -> LockRegistry:
@@ -61,11 +70,14 @@ class Runtime:
     def _publish(self, event: Event) -> None:
         if _log.isEnabledFor(level := _level(event)):
             _log.log(level, "%s", printable(str(event)), extra={"cloudsync_event": event})
-        if self._on_event is not None:
-            try:
-                outside_holds(self._on_event, event)
-            except Exception:
-                _log.exception("the on_event listener failed")
+        if isinstance(event, Started):
+            self._reminders.start()
+            for block in enclosing_blocks.get():
+                block(self, event)
+        for follower in self._followers.get(event.operation_id, ()):
+            follower(event)
+        if self._listener:
+            self._listener(event)
 
 
 def _level(event: Event) -> int:
