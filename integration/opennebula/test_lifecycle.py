@@ -33,7 +33,10 @@ from cloudsync.opennebula import (
     VmGroup,
 )
 from cloudsync.testing import Fault
+from integration.opennebula.zone import REAL
 from tests.support import no_writes, of, sent
+
+pytestmark = [pytest.mark.real_time, pytest.mark.timeout(1800)] if REAL else []
 
 SSH = SecurityRule(direction="inbound", protocol="tcp", ports=[22])
 RANGE = AddressRange(first="192.0.2.10", size=20)

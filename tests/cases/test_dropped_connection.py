@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from cloudsync import REMOVE, Exactly
+from cloudsync import REMOVE, Exactly, RetryPolicy, Runtime
 from cloudsync.opennebula import Disk, Expand, Image, Nic, VirtualMachine
 from cloudsync.testing import Fault, OpenNebulaSimulator
 from tests.support import no_writes
@@ -34,12 +34,27 @@ REMOVALS = {
 }
 
 
-async def run_case(oned, removal):
-    async with oned.client() as nebula:
-        assert (await nebula.ensure(image)).created
-        assert (await nebula.ensure(vm)).created
+# Fewer polls that all say the same. They still see PENDING, PROLOG, BOOT and HOTPLUG.
+PACE = RetryPolicy(min_poll_interval=2.5)
+
+
+async def run_case(oned, removal, fault=None, position=None):
+    """Strikes the request at `position` in each of the three calls. Returns each one's requests."""
+    calls = []
+
+    async def ensure(spec):
+        first, call = len(oned.requests), len(calls)
+        if fault:
+            oned.inject(fault, when=lambda x: (len(calls), x.number) == (call, first + position))
+        result = await nebula.ensure(spec)
+        calls.append(oned.requests[first:])
+        return result
+
+    async with oned.client(runtime=Runtime(retry=PACE)) as nebula:
+        assert (await ensure(image)).created
+        assert (await ensure(vm)).created
         (before,) = oned.vms()
-        result = await nebula.ensure(removal)
+        result = await ensure(removal)
 
     assert {change.field for change in result.changes} == {
         "context.SET_HOSTNAME",
@@ -62,26 +77,38 @@ async def run_case(oned, removal):
     assert [(each["NAME"], each["PERSISTENT"]) for each in oned.images()[1:]] == [
         ("example-disk", "1")
     ]
+    return calls
 
 
 @pytest.mark.parametrize("removal", REMOVALS)
 @pytest.mark.parametrize("fault", ["drop_before", "drop_after", "cut_off"])
 async def test_it_survives_a_fault_at_each_request_in_turn(fault, removal):
+    """A run strikes each of the three calls once, so the longest call sets the number of runs."""
     async with OpenNebulaSimulator() as oned:
-        await run_case(oned, REMOVALS[removal])
-        requests, writes = len(oned.requests), [write.operation for write in oned.writes]
-    assert requests > 30
+        clean = await run_case(oned, REMOVALS[removal])
+        writes = [write.operation for write in oned.writes]
+    # The two removals follow the same two calls, which one of them is enough to sweep.
+    swept, struck = clean if removal == "REMOVE" else [[], [], clean[2]], set()
 
-    async def strike(number):
+    async def strike(position):
         async with OpenNebulaSimulator() as oned:
-            oned.inject(getattr(Fault, fault)(), when=lambda request: request.number == number)
-            await run_case(oned, REMOVALS[removal])
-            assert oned.requests[number].faulted
+            calls = await run_case(oned, REMOVALS[removal], getattr(Fault, fault)(), position)
             landed = [each for each in oned.writes if not (each.faulted and fault == "drop_before")]
             assert [write.operation for write in landed] == writes
+            struck.update(each for each, request in places(calls).items() if request.faulted)
 
     # Side by side, so that they share the steps of the virtual clock.
-    await asyncio.gather(*map(strike, range(requests)))
+    await asyncio.gather(*map(strike, range(max(map(len, swept)))))
+    assert len(places(clean)) > 30
+    assert struck >= places(swept).keys()
+
+
+def places(calls):
+    return {
+        (call, position, request.operation): request
+        for call, requests in enumerate(calls)
+        for position, request in enumerate(requests)
+    }
 
 
 @pytest.mark.parametrize("removal", REMOVALS)

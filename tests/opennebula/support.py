@@ -3,6 +3,7 @@ import xmlrpc.client
 import aiohttp
 
 from cloudsync.opennebula import VirtualMachine
+from cloudsync.testing import Fault
 
 WEB = VirtualMachine(
     name="web",
@@ -34,3 +35,20 @@ async def call(oned, method, *params):
         succeeded, value, *_ = xmlrpc.client.loads(await response.read())[0][0]
     assert succeeded, value
     return value
+
+
+def change(**fields):
+    """A spec for `WEB` that says nothing else."""
+    return VirtualMachine(name="web", **fields)
+
+
+def verbs(requests):
+    """The calls' names, with an action's own in place of `action`."""
+    return [
+        each.arguments[0] if each.operation == "one.vm.action" else each.operation.split(".")[2]
+        for each in requests
+    ]
+
+
+def refusal(message, code):
+    return Fault.reply(200, xmlrpc.client.dumps(([False, message, code],), methodresponse=True))

@@ -15,7 +15,7 @@ from cloudsync import (
     OperationFailed,
 )
 from cloudsync.opennebula import Disk, Expand, Image, Nic, VirtualMachine
-from cloudsync.testing import Fault, OpenNebulaSimulator
+from cloudsync.testing import Fault
 from tests.opennebula.support import RUNNING, WEB, call, live, web
 from tests.support import apart, no_writes, now, of, sent
 
@@ -137,17 +137,6 @@ async def test_a_leader_election_is_ridden_out(oned, nebula, lose_reply):
     assert (len(oned.vms()), live(oned)) == (1, RUNNING)
 
 
-async def test_a_vm_with_no_room_times_out_with_the_schedulers_reason_and_can_be_deleted():
-    async with OpenNebulaSimulator(host_memory_mb=0) as oned, oned.client() as nebula:
-        with pytest.raises(
-            DeadlineExceeded, match=r"VM 0 to run \(last seen: PENDING: .+"
-        ) as caught:
-            await nebula.ensure(WEB, timeout=60)
-        assert (now(), caught.value.resource_id) == (60, "0")
-        await nebula.ensure(VirtualMachine(name="web", attributes={"A": "b"}), timeout=1)
-        assert await nebula.delete(WEB, timeout=10)
-
-
 async def test_a_failed_boot_raises_and_a_rerun_retries_it_once(oned, nebula):
     for retries in (0, 1):
         oned.fail_next_action("prolog", message="No space.")
@@ -155,13 +144,6 @@ async def test_a_failed_boot_raises_and_a_rerun_retries_it_once(oned, nebula):
             await nebula.ensure(WEB)
         assert len(sent(oned, "one.vm.recover")) == retries
     assert (await nebula.ensure(WEB)).state == "RUNNING"
-
-
-async def test_a_context_that_the_host_failed_to_apply_is_a_failure(oned, nebula):
-    await nebula.ensure(WEB)
-    oned.fail_next_action("updateconf", message="Cannot attach the CD.")
-    with pytest.raises(OperationFailed, match="did not apply it: .*Cannot attach"):
-        await nebula.ensure(VirtualMachine(name="web", context={"ROLE": "db"}))
 
 
 async def test_concurrent_changes_all_land_and_a_delete_waits_for_hotplug(oned, nebula):

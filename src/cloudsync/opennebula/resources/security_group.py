@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, Strict, model_validator
@@ -10,6 +11,7 @@ from cloudsync.core.errors import OperationFailed
 from cloudsync.core.fields import AnyCase, Children, Cidr, Values
 from cloudsync.core.merging import unwrap
 from cloudsync.core.operation import Operation
+from cloudsync.core.progress import now
 from cloudsync.core.resource import Options, Step
 from cloudsync.core.results import Change
 from cloudsync.core.specs import Part
@@ -35,6 +37,7 @@ _MEANING = (
     "ICMPV6_TYPE",
 )
 _PORTS_IN_A_RULE = 15
+_UNLISTED_FOR = 5
 _ONLY_THOSE_THAT_FAILED = True
 
 
@@ -103,11 +106,15 @@ SecurityGroupReference = Annotated[SecurityGroup | SecurityGroupResult | int | s
 
 class _Group(OwnedResource[SecurityGroup, SecurityGroupResult]):
     _applied = False
+    _members: Sequence[int] = ()
+    """Its VMs, as last seen before our write."""
 
     async def create(self, name: str) -> Step:
         return self.allocate(name, await self._with_rules(None))
 
     async def plan(self, state: Document) -> list[Write | None]:
+        if not self.has_written:
+            self._members = _vms(state)
         # An update goes out to all of its VMs, those that failed before among them.
         if update := self.update(state, await self._with_rules(state)):
             return [update]
@@ -121,11 +128,18 @@ class _Group(OwnedResource[SecurityGroup, SecurityGroupResult]):
         self._applied |= verb in ("update", "commit")
 
     async def ready(self, state: Document) -> Document:
+        last_busy = now()
+
         def judge(group: Document | None) -> str | None:
+            nonlocal last_busy
             if group is None:
                 return "not visible"
             if behind := group.numbers("OUTDATED_VMS/ID") + group.numbers("UPDATING_VMS/ID"):
+                last_busy = now()
                 return f"{len(behind)} to go"
+            # A VM is on no list for a moment as its turn begins, and for good once it is deleted.
+            if set(self._members) - set(_vms(group)) and now() - last_busy < _UNLISTED_FOR:
+                return "1 to go"
             if failed := group.numbers("ERROR_VMS/ID"):
                 vms = listing(f"VM {id}" for id in failed)
                 raise OperationFailed(f"the rules are stored, but could not be applied to {vms}")

@@ -20,7 +20,7 @@ class SecurityGroup(Owned):
     noun = "security group"
 
     vms: dict[int, str] = field(default_factory=dict)
-    """Each is UPDATED, OUTDATED, UPDATING or in ERROR."""
+    """Each is UPDATED, OUTDATED, UPDATING, in ERROR or for a moment UNLISTED."""
 
     def edit(self, template: Template) -> None:
         _check_rules(template)
