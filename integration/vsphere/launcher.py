@@ -47,8 +47,11 @@ class Vcsim:
         """Replace `guest.ipStack` with a default route through each gateway."""
         await self._ask(do="set_gateways", vm=vm, gateways=gateways)
 
-    async def fail_customization(self, vm):
+    async def finish_customization(self, vm):
         """Post the event with which a guest reports that."""
+        await self._ask(do="finish_customization", vm=vm)
+
+    async def fail_customization(self, vm):
         await self._ask(do="fail_customization", vm=vm)
 
     async def power_ons(self, vm):

@@ -6,21 +6,10 @@ import pytest
 
 from cloudsync import AuthenticationFailed, ConnectionFailed, Runtime
 from cloudsync.events import WaitBegan, Writing
-from cloudsync.vsphere import FailureDomain, VirtualMachine, VmGroup, VSphere
+from cloudsync.vsphere import FailureDomain, VirtualMachine, VmGroup
+from integration.vsphere.support import until_explained
 
 pytestmark = pytest.mark.real_time
-
-
-def client(vcsim, **options):
-    login = {"username": vcsim.username, "password": vcsim.password}
-    return VSphere(**{"url": vcsim.url, "thumbprint": vcsim.thumbprint, **login, **options})
-
-
-async def until_explained(runtime, text):
-    # vcsim delivers in its own time, and only `explain()` says what the client has seen of it.
-    async with asyncio.timeout(60):
-        while text not in str(runtime.explain()):  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
 
 
 @pytest.mark.parametrize("address_first", [True, False])
@@ -31,7 +20,7 @@ async def test_the_address_is_returned_in_both_orders(vcsim, address, gateway, a
     events = asyncio.Queue()
     spec = VirtualMachine(name="web", template="ubuntu")
     bare = address.partition("/")[0]
-    async with client(vcsim, runtime=Runtime(on_event=events.put_nowait)) as vsphere:
+    async with vcsim.client(runtime=Runtime(on_event=events.put_nowait)) as vsphere:
         ensure = asyncio.create_task(vsphere.ensure(spec, timeout=60))
         await until_explained(vsphere.runtime, "a routable address")
         if address_first:
@@ -57,7 +46,7 @@ async def test_twenty_vms_are_in_their_group_and_module_before_they_are_on(vcsim
     events = []
     default = FailureDomain(cluster="cluster", vm_group="zone-a")
     runtime = Runtime(on_event=events.append)
-    async with client(vcsim, failure_domain=default, runtime=runtime) as vsphere:
+    async with vcsim.client(failure_domain=default, runtime=runtime) as vsphere:
         module = await vsphere.create_cluster_module("cluster")
         specs = [
             VirtualMachine(
@@ -89,7 +78,7 @@ async def test_twenty_vms_are_in_their_group_and_module_before_they_are_on(vcsim
 async def test_a_name_with_special_characters_and_a_group_s_life(vcsim):
     group = VmGroup(name="a <b> & c")
     spec = VirtualMachine(name="50% a/b\\c <&>", template="ubuntu", vm_group=group, power="off")
-    async with client(vcsim) as vsphere:
+    async with vcsim.client() as vsphere:
         assert (await vsphere.ensure(group)).created
         vm = await vsphere.ensure(spec)
         assert (vm.name, vm.power) == (spec.name, "off")
@@ -103,6 +92,6 @@ async def test_a_name_with_special_characters_and_a_group_s_life(vcsim):
     [({"password": "wrong"}, AuthenticationFailed), ({"thumbprint": "00" * 32}, ConnectionFailed)],
 )
 async def test_a_wrong_password_or_thumbprint_is_refused(vcsim, wrong, error):
-    async with client(vcsim, **wrong) as vsphere:
+    async with vcsim.client(**wrong) as vsphere:
         with pytest.raises(error):
             await vsphere.get(VirtualMachine(name="web"))

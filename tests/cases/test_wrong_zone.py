@@ -15,7 +15,7 @@ ZONE_B = FailureDomain(cluster="cluster", vm_group="zone-b")
 
 def assert_placed(vm, zone, module):
     (power_on,) = vm.power_ons
-    assert (set(power_on.groups), set(power_on.modules)) == ({f"zone-{zone}"}, {module.id})
+    assert (set(power_on.groups), set(power_on.modules)) == ({f"zone-{zone}"}, {module})
     assert vm.host.startswith(f"esx-{zone}")
 
 
@@ -34,13 +34,13 @@ async def test_twenty_at_once_are_placed_before_they_are_on(vcenter):
         vms = {vm.name: vm for vm in vcenter.vms()}
         assert len(vcenter.vms()) == 20
         for n, result in enumerate(results):
-            assert_placed(vms[result.name], "ab"[n % 2], module)
+            assert_placed(vms[result.name], "ab"[n % 2], module.id)
             assert result.host == vms[result.name].host
         assert [len(vcenter.vm_group(name)) for name in ("zone-a", "zone-b")] == [10, 10]
         assert len(vcenter.cluster_module(module.id)) == 20
         assert [request.error for request in vcenter.writes if request.error] == []
-        # More would be repairs: one of our edits undid another.
-        assert len(sent(vcenter, "ReconfigureComputeResource_Task")) <= 20
+        # One for each wave of eight clones. More would be repairs: one edit undid another.
+        assert len(sent(vcenter, "ReconfigureComputeResource_Task")) == 3
         with no_writes(vcenter):
             await asyncio.gather(*map(vsphere.ensure, specs))
 
@@ -62,9 +62,7 @@ async def test_a_domain_that_cannot_be_settled_creates_nothing(
 
 
 async def place_one(vcenter, prepare):
-    async with vcenter.client(runtime=apart()) as vsphere:
-        module = await vsphere.create_cluster_module()
-    vcenter.requests.clear()
+    module = vcenter.add_cluster_module()
     spec = VirtualMachine(name="vm", template="ubuntu", cluster_module=module)
     await prepare(spec)
     async with vcenter.client(runtime=apart(), failure_domain=ZONE_B) as vsphere:
@@ -74,11 +72,25 @@ async def place_one(vcenter, prepare):
     assert "cloudsync.unfinished" not in vm.extra_config
 
 
+def distinct_moments(mishap, requests):
+    """The requests at which this mishap differs from every other one in the sweep."""
+    if mishap == "drop_after":  # Dropping a mere read after it ran is dropping it before.
+        return [r for r in requests if not r.operation.startswith(("GET ", "Retrieve", "Find"))]
+    if mishap == "crash":  # A rerun meets only what has been written, and the time.
+        moments, written = {}, 0
+        for request in requests:
+            written += request.writes
+            moments.setdefault((request.at, written), request)
+        return list(moments.values())
+    return requests
+
+
 @pytest.mark.parametrize("mishap", ["drop_before", "drop_after", "cut_off", "crash"])
 async def test_a_mishap_at_each_request_in_turn_leaves_one_well_placed_vm(mishap):
     async with VSphereSimulator() as vcenter:
         await place_one(vcenter, lambda spec: asyncio.sleep(0))
-        requests = len(vcenter.requests) - 2  # Without the logouts.
+        requests = distinct_moments(mishap, vcenter.requests[:-2])  # Without the logouts.
+    assert sum(request.writes for request in requests) == 5
 
     async def strike(number):
         async def inject(spec):
@@ -94,5 +106,6 @@ async def test_a_mishap_at_each_request_in_turn_leaves_one_well_placed_vm(mishap
 
         async with VSphereSimulator() as vcenter:
             await place_one(vcenter, crash if mishap == "crash" else inject)
+            assert vcenter.requests[number].faulted
 
-    await asyncio.gather(*map(strike, range(requests)))
+    await asyncio.gather(*(strike(request.number) for request in requests))

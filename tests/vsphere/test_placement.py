@@ -11,8 +11,7 @@ from cloudsync import (
 from cloudsync.testing import Fault
 from cloudsync.vsphere import ClusterModule, VirtualMachine, VmGroup
 from tests.support import apart, no_writes, of
-
-WEB = VirtualMachine(name="web", template="ubuntu")
+from tests.vsphere.support import WEB
 
 
 async def test_joining_a_group_keeps_its_members(vcenter, vsphere):

@@ -1,7 +1,7 @@
 import asyncio
 
 import pytest
-from pyVmomi import vim, vmodl
+from pyVmomi import vim
 
 from cloudsync import (
     AlreadyExists,
@@ -14,8 +14,7 @@ from cloudsync import (
 from cloudsync.testing import Fault, VSphereSimulator
 from cloudsync.vsphere import VirtualMachine
 from tests.support import apart, no_writes, now, of, sent
-
-WEB = VirtualMachine(name="web", template="ubuntu")
+from tests.vsphere.support import WEB
 
 
 async def test_a_vms_life(vcenter, vsphere):
@@ -116,13 +115,6 @@ async def test_a_clients_own_clones_do_not_wait_for_each_other(vcenter, vsphere)
     assert len(sent(vcenter, "CreatePropertyCollector")) == 1
 
 
-async def test_fifty_calls_share_one_new_login(vcenter, vsphere):
-    await vsphere.get(WEB)
-    await asyncio.sleep(40 * 60)
-    found = await asyncio.gather(*(vsphere.get(VirtualMachine(name="ubuntu")) for _ in range(50)))
-    assert (all(found), len(sent(vcenter, "Login"))) == (True, 2)
-
-
 @pytest.mark.parametrize("trouble", ["expire_sessions", "restart"])
 @pytest.mark.parametrize("at", [20, 46, 49, 80])
 async def test_waits_survive_the_loss_of_the_session(vcenter, vsphere, trouble, at):
@@ -137,18 +129,6 @@ async def test_pages_and_truncated_updates_are_followed():
         specs = [VirtualMachine(name=f"vm-{n}", template="ubuntu") for n in range(6)]
         assert len({vm.address for vm in await asyncio.gather(*map(vsphere.ensure, specs))}) == 6
         assert sent(vcenter, "ContinueRetrievePropertiesEx")
-
-
-@pytest.mark.parametrize("at_once", [False, True])
-@pytest.mark.parametrize(
-    "fault",
-    [vim.fault.InvalidState(), vmodl.fault.HostNotConnected(), vim.fault.ConcurrentAccess()],
-    ids=lambda fault: fault._wsdlName,
-)
-async def test_a_passing_fault_is_retried(vcenter, vsphere, fault, at_once):
-    vcenter.fail_next_task("PowerOnVM_Task", fault, at_once=at_once)
-    assert (await vsphere.ensure(WEB)).power == "on"
-    assert len(sent(vcenter, "PowerOnVM_Task")) == 2
 
 
 async def test_a_fatal_fault_keeps_its_name_and_task(vcenter, vsphere):

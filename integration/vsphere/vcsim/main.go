@@ -255,6 +255,10 @@ func (vc *vcenter) obey(order command) (any, error) {
 		simulator.Map.WithLock(vm, func() { assign(vm, "guest.net", guestNet(vm, order.Addresses)) })
 	case "set_gateways":
 		simulator.Map.WithLock(vm, func() { assign(vm, "guest.ipStack", ipStack(order.Gateways)) })
+	case "finish_customization":
+		succeeded := new(types.CustomizationSucceeded)
+		succeeded.Vm = &types.VmEventArgument{Vm: vm.Self}
+		return nil, event.NewManager(vc.client.Client).PostEvent(ctx, succeeded)
 	case "fail_customization":
 		about := &types.VmEventArgument{Vm: vm.Self}
 		failed := new(types.CustomizationLinuxIdentityFailed)

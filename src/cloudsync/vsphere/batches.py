@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -14,11 +14,12 @@ from cloudsync.core.retry import retrying
 from cloudsync.core.session import Session
 
 K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
 V = TypeVar("V")
 
 Fetch = Callable[[Operation, list[K]], Awaitable[V]]
 
-_MOST = 100  # A reply is decoded in one go, on the application's event loop.
+_MOST = 100
 _LONGEST_PAUSE = 0.1
 
 
@@ -84,6 +85,16 @@ async def gather_more(served: int, *, since: float) -> None:
     """After a request that served several, let the next one fill up. A lone caller never waits."""
     if served > 1:
         await asyncio.sleep(min(_LONGEST_PAUSE, 4 * (now() - since)))
+
+
+async def map_gently(function: Callable[[T], V], items: Iterable[T]) -> list[V]:
+    """For long work on the application's event loop: let its other tasks run now and then."""
+    results = []
+    for item in items:
+        results.append(function(item))
+        if len(results) % 25 == 0:
+            await asyncio.sleep(0)
+    return results
 
 
 def _may_concern_one(error: Exception) -> bool:

@@ -1,8 +1,10 @@
 """pyvmomi as a codec only. Its transport blocks, and its thumbprint check can be bypassed."""
 
+import asyncio
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 from xml.etree import ElementTree
@@ -18,8 +20,7 @@ from cloudsync.vsphere.decoding import result_of
 Ref = Any
 """A pyvmomi managed object, used only as a typed id."""
 
-Read = Callable[[ElementTree.Element], Any]
-
+_CHUNK = 2**17
 _ENVELOPE = re.compile(rb"<(\w+:)?Envelope[\s>]")
 
 
@@ -46,23 +47,49 @@ class Codec(SoapAdapter.SoapStubAdapterBase):  # type: ignore[misc]
             raise InvalidSpec(f"this vCenter is too old to have {method}")
         return encoding.request(info, this, arguments, self.version)
 
-    def decode(self, method: str, reply: Reply, read: Read | None = None) -> Any:
-        """The result, or with HTTP 500 the fault. `read` takes the place of the usual decoding."""
-        if reply.status not in (200, 500) or not _ENVELOPE.search(reply.body[:1024]):
-            raise Garbled
-        try:
+    def decode(self, method: str, reply: Reply) -> Any:
+        """The result, or with HTTP 500 the fault."""
+        check_envelope(reply)
+        with decoding(method):
             if reply.status == 500:
                 # Given bytes in place of a file, pyvmomi would take a cut-off body for no body.
                 stream = io.BytesIO(reply.body)
                 return SoapAdapter.SoapResponseDeserializer(self).Deserialize(stream, object)
-            response = ElementTree.fromstring(reply.body).find("{*}Body/*")
-            if response is None or not response.tag.endswith("Response"):
-                raise Garbled
-            return read(response) if read else result_of(response, method_info(method).result)
-        except (ExpatError, ElementTree.ParseError):
-            raise Garbled from None
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise ConnectionFailed(f"pyvmomi cannot read the reply to {method}: {error}") from error
+            response = _response(ElementTree.fromstring(reply.body))
+            return result_of(response, method_info(method).result)
+
+
+def check_envelope(reply: Reply) -> None:
+    whole = _ENVELOPE.search(reply.body[:1024]) and b"Envelope>" in reply.body[-64:]
+    if reply.status not in (200, 500) or not whole:
+        raise Garbled
+
+
+async def parse_gently(reply: Reply) -> ElementTree.Element:
+    """The `<MethodResponse>` of a reply of any size, letting other tasks run meanwhile."""
+    parser = ElementTree.XMLParser()
+    for start in range(0, len(reply.body), _CHUNK):
+        if start:
+            await asyncio.sleep(0)
+        parser.feed(reply.body[start : start + _CHUNK])
+    return _response(parser.close())
+
+
+@contextmanager
+def decoding(method: str) -> Iterator[None]:
+    try:
+        yield
+    except (ExpatError, ElementTree.ParseError):
+        raise Garbled from None
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ConnectionFailed(f"pyvmomi cannot read the reply to {method}: {error}") from error
+
+
+def _response(envelope: ElementTree.Element) -> ElementTree.Element:
+    response = envelope.find("{*}Body/*")
+    if response is None or not response.tag.endswith("Response"):
+        raise Garbled
+    return response
 
 
 @cache

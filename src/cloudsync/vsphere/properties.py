@@ -10,6 +10,7 @@ from pyVmomi.VmomiSupport import ManagedObject
 
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
+from cloudsync.vsphere.batches import map_gently
 from cloudsync.vsphere.classifier import classify
 from cloudsync.vsphere.codec import Codec, Ref
 from cloudsync.vsphere.decoding import value_of
@@ -75,10 +76,9 @@ async def retrieve(wire: Wire, op: Operation, spec: Any) -> Found:
     collector = login.content.propertyCollector
     found: Found = {}
 
-    def collect(response: Element) -> str | None:
+    async def collect(response: Element) -> str | None:
         """Returns the next page's token."""
-        for content in response.iterfind("*/{*}objects"):
-            properties = _properties(content)
+        for properties in await map_gently(_properties, response.iterfind("*/{*}objects")):
             if not isinstance(properties.fault, vmodl.fault.ManagedObjectNotFound):
                 found[properties.ref] = properties
         return response.findtext("*/{*}token")

@@ -23,8 +23,9 @@ class Rest:
 
     async def read(self, op: Operation, path: str, method: str = "GET") -> Any:
         """One request for all who ask at about the same time."""
+        body: Any = {} if method == "POST" else None
         return await self._batches.ask(
-            op, path, None, lambda shared, _: self.send(shared, method, path, writes=False)
+            op, path, None, lambda shared, _: self.send(shared, method, path, body, writes=False)
         )
 
     async def send(

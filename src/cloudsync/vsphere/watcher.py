@@ -34,6 +34,7 @@ _WATCHED = {
     vim.VirtualMachine: GUEST + SIGNS_OF_CHANGE,
 }
 _POLL_SECONDS = 30  # Under the idle limit of common proxies and load balancers.
+_ENTER_SECONDS = 2
 
 _Waiter = watching.Waiter[Ref, Properties | None]
 
@@ -47,6 +48,8 @@ class _Collector:
     view: Ref = None
     members: dict[Ref, Properties] = field(default_factory=dict)
     unread: set[Ref] = field(default_factory=set)
+    unannounced: set[Ref] = field(default_factory=set)
+    """Added to the view, and not yet mentioned by the poll."""
     answered: bool = False
 
 
@@ -145,7 +148,16 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
             refused = await self._modify_view(op, collector, outside - tasks | running.keys())
             await self._read_afresh(op, collector, collector.unread | refused)
             await gather_more(len(newcomers), since=began)
-            await self._wanted_changed.wait()
+            await self._until_needed(collector)
+
+    async def _until_needed(self, collector: _Collector) -> None:
+        """What is destroyed before a poll has seen it enter never leaves either, so look again."""
+        collector.unannounced &= self._waiters.keys()
+        try:
+            async with asyncio.timeout(_ENTER_SECONDS if collector.unannounced else None):
+                await self._wanted_changed.wait()
+        except TimeoutError:
+            self._newcomers |= collector.unannounced
 
     async def _still_running(self, op: Operation, tasks: set[Ref]) -> Found:
         """A task that has ended by the first look never needs a place in the view."""
@@ -178,6 +190,7 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
         """Returns those that could not be added."""
         if not new:
             return set()
+        collector.unannounced |= new
         add = {ref._moId: ref for ref in new}
         unwanted = collector.members.keys() - self._waiters.keys() - new
         remove = {ref._moId: ref for ref in unwanted}
@@ -229,6 +242,7 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
 
     def _apply(self, collector: _Collector, update: Any) -> Ref | None:
         properties.refuse_if_logged_out(update.missingSet)
+        collector.unannounced.discard(update.obj)
         if (state := collector.members.get(update.obj)) is None:
             return None
         if update.kind == "leave" or update.missingSet:

@@ -1,17 +1,20 @@
 """vCenter's SOAP endpoint, and the one login that all of a client's calls share."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
+from xml.etree.ElementTree import Element
 
 from pyVmomi import vim
 
+from cloudsync.core.errors import ConnectionFailed
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
 from cloudsync.core.retry import retrying
 from cloudsync.core.session import Session
-from cloudsync.core.transport import Reply, Request
+from cloudsync.core.transport import Garbled, Reply, Request
 from cloudsync.vsphere.classifier import classify
-from cloudsync.vsphere.codec import Codec, Read, Ref
+from cloudsync.vsphere.codec import Codec, Ref, check_envelope, decoding, parse_gently
 
 
 @dataclass(eq=False)
@@ -51,10 +54,10 @@ class Wire:
         *,
         writes: bool = False,
         long_poll: float = 0,
-        read: Read | None = None,
+        read: Callable[[Element], Awaitable[Any]] | None = None,
         login: Login | None = None,
     ) -> Any:
-        """One attempt. `read` may raise for a fault that hides inside a result."""
+        """One attempt. `read` decodes a reply that may be large, and may find a fault inside."""
         current = login or await self.login(op)
         headers = {"Content-Type": "text/xml; charset=utf-8", "SOAPAction": current.codec.versionId}
         request = Request(
@@ -68,14 +71,24 @@ class Wire:
         )
 
         def decode(reply: Reply) -> Any:
-            result = current.codec.decode(method, reply, read)
+            if read and reply.status == 200:
+                check_envelope(reply)
+                return reply
+            result = current.codec.decode(method, reply)
             if reply.status != 200:
                 raise classify(result)
             current.cookie = reply.cookies.get("vmware_soap_session", current.cookie)
             return result
 
         try:
-            return await self._session.transport.send(op, request, decode)
+            result = await self._session.transport.send(op, request, decode)
+            if read is None:
+                return result
+            with decoding(method):
+                return await read(await parse_gently(result))
+        except Garbled:
+            error = ConnectionFailed(f"the reply to {method} is malformed")
+            raise Failure(Verdict.UNKNOWN, error, patience=60) from None
         except Failure as failure:
             if failure.verdict is Verdict.LOG_IN and self._login is current:
                 self._login = None

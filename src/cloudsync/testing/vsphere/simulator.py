@@ -143,6 +143,11 @@ class VSphereSimulator(Simulator):
         """Put a port group in `/dc/network`."""
         self._vcenter.add_network(escape(name))
 
+    def add_cluster_module(self) -> str:
+        """Make an empty cluster module, and return its id."""
+        self._vcenter.cluster.modules[id := self._world.new_uuid()] = []
+        return id
+
     def add_datastore(self, name: str) -> None:
         """Put a datastore in `/dc/datastore`, which every host can reach."""
         self._vcenter.add_datastore(escape(name))

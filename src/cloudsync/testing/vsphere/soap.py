@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from functools import lru_cache
 from io import StringIO
 from typing import Any
 from xml.sax.saxutils import escape
@@ -16,6 +17,7 @@ API_VERSION = "8.0.3.0"
 NAMESPACE = "urn:vim25"
 
 _OUR_VERSION = VmomiSupport.versionMap[f"vim25/{API_VERSION}"]
+_FilterSpec = vmodl.query.PropertyCollector.FilterSpec
 _HEADERS = {"Content-Type": "text/xml; charset=utf-8"}
 _PARSER = etree.XMLParser(resolve_entities=False)
 # What pyvmomi sends to read an attribute. It is in no WSDL.
@@ -60,13 +62,19 @@ def decode(body: bytes, soap_action: str) -> Request:
     return Request(method, this, arguments, info.result, version)
 
 
+@lru_cache(maxsize=256)
+def _filter_spec(xml: bytes) -> Any:
+    """Clients send the same few again and again, and nothing here changes one."""
+    return SoapAdapter.Deserialize(xml, _FilterSpec)
+
+
 def _parameter(call: etree._Element, info: Any) -> Any:
     is_list = issubclass(info.type, list)
+    kind = info.type.Item if is_list else info.type
+    parts = (etree.tostring(each, with_tail=False) for each in call.iterfind(f"{{*}}{info.name}"))
     values = [
-        SoapAdapter.Deserialize(
-            etree.tostring(element, with_tail=False), info.type.Item if is_list else info.type
-        )
-        for element in call.iterfind(f"{{*}}{info.name}")
+        _filter_spec(xml) if kind is _FilterSpec else SoapAdapter.Deserialize(xml, kind)
+        for xml in parts
     ]
     if not values and not info.flags & F_OPTIONAL:
         raise ValueError(f"required parameter {info.name} is missing")

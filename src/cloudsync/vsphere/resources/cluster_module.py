@@ -61,6 +61,8 @@ class Module(Resource[ClusterModuleResult, ClusterModuleResult]):
         self._op = op
         self._id = id
         self._options = options
+        self._home: str | None = None
+        """Its cluster's id, which never changes."""
 
     async def locks(self, *, deleting: bool) -> Sequence[Lock]:
         return []  # vCenter adds and removes members one by one, so no update can be lost.
@@ -68,8 +70,9 @@ class Module(Resource[ClusterModuleResult, ClusterModuleResult]):
     async def read(self) -> ClusterModuleResult | None:
         if self._id is None:
             return None
-        cluster = (await _clusters_by_module(self._session, self._op)).get(self._id)
-        return await _read(self._session, self._op, self._id, cluster) if cluster else None
+        if self._home is None:
+            self._home = (await _clusters_by_module(self._session, self._op)).get(self._id)
+        return await _read(self._session, self._op, self._id, self._home) if self._home else None
 
     async def next_write(self, state: ClusterModuleResult | None) -> Step | None:
         if state is None:

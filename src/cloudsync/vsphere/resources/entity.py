@@ -22,7 +22,7 @@ from cloudsync.vsphere.reading import Shape
 from cloudsync.vsphere.resources.spec import EntityName, Filters, VSphereSpec
 from cloudsync.vsphere.session import VSphereSession
 
-_PAGE = 250
+_PAGE = 300
 
 
 @dataclass(frozen=True)

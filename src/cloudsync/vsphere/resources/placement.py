@@ -16,7 +16,12 @@ from cloudsync.core.results import Change
 from cloudsync.core.specs import Part
 from cloudsync.vsphere.codec import Ref
 from cloudsync.vsphere.resources.cluster import ClusterEditor, Membership
-from cloudsync.vsphere.resources.cluster_module import ClusterModule, Module, modules_in
+from cloudsync.vsphere.resources.cluster_module import (
+    ClusterModule,
+    ClusterModuleResult,
+    Module,
+    modules_in,
+)
 from cloudsync.vsphere.resources.groups import VmGroupReference, cluster_named_by, group_name
 from cloudsync.vsphere.resources.resource_pool import PoolReference
 from cloudsync.vsphere.resources.spec import resolve
@@ -47,7 +52,7 @@ class Placement:
     domain: FailureDomain
     editor: ClusterEditor
     group: str | None
-    module: str | None
+    module: Module | None
     pool: Ref | None
     host: Ref | None
 
@@ -82,10 +87,10 @@ class Placement:
             raise InvalidSpec(f"it names different clusters: {each}")
         cluster = next(iter(clusters.values()), current)
         editor = ClusterEditor(session, op, cluster or await session.inventory.cluster(op, None))
-        module = spec.cluster_module
-        id = module.id if isinstance(module, ClusterModule) else module
-        id = id if isinstance(id, str) else None
-        return cls(session, op, spec, domain, editor, group_name(group), id, pool, host)
+        given = spec.cluster_module
+        id = given.id if isinstance(given, ClusterModule) else given
+        module = Module(session, op, id, Options()) if isinstance(id, str) else None
+        return cls(session, op, spec, domain, editor, group_name(group), module, pool, host)
 
     async def location(self) -> dict[str, Any]:
         """Where to clone to. Raises unless a new VM could take its place there."""
@@ -96,7 +101,8 @@ class Placement:
                 raise InvalidSpec(
                     f"a mandatory rule keeps VM group {self.group} off host {self.spec.host}"
                 )
-        await self._module_members()
+        if self.module:
+            await self._read(self.module)
         location = {"pool": self.pool or cluster.pool, "host": self.host}
         if datastore := self.spec.datastore or self.domain.datastore:
             find = self.session.inventory.find
@@ -140,27 +146,22 @@ class Placement:
             return [
                 Step(
                     f"leave cluster module {module.id}",
-                    partial(self._module(module.id).change, "remove", vm),
+                    partial(
+                        Module(self.session, self.op, module.id, Options()).change, "remove", vm
+                    ),
                     [Change("cluster_module", module.id, None)],
                 )
                 for module in await modules_in(self.session, self.op, self.editor.ref)
                 if vm._moId in module.members
             ]
-        if not self.module or vm._moId in await self._module_members():
+        if not self.module or vm._moId in (module := await self._read(self.module)).members:
             return []
-        send = partial(self._module(self.module).change, "add", vm)
-        return [
-            Step("join the cluster module", send, [Change("cluster_module", None, self.module)])
-        ]
+        changes = [Change("cluster_module", None, module.id)]
+        return [Step("join the cluster module", partial(self.module.change, "add", vm), changes)]
 
-    def _module(self, id: str) -> Module:
-        return Module(self.session, self.op, id, Options())
-
-    async def _module_members(self) -> tuple[str, ...]:
-        if not self.module:
-            return ()
-        if (module := await self._module(self.module).read()) is None:
-            raise self._module(self.module).missing()
-        if module.cluster != self.editor.ref._moId:
-            raise InvalidSpec(f"cluster module {module.id} belongs to another cluster")
-        return module.members
+    async def _read(self, module: Module) -> ClusterModuleResult:
+        if (found := await module.read()) is None:
+            raise module.missing()
+        if found.cluster != self.editor.ref._moId:
+            raise InvalidSpec(f"cluster module {found.id} belongs to another cluster")
+        return found

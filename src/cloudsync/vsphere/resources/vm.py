@@ -21,6 +21,7 @@ from cloudsync.core.merging import unwrap
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options
 from cloudsync.vsphere.addresses import AddressFilter
+from cloudsync.vsphere.batches import map_gently
 from cloudsync.vsphere.codec import Ref
 from cloudsync.vsphere.resources import vm_state
 from cloudsync.vsphere.resources.cluster_module import ClusterModuleReference
@@ -156,12 +157,13 @@ class VirtualMachine(EntitySpec):
     ) -> Page[VirtualMachineResult]:
         refs = cursor or await _candidates(session, op, filters)
         page = await page_of(session, op, vm_state.LISTED, refs)
-        results = [
-            describe(vm, session.settings.address_filter)
+        wanted = (
+            vm
             for vm in page.members
             if filters.power in (None, vm.power) and filters.is_template in (None, vm.is_template)
-        ]
-        return Page(results, page.cursor)
+        )
+        only = session.settings.address_filter
+        return Page(await map_gently(lambda vm: describe(vm, only), wanted), page.cursor)
 
 
 VmReference = Annotated[VirtualMachine | VirtualMachineResult | str, reference(str)]

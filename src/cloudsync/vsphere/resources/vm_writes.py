@@ -69,7 +69,7 @@ class Vm(VmHandle, EntityResource[VmState, VirtualMachineResult]):
         self._guest = Guest(spec, self)
         self._shutdown = Shutdown(self, grace=DEFAULT_GRACE, force=True)
         self._placement: Placement | None = None
-        self._customized = False
+        self._placed = self._customized = False
         self._refused: CloudsyncError | None = None
         """Why a change failed for which the VM was shut down. Raised once it runs again."""
 
@@ -176,8 +176,10 @@ class Vm(VmHandle, EntityResource[VmState, VirtualMachineResult]):
             plan.steps += self._edit_steps(vm, edit, restarting)
         if finishing and (customize := self._customize(vm)):
             plan.steps.append(customize)
-        if placement and not plan.moves:
-            plan.steps += await placement.steps(vm.ref)
+        # Until it runs, its place is confirmed anew before every step.
+        if placement and not plan.moves and not (self._placed and vm.power == "on"):
+            plan.steps += (joins := await placement.steps(vm.ref))
+            self._placed = not joins
         plan.steps += await self._tags.steps(vm.ref)
         if power == "on" and vm.power != "on":
             changes = [] if restarting else [Change("power", vm.power, "on")]

@@ -1,0 +1,61 @@
+import asyncio
+from contextlib import contextmanager
+
+from pyVmomi import vmodl
+from pyVmomi.VmomiSupport import GetWsdlMethod
+
+from cloudsync.testing import Fault
+from cloudsync.testing.vsphere import soap
+from cloudsync.vsphere import VirtualMachine
+
+Collector = vmodl.query.PropertyCollector
+
+WEB = VirtualMachine(name="web", template="ubuntu")
+
+
+def web(**fields):
+    return WEB.model_copy(update=fields)
+
+
+def named(name="web", **fields):
+    return VirtualMachine(name=name, **fields)
+
+
+def operations(requests):
+    return [request.operation for request in requests]
+
+
+def at(seconds, action, *arguments):
+    asyncio.get_running_loop().call_later(seconds, action, *arguments)
+
+
+def just_before(vcenter, method, action):
+    """Do something as the method's next request arrives, and then let that through."""
+    pending = [action]
+
+    def strikes(request):
+        if request.operation == method and pending:
+            pending.pop()()
+        return False
+
+    vcenter.inject(Fault.hang(), when=strikes)
+
+
+def refusal(fault):
+    """An HTTP 500 with this fault, in place of the simulator's reply."""
+    return Fault.reply(500, soap.encode_fault(fault).body)
+
+
+def answer(method, result, *, acts=False):
+    """This result, in place of the simulator's."""
+    declared = GetWsdlMethod("urn:vim25", method).info.result
+    request = soap.Request(method, None, {}, declared, "vim.version.v8_0_3_0")
+    return Fault.reply(200, soap.encode_result(request, result, {}).body, acts=acts)
+
+
+@contextmanager
+def writes(vcenter):
+    """Gives a list that afterwards holds the names of the block's writes."""
+    before, seen = len(vcenter.writes), []
+    yield seen
+    seen += operations(vcenter.writes[before:])
