@@ -1,5 +1,11 @@
 import asyncio
+import inspect
+import re
+import sys
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
+from cloudsync import Runtime
 from tests.support import now
 
 
@@ -17,3 +23,63 @@ async def churn(locks, *keys, until, at=0, lasting, **options):
     await asyncio.sleep(at)
     while now() < until:
         await use(locks, *keys, lasting=lasting, **options)
+
+
+async def until(condition):
+    """For what another process or a server does in its own time. Returns the true value."""
+    async with asyncio.timeout(120):
+        while True:
+            value = condition()
+            if value := await value if inspect.isawaitable(value) else value:
+                return value
+            await asyncio.sleep(0.01)
+
+
+def explained(locks):
+    return str(Runtime(locks=locks).explain())
+
+
+class Holder:
+    """A task that takes keys, and keeps them until it is told to leave."""
+
+    def __init__(self, locks, *keys, name=None, **options):
+        self.locks, self.entered, self._leave = locks, asyncio.Event(), asyncio.Event()
+        self.task = asyncio.create_task(self._run(keys, options), name=name)
+
+    async def _run(self, keys, options):
+        async with self.locks.hold(*keys, **options):
+            self.entered.set()
+            await self._leave.wait()
+
+    async def holding(self):
+        await until(lambda: self.entered.is_set() or (self.task.done() and self.task.result()))
+        return self
+
+    async def waiting(self):
+        """Return once it has been refused."""
+        refused = re.compile(rf"^hold\(.*\) in task {self.task.get_name()}: waiting [^[]* lock on ")
+        lines = lambda: explained(self.locks).splitlines()  # noqa: E731
+        await until(lambda: self.entered.is_set() or any(map(refused.match, lines())))
+        assert not self.entered.is_set()
+        return self
+
+    async def leave(self):
+        self._leave.set()
+        await self.task
+
+
+@asynccontextmanager
+async def holder_process(url, *keys):
+    """Enters once the process holds the first key."""
+    script, pipe = Path(__file__).with_name("holder.py"), asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, script, url, *keys, stdin=pipe, stdout=pipe
+    )
+    try:
+        assert await process.stdout.readline() == f"holds {keys[0]}\n".encode()
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+        process.stdin.close()
+        await process.communicate()

@@ -1,13 +1,25 @@
 import asyncio
 import os
 import signal
+import socket
 import sys
 
 import pytest
 
-from cloudsync import DeadlineExceeded, InvalidSetting, LockLost, LockOrderError, LockRegistry
+from cloudsync import (
+    DeadlineExceeded,
+    InvalidSetting,
+    LockLost,
+    LockOrderError,
+    LockRegistry,
+    Runtime,
+)
+from cloudsync.azure import Subnet
+from cloudsync.cli.locks import locks as locks_command
 from cloudsync.locks.keys import Key, Rank
+from cloudsync.testing import Fault
 from tests.locks.support import churn, use
+from tests.support import after, of
 
 POLL = 0.25
 
@@ -93,11 +105,63 @@ async def test_killing_the_holder_frees_its_keys_even_if_it_forked(tmp_path):
         await holder.communicate()
 
 
-async def test_many_keys_need_one_descriptor_and_one_file(registries, tmp_path):
+async def test_5000_keys_are_held_under_a_limit_of_1024_open_files(registries, tmp_path):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     before = len(os.listdir("/dev/fd"))
-    async with registries[0].hold(*map(str, range(2000))):
-        assert len(os.listdir("/dev/fd")) == before
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(1024, limits[0]), limits[1]))
+    try:
+        holders = asyncio.gather(*(use(registries[0], str(n), lasting=2) for n in range(5000)))
+        await asyncio.sleep(1.5)
+        assert len(os.listdir("/dev/fd")) <= before
+        assert len(await registries[1]._store.holders()) == 5000
+        assert await use(registries[1], "4999") >= 2
+        assert set(await holders) == {0}
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert os.listdir(tmp_path) == ["cloudsync.lock"]
+
+
+async def test_a_wait_shows_what_the_other_process_s_call_waits_for(arm, network, tmp_path):
+    def subnet(name, n):
+        return Subnet(network=network, name=name, prefix=f"10.0.{n}.0/24")
+
+    one, two = (arm.client(runtime=Runtime(locks=tmp_path.as_uri())) for _ in range(2))
+    arm.inject(Fault.hang(), when=of("PUT"))
+    async with one, two:
+        first = asyncio.create_task(one.ensure(subnet("first", 0)))
+        with pytest.raises(DeadlineExceeded) as caught:
+            await after(1, two.ensure(subnet("second", 1), timeout=60))
+        await first
+    (holder,) = caught.value.explanation.activities[0].waits[-1].behind
+    assert (holder.name, holder.pid) == ("ensure subnet rg/net/first", os.getpid())
+    assert (round(holder.seconds), round(holder.waits[-1].seconds)) == (61, 61)
+    assert f"on {socket.gethostname()} (pid {os.getpid()}): waiting 1 min 1 s" in str(caught.value)
+
+
+async def test_a_dead_process_s_notes_are_ignored_and_swept(registries, tmp_path):
+    async with registries[0].hold("a"):
+        (notes,) = tmp_path.glob("*.holders")
+        (tmp_path / f"cloudsync.{7:015x}.holders").write_bytes(notes.read_bytes())
+    assert await registries[1]._store.holders() == []
+    await use(registries[1], "a")
+    assert os.listdir(tmp_path) == ["cloudsync.lock"]
+
+
+@pytest.mark.parametrize("text", ["", "[{", '[{"activity": 3}]'])
+async def test_unreadable_notes_harm_nobody(registries, tmp_path, text):
+    async with registries[0].hold("a"):
+        next(tmp_path.glob("*.holders")).write_text(text)
+        with pytest.raises(DeadlineExceeded, match="held by process"):
+            await use(registries[1], "a", timeout=0)
+
+
+def test_the_command_makes_no_folder(tmp_path, capsys):
+    for url, message in [((tmp_path / "typo").as_uri(), "there is no"), (None, "CLOUDSYNC_LOCKS")]:
+        with pytest.raises(SystemExit, match="1"):
+            locks_command(url)
+        assert message in capsys.readouterr().err
+    assert os.listdir(tmp_path) == []
 
 
 async def test_closing_one_registry_keeps_another_s_locks(registries, tmp_path):
@@ -126,7 +190,8 @@ async def test_the_folder_may_start_at_home(url, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "url", ["/tmp/locks", "file://relative/dir", "redis://me:hunter2@host", ""]
+    "url",
+    ["/tmp/locks", "file://relative/dir", "redis://me:hunter2@host", "password=hunter2 x://", ""],
 )
 def test_other_urls_are_refused_without_quoting_them(url):
     with pytest.raises(InvalidSetting, match="file:///absolute/dir") as caught:
@@ -149,6 +214,7 @@ def test_the_stored_format_of_keys():
     # The first 15 hex digits of `printf caller:deploy | sha256sum`, and so on.
     assert Key(Rank.CALLER, "deploy").digest == 0x5F8C7EBC642420A
     assert Key(Rank.RESOURCE, "azure:/subscriptions/s").digest == 0x05752D49671D1DE
+    assert Key(Rank.STACK, "shop").digest == 0xD46C1C66E1A38E3
 
 
 async def test_nesting_across_registries_of_one_folder_never_hangs(registries):

@@ -1,4 +1,4 @@
-"""What holds for every store."""
+"""Order, fairness and timing, in virtual time."""
 
 import asyncio
 
@@ -188,6 +188,19 @@ async def test_explain_shows_holders_and_waiters(locks):
     ]
     await asyncio.gather(*tasks)
     assert str(runtime.explain()) == "Nothing is in progress."
+
+
+async def test_explain_follows_a_long_chain_to_its_root(locks):
+    async def link(n):
+        async with locks.hold(f"k{n}"):
+            await use(locks, f"k{n + 1}", at=1, lasting=10 * (n == 7))
+
+    links = [asyncio.create_task(link(n), name=f"t{n}") for n in range(8)]
+    await asyncio.sleep(5)
+    longest = max(str(Runtime(locks=locks).explain()).splitlines(), key=len)
+    assert longest.startswith("hold('k1') in task t0")
+    assert longest.rstrip("]").endswith("around [hold('k8') in task t7: running for 4 s")
+    await asyncio.gather(*links)
 
 
 @pytest.mark.parametrize(

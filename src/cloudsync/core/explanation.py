@@ -37,7 +37,7 @@ class Wait:
         if self.last_seen:
             text += f" (last seen: {self.last_seen})"
         if self.behind:
-            text += ", behind " + " and ".join(f"[{activity}]" for activity in self.behind)
+            text += f", behind {_bracketed(self.behind)}"
         return printable(text)
 
 
@@ -53,16 +53,27 @@ class Activity:
     holds: tuple[str, ...] = ()
     abandoned: bool = False
     """Its caller has left, and its locks are kept only until the cloud finishes."""
+    inside: tuple["Activity", ...] = ()
+    """For one that others are behind and that waits for nothing itself: calls in its hold."""
+    host: str | None = None
+    pid: int | None = None
+    """With `host`, where it runs, if it is known only through a lock store."""
 
     def __str__(self) -> str:
-        facts = [str(wait) for wait in self.waits] or [
-            f"running for {format_seconds(self.seconds)}"
-        ]
+        running = f"running for {format_seconds(self.seconds)}"
+        if self.inside:
+            running += f", around {_bracketed(self.inside)}"
+        facts = [str(wait) for wait in self.waits] or [running]
         if self.holds:
             facts.append(f"holds {listing(self.holds)}")
         if self.abandoned:
             facts.append("its caller has left, but the cloud is still working")
-        return printable(f"{self.name}: {'; '.join(facts)}")
+        where = f" on {self.host} (pid {self.pid})" if self.host else ""
+        return printable(f"{self.name}{where}: {'; '.join(facts)}")
+
+
+def _bracketed(activities: tuple[Activity, ...]) -> str:
+    return " and ".join(f"[{activity}]" for activity in activities)
 
 
 @dataclass(frozen=True)

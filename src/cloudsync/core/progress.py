@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from cloudsync.core.errors import DeadlineExceeded
 from cloudsync.core.explanation import Activity, Explanation, Wait, WaitKind
@@ -14,14 +14,29 @@ from cloudsync.events import Event, WaitBegan, WaitEnded
 next_id = itertools.count(1).__next__
 """Ids only rise, so a new one marks a moment: all that has a lower id began before it."""
 
-# A lock can have thousands of holders, each with waits of its own.
-_SHOWN_BEHIND = 3
-_SHOWN_DEPTH = 4
+# A lock can have thousands of holders, each with waits of its own. So an explanation branches
+# only near its top, and below that follows one chain to its root.
+SHOWN_BEHIND = 3
+_BRANCHING_DEPTH = 2
+_LONGEST_CHAIN = 24
 
 
 def now() -> float:
     """The loop's clock: the only one that cloudsync reads, so that time can be simulated."""
     return asyncio.get_running_loop().time()
+
+
+class Blocker(Protocol):
+    """Someone to wait behind, in this process or another."""
+
+    def snapshot(self, depth: int = 0) -> Activity:
+        """`depth` counts the activities that are behind this one in the explanation."""
+
+
+def snapshots(blockers: Iterable[Blocker], depth: int) -> tuple[Activity, ...]:
+    """The few that an activity at `depth` shows of those whom it depends on."""
+    shown = SHOWN_BEHIND if depth < _BRANCHING_DEPTH else int(depth < _LONGEST_CHAIN)
+    return tuple(each.snapshot(depth + 1) for each in itertools.islice(blockers, shown))
 
 
 @dataclass(slots=True, eq=False)
@@ -30,7 +45,7 @@ class LiveWait:
 
     kind: WaitKind
     what: Callable[[], str]
-    behind: Callable[[], Iterable["Progress"]]
+    behind: Callable[[], Iterable[Blocker]]
     since: float
     last_seen: str | None = None
 
@@ -42,6 +57,8 @@ class Progress:
         self.id = next_id()
         self.name = name
         self.holds: list[str] = []
+        self.inside: dict[object, Progress] = {}
+        """Those who hold or want locks within this one's hold, by their claims."""
         self._clock = asyncio.get_running_loop().time
         self.started = self._clock()
         self._listener = listener
@@ -69,7 +86,7 @@ class Progress:
         what: str | Callable[[], str],
         *,
         last_seen: str | None = None,
-        behind: Callable[[], Iterable["Progress"]] = tuple,
+        behind: Callable[[], Iterable[Blocker]] = tuple,
     ) -> Iterator[LiveWait]:
         """Declare what the enclosed block waits for. Every await that can last is in one."""
         describe = what if callable(what) else lambda: what
@@ -86,7 +103,7 @@ class Progress:
             if announced:
                 self.emit(WaitEnded, kind=kind, what=announced, seconds=self._clock() - wait.since)
 
-    def snapshot(self, depth: int = _SHOWN_DEPTH) -> Activity:
+    def snapshot(self, depth: int = 0) -> Activity:
         moment = self._clock()
         waits = tuple(
             Wait(
@@ -94,10 +111,7 @@ class Progress:
                 what=wait.what(),
                 seconds=moment - wait.since,
                 last_seen=wait.last_seen,
-                behind=tuple(
-                    other.snapshot(depth - 1)
-                    for other in itertools.islice(wait.behind(), _SHOWN_BEHIND if depth else 0)
-                ),
+                behind=snapshots(wait.behind(), depth),
             )
             for wait in self._waits
         )
@@ -105,8 +119,9 @@ class Progress:
             name=self.name,
             seconds=moment - self.started,
             waits=waits,
-            holds=tuple(self.holds) if depth == _SHOWN_DEPTH else (),
+            holds=tuple(self.holds) if not depth else (),
             abandoned=self.abandoned,
+            inside=snapshots(self.inside.values(), depth) if depth and not waits else (),
         )
 
     def deadline_error(self, headline: str) -> DeadlineExceeded:

@@ -7,19 +7,19 @@ it. Otherwise a process with a long queue would retake the key before any other 
 
 import asyncio
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 from cloudsync.core.errors import InvalidSetting, LockLost
-from cloudsync.core.pacing import jitter
 from cloudsync.core.progress import LiveWait, Progress, now
+from cloudsync.locks.file_notes import FileNotes
 from cloudsync.locks.keys import Key, Lock
 from cloudsync.locks.lock_file import LockFile
-
-# We poll because a blocking call in a thread cannot be cancelled, and would take the lock later.
-_SHORTEST_POLL, _LONGEST_POLL = 0.005, 0.25
+from cloudsync.locks.notes import Note, note_of
+from cloudsync.locks.store import poll_pause
 
 
 class FileStore:
@@ -29,6 +29,9 @@ class FileStore:
         self.path = folder.resolve() / "cloudsync.lock"
         self._file: LockFile | None = None
         self._lines: WeakValueDictionary[Key, asyncio.Lock] = WeakValueDictionary()
+        self.leases: dict[FileLease, None] = {}
+        """Those that have keys."""
+        self.notes = FileNotes(self.path, lambda: [lease.note() for lease in self.leases])
 
     async def open(self) -> None:
         try:
@@ -37,12 +40,16 @@ class FileStore:
             raise InvalidSetting(f"cannot open the lock file {self.path}: {error}") from error
 
     async def close(self) -> None:
+        self.notes.close()
         if self._file:
             self._file.close()
             self._file = None
 
-    def lease(self) -> "FileLease":
-        return FileLease(self)
+    def lease(self, progress: Progress) -> "FileLease":
+        return FileLease(self, progress)
+
+    async def holders(self) -> list[Note]:
+        return self.notes.read()
 
     def line_for(self, key: Key) -> asyncio.Lock:
         """Local waiters for a key line up here, so that only one of them polls."""
@@ -66,10 +73,14 @@ class FileStore:
 
 
 class FileLease:
-    def __init__(self, store: FileStore) -> None:
+    awaits_answer = False
+
+    def __init__(self, store: FileStore, progress: Progress) -> None:
         self.place: object = store.path
+        self.on_lost: Callable[[], object] | None = None  # Nothing reports a deleted file.
         self._store = store
-        self._taken: dict[Key, LockFile] = {}
+        self._progress = progress
+        self._taken: dict[Key, tuple[Lock, LockFile]] = {}
 
     async def try_take(self, lock: Lock) -> bool:
         if lock.key in self._taken:
@@ -77,8 +88,10 @@ class FileLease:
         with self._turnstile(lock) as entered:
             return entered and self._try_lock(lock)
 
-    async def take(self, lock: Lock, progress: Progress) -> None:
-        with progress.waiting("lock", f"the lock on {lock.label}") as wait:
+    async def take(self, lock: Lock) -> None:
+        behind = partial(self._store.notes.holders_of, lock.key.digest)
+        with self._progress.waiting("lock", f"the lock on {lock.label}", behind=behind) as wait:
+            self.announce()
             wait.last_seen = self._store.holder(2 * lock.key.digest)
             async with self._store.line_for(lock.key):
                 while True:
@@ -91,15 +104,30 @@ class FileLease:
 
     def keep_only(self, keys: Collection[Key]) -> None:
         for key in self._taken.keys() - keys:
-            _give_back(self._taken.pop(key), 2 * key.digest)
+            _give_back(self._taken.pop(key)[1], 2 * key.digest)
+        if not self._taken and self in self._store.leases:
+            del self._store.leases[self]
+            if not self._store.leases:
+                self._store.notes.withdraw()
+
+    def announce(self) -> None:
+        if self._taken:
+            self._store.notes.publish()
+
+    def note(self) -> Note:
+        return note_of(self._progress, [lock for lock, _ in self._taken.values()])
+
+    def confirmation(self) -> None:
+        self.verify()
 
     def verify(self) -> None:
-        if not all(file.current for file in set(self._taken.values())):
+        if not all(file.current for file in {file for _, file in self._taken.values()}):
             raise LockLost(f"the lock file {self._store.path} was deleted or replaced while held")
 
     def _try_lock(self, lock: Lock) -> bool:
         if file := self._store.try_lock(2 * lock.key.digest, exclusive=lock.exclusive):
-            self._taken[lock.key] = file
+            self._taken[lock.key] = lock, file
+            self._store.leases[self] = None
         return file is not None
 
     @contextmanager
@@ -114,8 +142,8 @@ class FileLease:
 
     async def _pause(self, lock: Lock, wait: LiveWait) -> None:
         wait.last_seen = self._store.holder(2 * lock.key.digest)
-        pause = min(_LONGEST_POLL, _SHORTEST_POLL + (now() - wait.since) / 20)
-        await asyncio.sleep(pause * jitter.uniform(0.5, 1))
+        # We poll because a blocking call in a thread cannot be cancelled, and would lock later.
+        await asyncio.sleep(poll_pause(now() - wait.since))
 
 
 def _give_back(file: LockFile, byte: int) -> None:

@@ -1,11 +1,11 @@
 """One hold: its keys taken from the table and then from the store, and given back."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
 from typing import TypeVar
 
-from cloudsync.core.errors import LockOrderError
+from cloudsync.core.errors import LockLost, LockOrderError
 from cloudsync.core.progress import Progress
 from cloudsync.locks.keys import Lock
 from cloudsync.locks.store import Lease
@@ -38,26 +38,45 @@ class Holding:
         self._lease = lease
         self._progress = progress
         self._held = False
-        outer = [each for each in _enclosing.get() if each._held and each._table is table]
-        for each in outer if in_order else ():
-            self._check_order(each)
-        self._claim: Claim = Claim(progress, tuple(each._claim for each in outer))
+        outer: tuple[Claim, ...] = ()
+        for each in _enclosing.get():
+            if each._held and each._table is table:
+                outer += (each._claim,)
+                if in_order:
+                    self._check_order(each)
+        self._claim: Claim = Claim(progress, outer)
+        if outer and outer[-1].owner is not progress:
+            outer[-1].owner.inside[self._claim] = progress
+
+    @property
+    def awaits_answer(self) -> bool:
+        """Whether the store has yet to say if the keys are free, or who has them."""
+        return self._lease is not None and self._lease.awaits_answer
 
     async def acquire(self) -> None:
         self._request(self._locks.values())
-        await self._granted()
-        while self._lease and (refused := await self._take_stored(self._lease)):
+        if not self._claim.granted:
+            await self._granted()
+        if lease := self._lease:
+            await self._acquire_stored(lease)
+            while not _intact(lease):
+                # Nothing was done under the keys that were lost, so nobody need be told.
+                lease.keep_only(())
+                await self._acquire_stored(lease)
+        self._now_held()
+
+    async def _acquire_stored(self, lease: Lease) -> None:
+        while refused := await self._take_stored(lease):
             # Another process is keeping this key for long. Wait with nothing else in hand:
             # our other keys would block bystanders, and could deadlock with nested holds.
-            self._lease.keep_only(())
+            lease.keep_only(())
             self._request([refused])
             await self._granted()
-            await self._lease.take(refused, self._progress)
+            await lease.take(refused)
             self._request(self._locks.values())
             if not self._claim.granted:
-                self._lease.keep_only(())
+                lease.keep_only(())
                 await self._granted()
-        self._now_held()
 
     async def try_acquire(self) -> bool:
         """Take all the keys if they are free at this moment, and otherwise none."""
@@ -74,7 +93,9 @@ class Holding:
     def _now_held(self) -> None:
         self._held = True
         self._progress.holds += [lock.label for lock in self._locks.values()]
-        _enclosing.set((*(each for each in _enclosing.get() if each._held), self))
+        _enclosing.set((*_still_held(), self))
+        if self._lease:
+            self._lease.announce()
 
     def release(self) -> None:
         if self._held:
@@ -82,7 +103,9 @@ class Holding:
             for lock in self._locks.values():
                 self._progress.holds.remove(lock.label)
             # Not `reset`: an exit stack or a fixture may leave in another context.
-            _enclosing.set(tuple(each for each in _enclosing.get() if each._held))
+            _enclosing.set(_still_held())
+        if outer := self._claim.outer:
+            outer[-1].owner.inside.pop(self._claim, None)
         try:
             if self._lease:
                 self._lease.keep_only(())
@@ -92,6 +115,18 @@ class Holding:
     def verify(self) -> None:
         if self._lease:
             self._lease.verify()
+
+    def confirmation(self) -> Awaitable[None] | None:
+        """Like `verify`, but a store on a server is asked: await the result, if there is one.
+
+        It raises `LockLost` unless the keys were held until now, even if released meanwhile.
+        """
+        return self._lease.confirmation() if self._lease else None
+
+    def when_lost(self, callback: Callable[[], object] | None) -> None:
+        """Have `callback` called as soon as the store knows that the held keys are lost."""
+        if self._lease:
+            self._lease.on_lost = callback
 
     def check_order_in_store(self) -> None:
         """Check against enclosing holds of other registries too, if they share our store."""
@@ -150,10 +185,30 @@ class Holding:
             lease.keep_only([earlier.key for earlier in locks[:position]])
             try:
                 async with asyncio.timeout_at(give_up_at if len(locks) > 1 else None):
-                    await lease.take(lock, self._progress)
+                    await lease.take(lock)
             except TimeoutError:
                 return lock
         return None
+
+
+def _still_held() -> tuple[Holding, ...]:
+    holdings = _enclosing.get()
+    return holdings and tuple([each for each in holdings if each._held])
+
+
+def _intact(lease: Lease) -> bool:
+    try:
+        lease.verify()
+    except LockLost:
+        return False
+    return True
+
+
+async def confirm_locks() -> None:
+    """Like `verify_locks`, but it also catches a loss that a server has not reported."""
+    for holding in _still_held():
+        if confirmation := holding.confirmation():
+            await confirmation
 
 
 def verify_locks() -> None:

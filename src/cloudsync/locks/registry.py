@@ -1,17 +1,18 @@
 """Named locks that cannot deadlock."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+import re
+from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Self
 from urllib.parse import unquote
 
 from cloudsync.core.durations import Duration, to_seconds
-from cloudsync.core.errors import DeadlineExceeded, InvalidSetting
-from cloudsync.core.explanation import format_seconds
+from cloudsync.core.errors import InvalidSetting
 from cloudsync.core.progress import Progress
-from cloudsync.core.text import listing
+from cloudsync.core.tasks import uninterrupted
+from cloudsync.locks.caller_hold import CallerHold
 from cloudsync.locks.file_store import FileStore
 from cloudsync.locks.holding import Holding
 from cloudsync.locks.keys import Key, Lock, Rank
@@ -23,28 +24,37 @@ class LockRegistry:
     """Exclusive and shared locks, by name, for the tasks of one event loop.
 
     With `url="file:///dir"` they also exclude other processes on this machine that use the same
-    folder. Such a registry must be open: enter it with `async with`, or give it to a `Runtime`,
+    folder, and with `url="postgresql://…"` those on any machine that use the same database.
+    Such a registry must be open: enter it with `async with`, or give it to a `Runtime`,
     whose clients open it.
     """
 
     def __init__(self, url: str | None = None) -> None:
-        self._store = _store_at(url) if url is not None else None
+        self._store = store_at(url) if url is not None else None
         self._table = LockTable()
         self._users = 0
+        self._open = False
         self._opening = asyncio.Lock()
         self._callers: dict[int, Progress] = {}
 
     async def __aenter__(self) -> Self:
         async with self._opening:
-            if self._store and not self._users:
+            if self._store and not self._open:
                 await self._store.open()
+                self._open = True
             self._users += 1
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         self._users -= 1
         if self._store and not self._users:
-            await self._store.close()
+            await uninterrupted(self._close(self._store))
+
+    async def _close(self, store: Store) -> None:
+        async with self._opening:
+            if self._open and not self._users:
+                self._open = False
+                await store.close()
 
     def hold(
         self, *keys: str, shared: Iterable[str] = (), timeout: Duration | None = None
@@ -57,58 +67,21 @@ class LockRegistry:
         Raises:
             DeadlineExceeded: the keys were not free within `timeout`. It names their holders.
             LockOrderError: this hold is nested against the order, or repeats a held key.
+            LockLost: the store stopped excluding others. PostgreSQL's cancels the block for it.
         """
         if isinstance(shared, str):
             raise InvalidSetting(f"shared takes a collection of keys: write shared=[{shared!r}]")
         locks = [_caller_lock(key, exclusive=True) for key in keys]
         locks += [_caller_lock(key, exclusive=False) for key in shared]
-        return self._hold_for_caller(locks, None if timeout is None else to_seconds(timeout))
-
-    @asynccontextmanager
-    async def _hold_for_caller(
-        self, locks: list[Lock], timeout: float | None
-    ) -> AsyncIterator[None]:
-        task = asyncio.current_task()
-        names = listing(lock.label for lock in locks)
-        progress = Progress(f"hold({names}) in task {task.get_name() if task else '?'}")
-        holding = self._holding(locks, progress)
-        self._callers[progress.id] = progress
-        try:
-            if timeout is None:
-                holding.check_order_in_store()  # No timeout would end that wait.
-                await holding.acquire()
-            else:
-                await _acquire_within(timeout, holding, progress)
-            yield
-            holding.verify()
-        finally:
-            del self._callers[progress.id]
-            holding.release()
+        return CallerHold(self, locks, None if timeout is None else to_seconds(timeout))
 
     def _holding(
         self, locks: Iterable[Lock], progress: Progress, *, in_order: bool = True
     ) -> Holding:
         if self._store and not self._users:
             raise InvalidSetting("a LockRegistry with a URL must be entered with `async with`")
-        lease = self._store.lease() if self._store else None
+        lease = self._store.lease(progress) if self._store else None
         return Holding(self._table, lease, locks, progress, in_order=in_order)
-
-
-async def _acquire_within(seconds: float, holding: Holding, progress: Progress) -> None:
-    expired: list[DeadlineExceeded] = []
-
-    def expire() -> None:
-        expired.append(progress.deadline_error(f"timed out after {format_seconds(seconds)}"))
-        limit.reschedule(0)
-
-    timer = asyncio.get_running_loop().call_later(seconds, expire)
-    try:
-        async with asyncio.timeout(None) as limit:
-            await holding.acquire()
-    except TimeoutError:
-        raise expired[0] from None
-    finally:
-        timer.cancel()
 
 
 def _caller_lock(key: str, *, exclusive: bool) -> Lock:
@@ -117,15 +90,31 @@ def _caller_lock(key: str, *, exclusive: bool) -> Lock:
     return Lock(Key(Rank.CALLER, key), exclusive, repr(key))
 
 
-def _store_at(url: str) -> Store:
+def store_at(url: str) -> Store:
     scheme, separator, rest = str(url).strip().partition("://")
+    if separator and scheme.lower() in ("postgresql", "postgres"):
+        return _postgresql_store(rest)
     if separator and scheme.lower() == "file":
         path = unquote(rest.removeprefix("localhost"))
         folder = Path(path[1:] if path.startswith("/~") else path).expanduser()
         if folder.is_absolute():
             return FileStore(folder)
     # Only the scheme is quoted, because the rest of a database URL can hold a password.
-    found = f"a URL that starts {scheme}://" if separator else "text with no scheme"
+    named = separator and re.fullmatch(r"[\w+.-]+", scheme)
+    found = f"a URL that starts {scheme}://" if named else "text with no scheme"
     raise InvalidSetting(
-        f"the lock store must be file:///absolute/dir or file://~/dir, got {found}"
+        "the lock store must be file:///absolute/dir, file://~/dir or "
+        f"postgresql://user@host/database, got {found}"
     )
+
+
+def _postgresql_store(address: str) -> Store:
+    try:
+        from cloudsync.locks.postgresql.store import PostgresStore
+    except ModuleNotFoundError as error:
+        if error.name != "asyncpg":
+            raise
+        raise InvalidSetting(
+            "locks in PostgreSQL need asyncpg: pip install 'cloudsync-sdk[postgresql]'"
+        ) from None
+    return PostgresStore(f"postgresql://{address}")

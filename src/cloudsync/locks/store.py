@@ -1,10 +1,19 @@
 """What a store does to extend a registry beyond its process."""
 
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from typing import Protocol
 
+from cloudsync.core.pacing import jitter
 from cloudsync.core.progress import Progress
 from cloudsync.locks.keys import Key, Lock
+from cloudsync.locks.notes import Note
+
+_SHORTEST_POLL, _LONGEST_POLL = 0.005, 0.25
+
+
+def poll_pause(waited: float) -> float:
+    """How long a waiter lets pass before it asks a store again."""
+    return min(_LONGEST_POLL, _SHORTEST_POLL + waited / 20) * jitter.uniform(0.5, 1)
 
 
 class Lease(Protocol):
@@ -12,18 +21,30 @@ class Lease(Protocol):
 
     place: object
     """Equal for all leases that can exclude each other."""
+    on_lost: Callable[[], object] | None
+    """Called if the store learns by itself that the keys are lost."""
 
-    async def take(self, lock: Lock, progress: Progress) -> None:
-        """Wait for one key. When cancelled, leave it untaken."""
+    @property
+    def awaits_answer(self) -> bool:
+        """Whether the store has yet to say if a key is free, or who has it."""
+
+    async def take(self, lock: Lock) -> None:
+        """Wait for one key. If that is cancelled, call `keep_only`: it may have been taken."""
 
     async def try_take(self, lock: Lock) -> bool:
         """Take one key if nobody has it or waits for it. True also if this lease has it."""
+
+    def announce(self) -> None:
+        """All keys are in hand: let other processes see who has them."""
 
     def keep_only(self, keys: Collection[Key]) -> None:
         """Give back all other keys. This never waits, so cancellation cannot interrupt it."""
 
     def verify(self) -> None:
-        """Raise `LockLost` if others are no longer excluded."""
+        """Raise `LockLost` if others are known to be no longer excluded."""
+
+    def confirmation(self) -> Awaitable[None] | None:
+        """`verify`, and return what to await for a server's word on it, if there is a server."""
 
 
 class Store(Protocol):
@@ -31,4 +52,7 @@ class Store(Protocol):
 
     async def close(self) -> None: ...
 
-    def lease(self) -> Lease: ...
+    def lease(self, progress: Progress) -> Lease: ...
+
+    async def holders(self) -> list[Note]:
+        """Everyone who has keys in the store, in any process."""

@@ -1,0 +1,34 @@
+import os
+
+import asyncpg
+import pytest
+
+from integration.conftest import missing
+from integration.postgresql.launcher import Postgres, program
+
+
+@pytest.fixture(autouse=True)
+def no_other_database(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("PG")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not (program("initdb") and program("postgres")):
+        missing("PostgreSQL is not installed: apt-get install postgresql")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def url(postgres):
+    return postgres.url()
+
+
+@pytest.fixture
+async def database(url):
+    """A connection from which to watch, as an operator would."""
+    connection = await asyncpg.connect(url)
+    yield connection
+    connection.terminate()

@@ -1,0 +1,161 @@
+"""Holders that freeze or are cut off, and a server that goes away."""
+
+import asyncio
+import signal
+import time
+
+import pytest
+
+from cloudsync import (
+    ConnectionFailed,
+    DeadlineExceeded,
+    LockLost,
+    LockRegistry,
+    RetryPolicy,
+    Runtime,
+)
+from cloudsync.azure import ResourceGroup
+from cloudsync.locks.holding import confirm_locks, verify_locks
+from cloudsync.testing import AzureSimulator, Fault
+from integration.postgresql.relay import relayed
+from tests.locks.support import Holder, explained, holder_process, until, use
+
+pytestmark = pytest.mark.real_time
+
+END_SESSIONS = """
+SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity
+WHERE application_name LIKE 'cloudsync %' AND pid IN (SELECT pid FROM pg_locks)
+"""
+
+
+async def test_a_block_is_interrupted_and_the_registry_recovers(url, database):
+    async with LockRegistry(url) as locks:
+        with pytest.raises(LockLost, match="lost the lock on 'a' in postgresql://127"):  # noqa: PT012
+            async with locks.hold("a"), locks.hold("b"):
+                await database.execute(END_SESSIONS.replace(", 60000", ""))
+                await asyncio.Event().wait()
+        assert not asyncio.current_task().cancelling()
+        await use(locks, "a", "b", timeout=0)
+
+
+async def test_a_block_that_swallows_the_interruption_is_still_told(url, database):
+    async def stubborn():
+        async with locks.hold("a"):
+            with pytest.raises(asyncio.CancelledError):
+                await asyncio.Event().wait()
+
+    async with LockRegistry(url) as locks:
+        task = asyncio.create_task(stubborn())
+        await until(lambda: "holds 'a'" in explained(locks))
+        await database.execute(END_SESSIONS)
+        with pytest.raises(LockLost):
+            await task
+
+
+async def test_a_call_that_loses_its_locks_starts_no_write(url, database):
+    runtime = Runtime(locks=url, retry=RetryPolicy(initial_backoff=0.01, max_backoff=0.01))
+    async with AzureSimulator() as arm, arm.client(runtime=runtime) as azure:
+        arm.inject(Fault.drop_before(), when=lambda _: runtime.locks._store._session, times=10**6)
+        call = asyncio.create_task(azure.ensure(ResourceGroup(name="rg", location="Central US")))
+        await until(lambda: "; holds " in str(runtime.explain()))
+        await database.execute(END_SESSIONS)
+        with pytest.raises(LockLost):
+            await call
+        assert arm.writes == []
+
+
+async def test_a_frozen_holder_loses_its_keys_and_is_told_when_it_thaws(postgres, url):
+    async with LockRegistry(url) as locks, holder_process(postgres.url("lease=2"), "a") as holder:
+        holder.send_signal(signal.SIGSTOP)
+        await use(locks, "a", timeout=60)
+        holder.send_signal(signal.SIGCONT)
+        assert b"lost the lock on 'a'" in await holder.stdout.readline()
+
+
+async def test_a_frozen_holder_is_still_named(url):
+    async with LockRegistry(url) as locks, holder_process(url, "a") as holder:
+        holder.send_signal(signal.SIGSTOP)
+        waiter = await Holder(locks, "a").waiting()
+        await until(lambda: f"(pid {holder.pid})" in explained(locks))
+        holder.kill()
+        await (await waiter.holding()).leave()
+
+
+async def test_a_live_holder_outlasts_its_lease_and_a_cut_off_one_gives_up_first(postgres, url):
+    async with (
+        relayed(postgres, "lease=2") as (far_url, flowing),
+        LockRegistry(far_url) as far,
+        LockRegistry(url) as near,
+    ):
+        holder = await Holder(far, "a").holding()
+        with pytest.raises(DeadlineExceeded):
+            await use(near, "a", timeout=2.2)
+        flowing.clear()
+        await use(near, "a", timeout=60)
+        assert "no exchange with it for 1.6 s" in str(holder.task.exception())
+        flowing.set()
+
+
+async def test_a_blocked_loop_may_not_write_before_it_has_heard_anything(postgres):
+    async with LockRegistry(postgres.url("lease=1")) as locks:
+        with pytest.raises(LockLost, match="event loop blocked"):  # noqa: PT012
+            async with locks.hold("a"):
+                time.sleep(0.8)  # noqa: ASYNC251
+                verify_locks()
+                pytest.fail("a write would have started")
+        await use(locks, "a")
+
+
+@pytest.mark.parametrize("asks_early", [False, True])
+async def test_a_loss_that_was_not_reported_is_found_by_asking(postgres, database, asks_early):
+    async with relayed(postgres) as (url, flowing), LockRegistry(url) as locks:
+        with pytest.raises(LockLost):  # noqa: PT012
+            async with locks.hold("a"):
+                flowing.clear()
+                await database.execute(END_SESSIONS)
+                verify_locks()
+                flowing.set()
+                if asks_early:
+                    await confirm_locks()
+                    pytest.fail("a write would have started")
+
+
+async def test_keys_lost_while_waiting_for_others_are_taken_again(url, monkeypatch):
+    monkeypatch.setattr("cloudsync.locks.table.MIN_PATIENCE", 600)
+    async with LockRegistry(url) as one, LockRegistry(url) as two:
+        first = await Holder(one, "b").holding()
+        wide = await Holder(two, "a", "b").waiting()
+        two._store._session.lose("a test")
+        await first.leave()
+        await wide.holding()
+        with pytest.raises(DeadlineExceeded):
+            await use(one, "a", timeout=0)
+        await wide.leave()
+
+
+async def test_while_the_server_is_down_nothing_goes_ahead_and_waiters_outlast_it(postgres, url):
+    async with LockRegistry(url) as locks:
+        holder = await Holder(locks, "a").holding()
+        with postgres.stopped():
+            with pytest.raises(LockLost):
+                await holder.task
+            with pytest.raises(DeadlineExceeded, match="last seen: cannot use the lock store"):
+                await use(locks, "b", timeout=0)
+            with pytest.raises(ConnectionFailed):
+                await LockRegistry(url).__aenter__()
+            waiter = await Holder(locks, "b").waiting()
+        await (await waiter.holding()).leave()
+
+
+async def test_a_silent_server_holds_up_neither_a_cancellation_nor_a_close(postgres, monkeypatch):
+    monkeypatch.setattr("cloudsync.locks.postgresql.server._CLOSE_WITHIN", 0.05)
+    async with relayed(postgres, "lease=1h") as (url, flowing):
+        async with LockRegistry(url) as locks:
+            flowing.clear()
+            cancelled, closed = Holder(locks, "a"), Holder(locks, "b")
+            await until(lambda: explained(locks).count("the lock store to answer") == 2)
+            cancelled.task.cancel()
+            await asyncio.wait([cancelled.task])
+        with pytest.raises(LockLost, match="closed"):
+            await closed.task
+        assert not [task for task in asyncio.all_tasks() if "cloudsync" in task.get_name()]

@@ -1,0 +1,137 @@
+"""Holders' notes beside the lock file: one `cloudsync.<id>.holders` for each registry with keys.
+
+Its writer locks byte `2**61 + id` of the lock file, so a dead writer's notes are known as such.
+Times in them are the loop's, whose clock all processes of a machine share.
+"""
+
+import asyncio
+import contextvars
+import re
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from cloudsync.core.progress import now
+from cloudsync.locks.lock_file import LockFile
+from cloudsync.locks.notes import Note, by_digest, decode, encode
+
+_FIRST_BYTE = 2**61  # Beyond every key and turnstile.
+_NAME = re.compile(r"cloudsync\.([0-9a-f]{15})\.(holders|draft)")
+_REFRESH, _REFRESH_PER_HOLDER = 1.0, 0.002
+_REREAD = 0.25
+
+
+class FileNotes:
+    def __init__(self, lock_path: Path, ours: Callable[[], list[Note]]) -> None:
+        self._lock_path = lock_path
+        self._ours = ours
+        self._id = 0
+        self._published_under: LockFile | None = None
+        self._refresh: asyncio.TimerHandle | None = None
+        self._index: tuple[float, dict[int, list[Note]]] | None = None
+        self._swept = False
+        self._written: object = None
+
+    def publish(self) -> None:
+        """Write now and keep refreshing, but only once a second however keys come and go."""
+        if self._refresh:
+            return
+        if notes := self._ours():
+            self._refresh = asyncio.get_running_loop().call_later(
+                _REFRESH + _REFRESH_PER_HOLDER * len(notes),
+                self._publish_again,
+                context=contextvars.Context(),
+            )
+            if (gist := [note.gist for note in notes]) != self._written:
+                with suppress(OSError):  # A full or read-only folder must not fail a hold.
+                    self._write(notes)
+                    self._written = gist
+
+    def withdraw(self) -> None:
+        if file := self._published_under:
+            self._published_under = self._written = None
+            with suppress(OSError):
+                self._path("holders").unlink()
+            file.unlock(_FIRST_BYTE + self._id)
+            file.close()
+
+    def close(self) -> None:
+        self.withdraw()
+        if self._refresh:
+            self._refresh.cancel()
+        self._refresh = self._index = None
+
+    def holders_of(self, digest: int) -> list[Note]:
+        # One explanation can ask for thousands of keys.
+        if not self._index or now() - self._index[0] >= _REREAD:
+            self._index = now(), by_digest(self.read())
+        return self._index[1].get(digest, [])
+
+    def read(self) -> list[Note]:
+        notes = []
+        for path, alive in self._files():
+            if alive and path.suffix == ".holders":
+                with suppress(OSError):
+                    notes += decode(path.read_bytes())
+        return notes
+
+    def _publish_again(self) -> None:
+        self._refresh = None
+        self.publish()
+
+    def _write(self, notes: list[Note]) -> None:
+        if not self._swept:
+            self._swept = True
+            for path, alive in self._files():
+                with suppress(OSError):
+                    if not alive:
+                        path.unlink()
+        if self._published_under and not self._published_under.current:
+            self.withdraw()
+        if not self._published_under:
+            self._id = secrets.randbits(60)
+            self._published_under = _locked(self._lock_path, _FIRST_BYTE + self._id)
+        draft = self._path("draft")
+        try:
+            with draft.open("xb") as file:
+                file.write(encode(notes))
+            draft.replace(self._path("holders"))
+        except OSError:
+            draft.unlink()
+            raise
+
+    def _path(self, suffix: str) -> Path:
+        return self._lock_path.with_name(f"cloudsync.{self._id:015x}.{suffix}")
+
+    def _files(self) -> list[tuple[Path, bool]]:
+        """Each file of notes, and whether its writer lives."""
+        found = []
+        with suppress(OSError):
+            for path in sorted(self._lock_path.parent.glob("cloudsync.*.*")):
+                if name := _NAME.fullmatch(path.name):
+                    found.append(
+                        (path, _is_locked(self._lock_path, _FIRST_BYTE + int(name[1], 16)))
+                    )
+        return found
+
+
+def _locked(path: Path, byte: int) -> LockFile:
+    file = LockFile.open(path)
+    try:
+        if not file.try_lock(byte, exclusive=True):
+            raise FileExistsError
+    except OSError:
+        file.close()
+        raise
+    return file
+
+
+def _is_locked(path: Path, byte: int) -> bool:
+    file = LockFile.open(path)
+    try:
+        if free := file.try_lock(byte, exclusive=False):
+            file.unlock(byte)
+        return not free
+    finally:
+        file.close()

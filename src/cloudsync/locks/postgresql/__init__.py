@@ -1,0 +1,1 @@
+"""The store behind `postgresql://`: exclusion between machines. Needs asyncpg."""
