@@ -15,7 +15,7 @@ from tests.support import assert_exports
 PUBLIC = {
     "cloudsync": """
         REMOVE Exactly Change Diff Result Explanation LockRegistry RetryPolicy Runtime
-        CloudsyncError NeedsRestart
+        CloudsyncError NeedsRestart Stack From Plan PlanItem StackResult Outcome StackFailed
         AlreadyExists AuthenticationFailed ConnectionFailed DeadlineExceeded InvalidSetting
         InvalidSpec LockLost LockOrderError NeedsReplacement NotFound OperationFailed OutcomeUnknown
     """,

@@ -62,14 +62,10 @@ async def test_a_vm_s_power(recording, stand_in):
 
 async def test_a_vm_s_stale_etag_leads_to_a_new_read(recording, stand_in):
     r = recording("azure/vm-if-match")
-    vm, refusal = VirtualMachine(id=path(r[0])), r[5] | {"method": "PATCH"}
-    # The PATCH marks its OS disk for deletion, and by the next read someone has deleted the VM.
-    async with replaying(r[2], refusal, stand_in(vm.id)) as (arm, azure):
-        assert not await azure.delete(vm)
-    disk = arm.writes[0].arguments["properties"]["storageProfile"]["osDisk"]
-    assert disk == r[2]["body"]["properties"]["storageProfile"]["osDisk"] | {
-        "deleteOption": "Delete"
-    }
+    vm, refusal = VirtualMachine(id=path(r[0])), r[5] | {"method": "DELETE"}
+    async with replaying(r[2], refusal, r[4], *r[6:], stand_in(vm.id)) as (arm, azure):
+        assert await azure.delete(vm)
+    assert len(arm.writes) == 2
 
 
 @pytest.mark.parametrize("user_stays", [True, False])

@@ -26,6 +26,10 @@ from cloudsync.core.pacing import RetryPolicy
 from cloudsync.core.results import Change, Diff, Result
 from cloudsync.core.runtime import Runtime
 from cloudsync.locks.registry import LockRegistry
+from cloudsync.stack.declarations import From
+from cloudsync.stack.outcomes import Outcome, StackFailed, StackResult
+from cloudsync.stack.plans import Plan, PlanItem
+from cloudsync.stack.stack import Stack
 
 __all__ = [
     "REMOVE",
@@ -38,6 +42,7 @@ __all__ = [
     "Diff",
     "Exactly",
     "Explanation",
+    "From",
     "InvalidSetting",
     "InvalidSpec",
     "LockLost",
@@ -47,8 +52,14 @@ __all__ = [
     "NeedsRestart",
     "NotFound",
     "OperationFailed",
+    "Outcome",
     "OutcomeUnknown",
+    "Plan",
+    "PlanItem",
     "Result",
     "RetryPolicy",
     "Runtime",
+    "Stack",
+    "StackFailed",
+    "StackResult",
 ]

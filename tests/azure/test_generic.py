@@ -71,6 +71,7 @@ async def test_every_form_of_operation_can_fail(arm, azure, server, monitor):
 
 RULES = [{"name": "a", "port": 1, "id": "generated"}, {"name": "b", "port": 2}]
 THERE = {"size": 1, "nested": {"x": 1, "y": 2}, "list": [1, 2], "rules": RULES}
+THERE |= {"twins": [{"name": "a", "n": 1}, {"name": "a", "n": 2}], "probe": "/Health"}
 THERE |= {"pairs": [{"k": 1, "extra": 0}], "link": {"id": "/Subscriptions/X"}}
 
 
@@ -90,6 +91,10 @@ THERE |= {"pairs": [{"k": 1, "extra": 0}], "link": {"id": "/Subscriptions/X"}}
         ({"rules": [{"name": "c"}]}, {"rules": [*RULES, {"name": "c"}]}),
         ({"rules": Exactly([{"name": "a", "port": 9}])}, {"rules": [RULES[0] | {"port": 9}]}),
         ({"rules": Exactly([])}, {"rules": []}),
+        ({"twins": [{"name": "b"}]}, {"twins": [*THERE["twins"], {"name": "b"}]}),
+        ({"rules": [{"name": "a"}, {"name": "A"}]}, {"rules": [*RULES, {"name": "A"}]}),
+        ({"nested": {"x": 1, "X": 3}}, {"nested": {"x": 1, "y": 2, "X": 3}}),
+        ({"probe": "/health"}, {"probe": "/health"}),
         ({"identity": {"/some/id": {}}}, {"identity": {"/some/id": {}}}),
     ],
     ids=str,
@@ -165,6 +170,46 @@ async def test_generic_and_raw_writes_take_the_same_locks_as_a_kind(arm, azure, 
     raw, *_ = await calls
     assert raw["properties"]["provisioningState"] == "Succeeded"
     assert (len((await azure.get(network)).subnets), refused(arm)) == (3, [])
+
+
+async def test_secrets_in_lists_are_not_shown(azure, server):
+    def spec(secret, extra):
+        pairs = [{"k": "a", "v": SecretStr(secret)}, *extra]
+        env = [{"name": "DB_PASSWORD", "value": secret}]
+        return server(pairs=pairs, env=env, connectionString=secret)
+
+    made = await azure.ensure(spec("first-s3cret", []))
+    diff = await azure.diff(second := spec("second-s3cret", [{"k": "b"}]))
+    assert (len(diff.changes), "s3cret" in repr([made, diff, second])) == (3, False)
+
+
+async def test_a_generic_vnet_with_subnets_is_deleted_only_on_request(arm, azure, network, subnet):
+    spec = GenericResource(id=(await azure.get(network)).id, api_version="2024-05-01")
+    with no_writes(arm), pytest.raises(OperationFailed, match="still holds subnet"):
+        await azure.delete(spec)
+
+
+async def test_an_accepted_action_is_followed_through_trouble_and_never_repeated(
+    arm, azure, id, server
+):
+    arm.script_type(TYPE, actions={"go": {"done": True}})
+    await azure.ensure(server())
+    away = Fault.reply(503, '{"error": {"code": "ServerTimeout"}}')
+    arm.inject(away, when=lambda request: "/operation" in request.target, times=10)
+    assert await azure.call("POST", f"{id}/go", api_version=VERSION) == {"done": True}
+    arm.fail_next_operation("RetryableError", "Again?")
+    with pytest.raises(OperationFailed, match="Again"):
+        await azure.call("POST", f"{id}/go", api_version=VERSION)
+    assert len(sent(arm, "POST")) == 2
+
+
+async def test_providers_that_answer_in_their_own_way(arm, azure, id):
+    headers = {"Content-Type": "application/xml", "x-ms-request-id": "1"}
+    arm.inject(Fault.reply(200, "<publishData/>", headers=headers), when=of("POST"))
+    assert await azure.call("POST", f"{id}/xml", api_version=VERSION) == "<publishData/>"
+    arm.inject(Fault.reply(409, '{"Code": "Conflict", "Message": "Name taken."}'), when=of("PUT"))
+    with pytest.raises(OperationFailed, match=r"Name taken\. \[Conflict"):
+        await azure.call("PUT", id, api_version=VERSION, body={})
 
 
 async def test_location_is_immutable(arm, azure, id, server):
@@ -243,6 +288,9 @@ def test_a_bad_generic_resource(given, message):
         ({"path": "servers/db"}, "starts with '/'"),
         ({"path": "/subscriptions/s/../other"}, "starts with '/'"),
         ({"path": "/subscriptions/other/resourceGroups/rg"}, "not this client's"),
+        ({"path": "/subscriptions/s/resourceGroups/g#1/providers/A.B/c/d"}, "has a '#'"),
+        ({"path": "/subscriptions/s/resourceGroups/g?1/providers/A.B/c/d"}, "starts no query"),
+        ({"path": "/subscriptions/s/resourceGroups/g/%2e%2e"}, "starts with '/'"),
         ({"api_version": None}, "give api_version="),
         ({"body": {"a": REMOVE}}, "plain JSON"),
         ({"headers": {"Host": "elsewhere"}}, "cannot be set"),

@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import json
 import logging
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from cloudsync import (
     REMOVE,
     AlreadyExists,
+    DeadlineExceeded,
     Exactly,
     InvalidSpec,
     NeedsReplacement,
@@ -15,7 +17,14 @@ from cloudsync import (
     OperationFailed,
     OutcomeUnknown,
 )
-from cloudsync.azure import DataDisk, ManagedDisk, NetworkInterface, PublicIP, VirtualMachine
+from cloudsync.azure import (
+    DataDisk,
+    GenericResource,
+    ManagedDisk,
+    NetworkInterface,
+    PublicIP,
+    VirtualMachine,
+)
 from cloudsync.testing import Fault
 from tests.azure.support import KEY, PASSWORD, UBUNTU, WINDOWS, fields, refused, together, written
 from tests.support import no_writes, now, of, sent
@@ -341,3 +350,73 @@ async def test_a_disk_grows_and_never_shrinks(arm, azure, group):
         await azure.ensure(KEPT)
     assert (await azure.ensure(ManagedDisk(id=disk.id, tags=Exactly({})))).tags == {}
     assert disk.raw.disk_size_gb == 16
+
+
+@pytest.mark.parametrize(("lands_after", "noted"), [(20, False), (100, True)])
+async def test_cleanup_looks_out_for_a_create_that_lands_late(arm, azure, vm, lands_after, noted):
+    arm.inject(Fault.land_late(lands_after), when=of("PUT"))
+    with pytest.raises(DeadlineExceeded) as caught:
+        await azure.ensure(vm, cleanup_on_failure=True, timeout=0.2)
+    await asyncio.sleep(200)
+    assert (hasattr(caught.value, "__notes__"), bool(await azure.get(vm))) == (noted, noted)
+
+
+async def test_a_vm_is_started_again_if_its_os_disk_may_not_grow(arm, azure, vm):
+    await azure.ensure(vm)
+    arm.deny("PATCH", "Microsoft.Compute/disks", by="policy")
+    with pytest.raises(OperationFailed, match="RequestDisallowedByPolicy"):
+        await azure.ensure(but(VM, os_disk_gb=100), allow_restart=True)
+    assert (await azure.get(vm)).power == "on"
+
+
+async def test_an_accepted_restart_that_fails_retryably_is_not_sent_again(arm, azure, vm):
+    await azure.ensure(vm)
+    arm.fail_next_operation("RetryableError", "Again?")
+    with pytest.raises(OperationFailed, match="Again"):
+        await azure.restart(vm)
+    assert len(sent(arm, "POST")) == 1
+
+
+async def test_a_vm_that_is_stuck_can_still_be_deleted(arm, azure, vm):
+    stuck = arm.resource((await azure.ensure(vm)).id)
+    stuck["properties"]["provisioningState"], start = "Updating", now()
+    arm.inject(
+        Fault.reply(200, json.dumps(stuck)),
+        when=lambda request: request.operation == "GET" and not sent(arm, "DELETE"),
+        times=None,
+    )
+    assert await azure.delete(vm)
+    assert (sent(arm, "DELETE")[0].at - start, disks(arm)) == (pytest.approx(600), [])
+
+
+@pytest.mark.parametrize("ours", [True, False])
+async def test_an_os_disk_that_was_swapped_in_is_not_the_vm_s_own(arm, azure, vm, ours):
+    """Azure's CLI recorded that it keeps `FromImage` and the fate of the disk before it."""
+    body = arm.resource((await azure.ensure(vm)).id)
+    disk = body["properties"]["storageProfile"]["osDisk"]
+    disk |= {"name": "restored", "deleteOption": "Delete" if ours else "Detach"}
+    arm.inject(Fault.reply(200, json.dumps(body if ours else body | {"tags": {}})), when=of("GET"))
+    arm.inject(Fault.reply(400, '{"error": {"code": "Stop"}}'), when=lambda request: request.writes)
+    with pytest.raises(OperationFailed, match="Stop"):
+        await azure.delete(VM)
+    sent_fate = ((arm.writes[-1].arguments or {}).get("properties") or {}).get("storageProfile")
+    assert sent_fate == ({"osDisk": disk | {"deleteOption": "Detach"}} if ours else None)
+
+
+async def test_a_delete_spares_nics_and_if_it_is_refused_changes_nothing(arm, azure, nic):
+    async with bare_client(arm) as stranger:
+        link = stranger.ref("networkInterfaces/nic") | {"properties": {"deleteOption": "Delete"}}
+        made = await stranger.create(
+            "virtualMachines/vm", machine(link) | {"location": "centralus"}
+        )
+    id = made.body["id"]
+    allow = arm.deny("DELETE", id)
+    with pytest.raises(OperationFailed, match="AuthorizationFailed"):
+        await azure.delete(VM)
+    assert arm.resource(id)["properties"] == made.properties
+    allow()
+    resize = {"properties": {"hardwareProfile": {"vmSize": "Standard_D8s_v5"}}}
+    with no_writes(arm), pytest.raises(NeedsRestart):
+        await azure.ensure(GenericResource(id=id, api_version="2024-07-01", body=resize))
+    assert await azure.delete(VM)
+    assert (disks(arm), bool(await azure.get(nic))) == ([], True)

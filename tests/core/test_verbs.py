@@ -9,14 +9,22 @@ from cloudsync import (
     DeadlineExceeded,
     InvalidSetting,
     InvalidSpec,
+    NeedsReplacement,
     NotFound,
     OperationFailed,
 )
-from cloudsync.azure import LocalNetworkGateway, PublicIP, ResourceGroup, Subnet, VirtualNetwork
+from cloudsync.azure import (
+    LocalNetworkGateway,
+    ManagedDisk,
+    PublicIP,
+    ResourceGroup,
+    Subnet,
+    VirtualNetwork,
+)
 from cloudsync.testing import AzureSimulator, Fault
 from cloudsync.vsphere import VmGroup
 from tests.azure.support import subnets, together
-from tests.support import after, no_writes, now, of
+from tests.support import after, apart, no_writes, now, of
 
 IP = PublicIP(group="rg", name="ip")
 
@@ -170,6 +178,30 @@ async def test_cleanup_finds_a_create_that_reads_do_not_show_yet(arm, azure, gro
     with pytest.raises(DeadlineExceeded):
         await azure.ensure(IP, cleanup_on_failure=True, timeout=10)
     assert arm.resources() == before
+
+
+async def test_cleanup_spares_what_a_stranger_made_while_our_create_was_lost(arm, azure, group):
+    arm.inject(Fault.hang(), when=of("PUT"))
+    ours = ManagedDisk(group="rg", name="disk", size_gb=8)
+    call = asyncio.create_task(azure.ensure(ours, cleanup_on_failure=True))
+    async with arm.client(runtime=apart()) as stranger:
+        theirs = await after(1, stranger.ensure(ours.model_copy(update={"size_gb": 512})))
+    with pytest.raises(NeedsReplacement) as caught:
+        await call
+    assert (theirs.id in arm.resources(), "another's" in caught.value.__notes__[0]) == (True, True)
+
+
+async def test_cleanup_spares_what_another_call_was_told_is_there(arm, azure, group):
+    failed, made = await asyncio.gather(
+        azure.ensure(IP, cleanup_on_failure=True, timeout=1),
+        azure.ensure(IP),
+        return_exceptions=True,
+    )
+    assert (made.id in arm.resources(), "another call" in failed.__notes__[0]) == (True, True)
+    await azure.delete(IP)
+    calls = [azure.ensure(IP, cleanup_on_failure=True, timeout=1) for _ in range(2)]
+    await asyncio.gather(*calls, return_exceptions=True)
+    assert made.id not in arm.resources()
 
 
 async def test_what_cleanup_cannot_remove_is_named(arm, azure, group):

@@ -6,6 +6,7 @@ from typing import Any
 
 from cloudsync.core.errors import AuthenticationFailed, CloudsyncError, NotFound, OperationFailed
 from cloudsync.core.failures import Failure, Verdict
+from cloudsync.core.resource import in_use
 
 _ID = r"(/subscriptions/[^\s,'\]]+?)\.?(?=[\s,'\]]|$)"
 _BLOCKERS = {
@@ -17,6 +18,7 @@ _USER = re.compile(
     r"(?:in use by|following resources:|used by existing resource|allocated to resource|"
     rf"attached to VM) {_ID}"
 )
+_IN_USE = re.compile(r"InUse|CannotBeDeleted|CannotDelete")
 _MISSING = re.compile(rf"Resource {_ID} referenced by")
 _THROTTLE_HINT = re.compile(r"try again after '([0-9]{1,9})' seconds")
 _BAD_TOKEN = ("ExpiredAuthenticationToken", "InvalidAuthenticationToken", "AuthenticationFailed")
@@ -75,13 +77,17 @@ def classify(status: int | None, error: Any, *, request_id: str | None, hinted: 
         return failure(Verdict.UNKNOWN)
     if hinted:
         return failure(Verdict.RETRY)
-    return failure(Verdict.FATAL, blocker=_find(_USER, message))
+    refusal = failure(Verdict.FATAL, blocker=_find(_USER, message))
+    if isinstance(refusal.error, OperationFailed) and (
+        refusal.blocker or _IN_USE.search(code or "")
+    ):
+        in_use(refusal.error)
+    return refusal
 
 
 def users_named(error: CloudsyncError) -> list[str] | None:
     """For a delete that was refused as in use, each id in the message. Its own may be one."""
-    in_use = re.search(r"InUse|CannotBeDeleted|CannotDelete", error.code or "")
-    return re.findall(_ID, error.message) if in_use else None
+    return re.findall(_ID, error.message) if _IN_USE.search(error.code or "") else None
 
 
 def _causes(error: Any) -> Iterator[tuple[str, str]]:

@@ -11,6 +11,7 @@ from cloudsync.azure.resources.tags import TagsOnly
 from cloudsync.azure.resources.vm import Machine
 from cloudsync.azure.resources.vm_spec import VirtualMachine, VirtualMachineResult
 from cloudsync.azure.session import AzureSession, Settings
+from cloudsync.azure.stacks import AzureStacks
 from cloudsync.core.client import Client, flag, read_timeout, write_timeout
 from cloudsync.core.durations import Duration
 from cloudsync.core.endpoint import Endpoint, FilePath, parse_url
@@ -170,6 +171,9 @@ class Azure(Client[AzureSession]):
             raise InvalidSpec(f"{verb} takes an Azure VM's spec or result, got {type(vm).__name__}")
         options, seconds = Options(adopt=flag("adopt", adopt)), write_timeout(timeout)
         return await self._follow(verb, lambda _, __, it: action(it), vm, options, seconds)
+
+    def _stack_support(self) -> AzureStacks:
+        return AzureStacks(self.subscription_id)
 
     def _open(self, runtime: Runtime) -> AzureSession:
         if self._credential is not None:

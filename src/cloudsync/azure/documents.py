@@ -5,7 +5,7 @@ from typing import Any
 Body = dict[str, Any]
 
 _USERS = ("subnets", "networkInterfaces", "ipConfigurations", "ipConfiguration", "virtualMachine")
-_TERMINAL = ("succeeded", "failed", "canceled")
+_TERMINAL = ("succeeded", "failed", "canceled", "completed")  # The last is against ARM's rules.
 
 
 def dig(body: Any, path: str) -> Any:

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from itertools import count
 
 from cloudsync.azure.classifier import classify
 from cloudsync.azure.documents import Body, dig, has_failed, is_busy, is_running, provisioning_state
@@ -36,7 +37,7 @@ async def finish(
     monitor = _Monitor(session, op, id, accepted, method)
     if await monitor.saw_success():
         return await monitor.result()
-    if id is None or not id.api_version or (method == "POST" and id.version):
+    if id is None or not _resource_can_tell(id, method):
         raise OutcomeUnknown(
             "Azure accepted the request, but its operation cannot be read",
             request_id=accepted.request_id,
@@ -47,6 +48,11 @@ async def finish(
         raise Failure(Verdict.UNKNOWN, error, patience=REPLICATION_LAG)
     _check_state(found, accepted)
     return None
+
+
+def _resource_can_tell(id: ArmId | None, method: str) -> bool:
+    """We cannot know what a caller's own action does to a resource."""
+    return id is not None and not (method == "POST" and id.version)
 
 
 def _goes_on(id: ArmId | None, accepted: Answer, deleting: bool) -> bool:
@@ -90,7 +96,7 @@ class _Monitor:
                 if answer := await self._poll(link, final_errors=not status_link):
                     running = "InProgress" if answer.status == 202 else "Succeeded"
                     status = str(answer.body.get("status")) if status_link else running
-                    if status.lower() == "succeeded":
+                    if status.lower() in ("succeeded", "completed"):
                         self._last = answer
                         return True
                     if not is_running(status):
@@ -114,7 +120,7 @@ class _Monitor:
     async def _poll(self, link: str, *, final_errors: bool) -> Answer | None:
         """A `Location` URL ends with the write's own answer, so its refusals are the write's."""
         retrier, wire = Retrier(self.op), self.session.wire
-        for _ in range(_FAILED_POLLS):
+        for _ in range(_FAILED_POLLS) if _resource_can_tell(self.id, self.method) else count():
             try:
                 return await wire.send(self.op, "GET", wire.follow(link))
             except Failure as caught:

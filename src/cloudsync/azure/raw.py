@@ -3,9 +3,11 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import unquote
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 from yarl import URL
@@ -17,7 +19,7 @@ from cloudsync.azure.resources.generic import ids_in
 from cloudsync.azure.resources.locking import locks_for
 from cloudsync.azure.resources.spec import ApiVersion
 from cloudsync.azure.resources.waiting import wait_out
-from cloudsync.azure.resources.writing import Writer
+from cloudsync.azure.resources.writing import Writer, at_most_once
 from cloudsync.azure.session import AzureSession
 from cloudsync.azure.wire import Answer
 from cloudsync.core import write_path
@@ -32,8 +34,12 @@ from cloudsync.locks.keys import Lock
 
 
 def _path(path: str) -> str:
-    if not path.startswith(("/", "https://")) or {".", ".."} & set(path.split("?")[0].split("/")):
+    """A name that was pasted in must not be able to cut the path short, and so hit its parent."""
+    before, _, query = path.partition("?")
+    if not path.startswith(("/", "https://")) or {".", ".."} & set(unquote(before).split("/")):
         raise ValueError("expected an ARM id or path, which starts with '/', or a reply's link")
+    if "#" in path or ("?" in path and not re.match(r"[\w$%-]+=", query)):
+        raise ValueError("it has a '#', or a '?' that starts no query")
     return path
 
 
@@ -133,8 +139,8 @@ class _Write(Target[Body]):
             return None
 
     async def settled(self, state: Body) -> Body | None:
-        # An action can be the very thing that ends the work, as cancelling a deployment is.
-        if self.id and is_busy(state) and self.call.method != "POST":
+        # An action or a delete can be the very thing that ends the work.
+        if self.id and is_busy(state) and self.call.method in ("PUT", "PATCH"):
             return await wait_out(self.session, self.op, self.id.top, state)
         return state
 
@@ -149,7 +155,9 @@ class _Write(Target[Body]):
             accepted = await session.wire.send(
                 self.op, call.method, self.url, body=call.body, headers=call.headers
             )
-            self._answer = await operations.finish(session, self.op, self.id, accepted, call.method)
+            with nullcontext() if call.idempotent else at_most_once(self.op):
+                ending = operations.finish(session, self.op, self.id, accepted, call.method)
+                self._answer = await ending
         except Failure as failure:
             if self.id:
                 await Writer(session, self.op, self.id).reconsider(failure, deleting=deleting)

@@ -1,5 +1,6 @@
 """What this client has just done, which Azure may not show yet."""
 
+from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from cloudsync.azure.ids import ArmId
@@ -13,6 +14,7 @@ REPLICATION_LAG = 60
 class Recent:
     def __init__(self) -> None:
         self._created: dict[str, tuple[float, ArmId]] = {}
+        self._versions: dict[str, str] = {}
         self._deletes: WeakValueDictionary[str, Operation] = WeakValueDictionary()
 
     def note_created(self, id: ArmId) -> None:
@@ -24,6 +26,12 @@ class Recent:
     def note_deleted(self, id: ArmId) -> None:
         for each in self.just_created_under(id):
             del self._created[each.key]
+        if id.version:
+            self._versions[id.type.lower()] = id.version
+
+    def readable(self, id: ArmId) -> ArmId:
+        """With the API version by which we deleted one of its type, if we did."""
+        return replace(id, version=self._versions.get(id.type.lower()))
 
     def just_created(self, id: ArmId) -> bool:
         """Whether a 404 for it is more likely a slow replica than the truth."""

@@ -123,12 +123,17 @@ def _decode(reply: Reply, needs_body: bool) -> Answer:
     try:
         answer = Answer(reply.status, reply.headers, json.loads(reply.body.strip() or "null"))
     except ValueError:
-        raise Garbled from None
+        # An action may answer with text or XML. A proxy's page lacks ARM's headers.
+        answer = Answer(reply.status, reply.headers, reply.body.decode(errors="replace"))
+        if not answer.request_id or "json" in reply.headers.get("Content-Type", ""):
+            raise Garbled from None
     if needs_body and not answer.body:
         raise Garbled
     if 200 <= reply.status < 300:
         return answer
     error = answer.body.get("error", answer.body)
+    if isinstance(error, dict):  # App Service's begin with capitals.
+        error = {key.lower(): value for key, value in error.items()}
     if not (isinstance(error, dict) and error.get("code")):
         raise Garbled
     hinted = retry_after(reply.headers) is not None

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Generic, Self, TypeVar
 
-from cloudsync.core.cleanup import Cleanup
+from cloudsync.core.cleanup import Cleanup, Demands
 from cloudsync.core.errors import CloudsyncError, InvalidSetting
 from cloudsync.core.failures import Failure
 from cloudsync.core.operation import Operation
@@ -29,6 +29,7 @@ class Caller(ABC, Generic[S]):
         self._session: S | None = None
         self._calls: set[Operation] = set()
         self._may_clean_up: set[asyncio.Event] = set()
+        self._demands = Demands()
         self._exit_stack = AsyncExitStack()
 
     @property
@@ -59,6 +60,11 @@ class Caller(ABC, Generic[S]):
     def _open(self, runtime: Runtime) -> S:
         """Make the session. It connects and logs in only when first used, under a deadline."""
 
+    def _opened(self) -> S:
+        if not self._session:
+            raise CloudsyncError(f"this {type(self).__name__} client is not open: use `async with`")
+        return self._session
+
     async def _call(
         self,
         name: str,
@@ -66,8 +72,7 @@ class Caller(ABC, Generic[S]):
         timeout: float,
         cleanup: Cleanup | None = None,
     ) -> T:
-        if not (session := self._session):
-            raise CloudsyncError(f"this {type(self).__name__} client is not open: use `async with`")
+        session = self._opened()
         op = session.new_operation(name)
         self._calls.add(op)
         if cleanup is None:
@@ -76,6 +81,7 @@ class Caller(ABC, Generic[S]):
         try:
             return await self._run(session, op, work, timeout)
         except (Exception, asyncio.CancelledError) as cause:
+            cleanup.demand.failed += 1
             if op.created or op.abandoned:
                 await uninterrupted(self._clean_up(session, op, cleanup, cause))
             raise

@@ -1,22 +1,52 @@
 """Removing what a failed or cancelled `ensure` created."""
 
+import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from cloudsync.core.errors import CloudsyncError
+from cloudsync.core import write_path
+from cloudsync.core.errors import CloudsyncError, OperationFailed, OutcomeUnknown
 from cloudsync.core.operation import Operation
+from cloudsync.core.resource import LATE_LANDING, Resource
 from cloudsync.core.text import printable
 
 _log = logging.getLogger("cloudsync")
 
 
+@dataclass
+class _Demand:
+    calls: int = 0
+    failed: int = 0
+    over: int = 0
+
+
+class Demands:
+    """Which resources a client's calls ensure. A clean-up spares what another relies on."""
+
+    def __init__(self) -> None:
+        self._by_label: dict[str, _Demand] = {}
+
+    @contextmanager
+    def of(self, label: str) -> Iterator[_Demand]:
+        demand = self._by_label.setdefault(label.lower(), _Demand())
+        demand.calls += 1
+        try:
+            yield demand
+        finally:
+            demand.over += 1
+            if demand.over == demand.calls:
+                del self._by_label[label.lower()]
+
+
 @dataclass(frozen=True)
 class Cleanup:
     label: str
-    remove: Callable[[Any, Operation], Awaitable[object]]
+    bind: Callable[[Any, Operation], Resource[Any, Any]]
     timeout: float
+    demand: _Demand
 
     async def after(self, failed: Operation, session: Any, op: Operation) -> None:
         # A create that is still under way must land before it can be deleted, and until it has
@@ -24,8 +54,12 @@ class Cleanup:
         op.resource_id = failed.resource_id
         with op.waiting("working", "the write in progress to end", behind=lambda: [failed]):
             await failed.ended()
-        if failed.created:
-            await self.remove(session, op)
+        if not failed.created or await self._remove(failed, session, op) or failed.surely_created:
+            return
+        with op.waiting("working", "a create whose reply was lost to show"):
+            await asyncio.sleep(2 * LATE_LANDING)
+        if not await self._remove(failed, session, op):
+            raise OutcomeUnknown("the reply to its create was lost, and it may yet land")
 
     def report(self, cause: BaseException, failure: CloudsyncError) -> None:
         """Logged as well, since asyncio shows nobody the notes of a cancellation."""
@@ -33,3 +67,15 @@ class Cleanup:
         note = printable(f"{self.label}{id} may be left behind: {failure}")
         cause.add_note(note)
         _log.warning("%s", note)
+
+    async def _remove(self, failed: Operation, session: Any, op: Operation) -> bool:
+        resource = self.bind(session, op)
+
+        def is_only_ours(state: Any) -> bool:
+            if self.demand.calls > self.demand.failed:
+                raise OperationFailed("another call has ensured it too")
+            if not (failed.surely_created or resource.bears_our_mark(state)):
+                raise OutcomeUnknown("the reply to its create was lost, so it may be another's")
+            return True
+
+        return await write_path.delete(session, op, resource, is_only_ours)

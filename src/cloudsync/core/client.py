@@ -16,6 +16,7 @@ from cloudsync.core.resource import Options, R_co, Resource
 from cloudsync.core.results import Diff, Result
 from cloudsync.core.session import Session
 from cloudsync.core.specs import Spec, spec_of
+from cloudsync.core.stacking import StackSupport
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Result)
@@ -23,7 +24,7 @@ S_contra = TypeVar("S_contra", bound=Session, contravariant=True)
 
 WRITE_TIMEOUT = 2 * 3600  # Outlasts a VPN gateway, even behind another one.
 READ_TIMEOUT = 5 * 60
-CLEANUP_TIMEOUT = 15 * 60
+CLEANUP_TIMEOUT = 3600  # Outlasts a gateway's create, and then its delete.
 
 
 class SpecFor(Protocol[S_contra, R_co]):
@@ -56,19 +57,27 @@ class Client(Caller[S]):
             allow_restart: make changes that stop a running VM for a while.
             cleanup_on_failure: if this call creates the resource and then fails, times out or is
                 cancelled, delete it before raising. What remains is named in a note on the error.
-            cleanup_timeout: that delete's own deadline. 15 minutes by default.
+            cleanup_timeout: that delete's own deadline. An hour by default.
         """
         seconds = write_timeout(timeout)
         options = Options(
             adopt=flag("adopt", adopt), allow_restart=flag("allow_restart", allow_restart)
         )
-        cleanup = to_seconds(CLEANUP_TIMEOUT if cleanup_timeout is None else cleanup_timeout)
+        patience = to_seconds(CLEANUP_TIMEOUT if cleanup_timeout is None else cleanup_timeout)
         path: Callable[..., Awaitable[R]] = partial(write_path.ensure, options=options)
-        if not flag("cleanup_on_failure", cleanup_on_failure):
-            return await self._follow("ensure", path, spec, options, seconds)
         label, work = self._prepare(path, spec, options)
-        _, remove = self._prepare(write_path.delete, spec, Options())
-        return await self._call(f"ensure {label}", work, seconds, Cleanup(label, remove, cleanup))
+        cleans_up = flag("cleanup_on_failure", cleanup_on_failure)
+
+        def bind(session: S, op: Operation) -> Resource[Any, R]:
+            return spec._bind(session, op, Options())
+
+        with self._demands.of(label) as demand:
+            cleanup = Cleanup(label, bind, patience, demand) if cleans_up else None
+            try:
+                return await self._call(f"ensure {label}", work, seconds, cleanup)
+            except BaseException:
+                demand.failed += not cleans_up
+                raise
 
     async def diff(
         self, spec: SpecFor[S, Result], *, timeout: Duration | None = None, adopt: bool = False
@@ -162,6 +171,9 @@ class Client(Caller[S]):
         options = Options(cascade=flag("cascade", cascade), adopt=flag("adopt", adopt))
         seconds = write_timeout(timeout)
         return await self._follow("delete", write_path.delete, spec, options, seconds)
+
+    def _stack_support(self) -> StackSupport[S]:
+        return StackSupport(self)
 
     async def _follow(
         self,

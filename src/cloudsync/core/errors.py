@@ -87,6 +87,9 @@ class DeadlineExceeded(CloudsyncError, TimeoutError):
 class OperationFailed(CloudsyncError):
     """The cloud refused the change, or accepted it and then failed."""
 
+    _in_use = False
+    """Whether it is a delete that was refused because something else needs the resource."""
+
 
 class OutcomeUnknown(CloudsyncError):
     """A write may or may not have happened, and sending it again is not safe."""

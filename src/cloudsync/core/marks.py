@@ -1,17 +1,27 @@
 """The mark that says cloudsync created a resource. A stored format.
 
-It reads `v1:<digest>`. Anything after a further colon is ignored, so later releases can add to it.
-The digest covers the resource's identity, because clones and templates copy marks.
+It reads `v1:<digest>`, or `v1:<digest>:<digest of a stack's name>` if a stack created it. Anything
+after a further colon is ignored, so later releases can add to it. The first digest covers the
+resource's identity, because clones and templates copy marks.
 """
 
 import hashlib
 import json
 
 
-def mark_for(*identity: str) -> str:
-    digest = hashlib.sha256(json.dumps(identity, separators=(",", ":")).encode()).hexdigest()
-    return f"v1:{digest[:32]}"
+def mark_for(*identity: str, stack: str | None = None) -> str:
+    return f"v1:{_digest(*identity)}" + (f":{_digest('stack', stack)}" if stack else "")
 
 
 def bears(found: object, mark: str) -> bool:
-    return isinstance(found, str) and ":".join(found.split(":")[:2]) == mark
+    """Whether cloudsync created it, in a stack or not."""
+    return isinstance(found, str) and found.split(":")[:2] == mark.split(":")[:2]
+
+
+def bears_exactly(found: object, mark: str) -> bool:
+    """Whether the stack that `mark` names created it."""
+    return isinstance(found, str) and found.split(":")[:3] == mark.split(":")[:3]
+
+
+def _digest(*words: str) -> str:
+    return hashlib.sha256(json.dumps(words, separators=(",", ":")).encode()).hexdigest()[:32]

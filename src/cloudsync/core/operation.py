@@ -8,18 +8,19 @@ outlive it to keep its locks until the cloud has finished a write that was alrea
 import asyncio
 import copy
 import math
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from cloudsync.core.errors import CloudsyncError, OutcomeUnknown
-from cloudsync.core.explanation import format_seconds
+from cloudsync.core.explanation import WaitKind, format_seconds
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.pacing import RetryPolicy
 from cloudsync.core.progress import Progress, now
 from cloudsync.core.tasks import Tasks
 from cloudsync.core.text import redact
-from cloudsync.events import Event, Finished, FinishedLate, Started, Writing
+from cloudsync.events import Event, Finished, FinishedLate, Started, WaitEnded, Writing
 from cloudsync.locks.holding import verify_locks
 
 T = TypeVar("T")
@@ -35,10 +36,14 @@ class Operation(Progress):
         self.secrets: list[str] = []
         self.created = False
         """Whether the cloud took on a create of this call's, or may have."""
+        self.surely_created = False
         self.accepted = False
         """Whether the cloud accepted the current step's write, however that went on."""
         self.before_write: Callable[[], None] | None = None
+        self.waited: defaultdict[tuple[WaitKind, str], float] | None = None
+        """Seconds by wait, once someone has put a tally here."""
         self._deadline = math.inf
+        self._timer: asyncio.TimerHandle | None = None
         self._outcome: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self._worker: asyncio.Task[None] | None = None
         self._step: tuple[str, tuple[str, ...]] | None = None
@@ -64,6 +69,19 @@ class Operation(Progress):
     def redact(self, text: str) -> str:
         return redact(text, self.secrets)
 
+    def emit(self, event: type[Event], **fields: Any) -> None:
+        if event is WaitEnded and self.waited is not None:
+            self.waited[fields["kind"], fields["what"]] += fields["seconds"]
+        super().emit(event, **fields)
+
+    def allow(self, timeout: float) -> None:
+        """Bring the deadline forward to `timeout` from now, unless it is sooner already."""
+        if now() + timeout < self._deadline and not self._outcome.done():
+            if self._timer:
+                self._timer.cancel()
+            self._deadline, loop = now() + timeout, asyncio.get_running_loop()
+            self._timer = loop.call_at(self._deadline, self._time_out, timeout)
+
     async def run(
         self,
         work: Callable[[], Awaitable[T]],
@@ -72,10 +90,9 @@ class Operation(Progress):
         tasks: Tasks,
         when_over: Callable[[], object],
     ) -> T:
-        self._deadline = self.started + timeout
         self._worker = tasks.start(self._work(work), name=f"cloudsync: {self.name}")
         self._worker.add_done_callback(lambda _: when_over())
-        timer = asyncio.get_running_loop().call_at(self._deadline, self._time_out, timeout)
+        self.allow(timeout)
         self.emit(Started)
         try:
             result: T = await self._outcome
@@ -87,7 +104,8 @@ class Operation(Progress):
             self.emit(Finished, outcome="cancelled", seconds=now() - self.started)
             raise
         finally:
-            timer.cancel()
+            if self._timer:
+                self._timer.cancel()
         self.emit(Finished, outcome="succeeded", seconds=now() - self.started)
         return result
 

@@ -27,6 +27,8 @@ class Options:
     adopt: bool = False
     cascade: bool = False
     allow_restart: bool = False
+    stack: str | None = None
+    """The name of the stack that makes the call. A create then leaves that stack's mark."""
 
     def permit(self, changes: Iterable[Change]) -> None:
         """Raise for a change that was not allowed. A kind with several steps asks up front."""
@@ -134,6 +136,10 @@ class Resource(Target[State], Generic[State, R_co]):
         """What tells it from a later resource of the same name, which a delete must spare."""
         return self.result(state).id
 
+    def bears_our_mark(self, state: State) -> bool:
+        """Whether it bears the very mark that this call's create would leave."""
+        return False
+
     async def wait_for_late_create(self) -> bool:
         """Before a delete calls it absent: wait for a create that cannot be seen yet, if any."""
         return False
@@ -162,6 +168,11 @@ def not_ours(what: str) -> AlreadyExists:
 
 
 def not_empty(contents: Sequence[str]) -> OperationFailed:
-    return OperationFailed(
-        f"it still holds {listing(contents)}. Delete those first, or pass cascade=True"
-    )
+    advice = "Delete those first, or pass cascade=True"
+    return in_use(OperationFailed(f"it still holds {listing(contents)}. {advice}"))
+
+
+def in_use(error: OperationFailed) -> OperationFailed:
+    """Tells a stack that the resource must stay, and that nothing has gone wrong."""
+    error._in_use = True
+    return error

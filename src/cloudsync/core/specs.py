@@ -12,7 +12,7 @@ from cloudsync.core.fields import Hidden
 from cloudsync.core.listing import Page
 from cloudsync.core.merging import unwrap
 from cloudsync.core.results import Result
-from cloudsync.core.text import names_a_secret
+from cloudsync.core.text import name_of_entry, names_a_secret
 
 T = TypeVar("T")
 
@@ -121,7 +121,7 @@ def secrets_in(value: object) -> Iterator[str]:
             yield from secrets_in(each)
     elif isinstance(value, Mapping):
         for key, each in value.items():
-            if isinstance(each, str) and names_a_secret(str(key)):
+            if isinstance(each, str) and names_a_secret(name_of_entry(value, key)):
                 yield str(each)
             else:
                 yield from secrets_in(each)

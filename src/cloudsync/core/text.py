@@ -1,12 +1,14 @@
 """Making text from users and servers safe to show."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 MASK = "***"
 
 _SECRET_NAME = re.compile(
     r"PASSW|PASSPHRASE|SECRET|TOKEN|CREDENTIAL|(PRIVATE|API|ACCESS|SHARED)[_-]?KEY|USER_?DATA"
+    r"|CONNECTION[_-]?STRING"
     r"|(?<![A-Z])(PASS|PWD|SCRIPT)(?![A-Z])",
     re.IGNORECASE,
 )
@@ -33,6 +35,11 @@ def redact(text: str, secrets: Iterable[str]) -> str:
 def names_a_secret(key: str) -> bool:
     """Whether the value under this key of a free-form mapping should be kept out of sight."""
     return _SECRET_NAME.search(key) is not None
+
+
+def name_of_entry(mapping: Mapping[Any, object], key: object) -> str:
+    """Its key, unless the mapping is itself one entry: `{"name": "TOKEN", "value": ...}`."""
+    return str(mapping.get("name", key) if key == "value" else key)
 
 
 def listing(names: Iterable[str]) -> str:

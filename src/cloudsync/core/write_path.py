@@ -50,12 +50,19 @@ async def ensure(
     return result.model_copy(update={"created": run.created, "changes": tuple(run.changes)})
 
 
-async def delete(session: Session, op: Operation, resource: Resource[Any, R]) -> bool:
+async def delete(
+    session: Session,
+    op: Operation,
+    resource: Resource[Any, R],
+    only_if: Callable[[Any], bool] = lambda state: True,
+) -> bool:
     targeted = None
 
     async def next_removal(state: Any) -> Step | None:
         nonlocal targeted
         if state is None or (run.wrote and resource.incarnation(state) != targeted):
+            return None
+        if not (run.wrote or only_if(state)):
             return None
         targeted = resource.incarnation(state)
         return await resource.next_removal(state)
@@ -238,6 +245,7 @@ class Run(Generic[State]):
             elif run is not self:
                 run.op.not_carried()
             run.op.created |= run.created
+            run.op.surely_created |= its_step.creates and (began or verdict is None)
 
     def _was_lost(self, step: Step) -> bool:
         return _key(step) in self._sent and self._sent[_key(step)].lost is not None

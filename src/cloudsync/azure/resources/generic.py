@@ -1,6 +1,6 @@
 """Any resource for which cloudsync has no kind."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
@@ -11,6 +11,7 @@ from cloudsync.azure.ids import ArmId
 from cloudsync.azure.resources.draft import Draft
 from cloudsync.azure.resources.generic_body import Document, Merger, frozen
 from cloudsync.azure.resources.group import GroupedFilters
+from cloudsync.azure.resources.network import network_contents
 from cloudsync.azure.resources.resource import ArmResource, named
 from cloudsync.azure.resources.spec import ApiVersion, AzureResult, AzureSpec
 from cloudsync.azure.resources.tags import TagsOnly, users_tags
@@ -19,6 +20,10 @@ from cloudsync.core.fields import FrozenMapping, Name, Values
 from cloudsync.core.merging import unwrap
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options, Step
+from cloudsync.core.results import Change
+
+_NETWORK = "microsoft.network/virtualnetworks"
+_RESIZE = "microsoft.compute/virtualmachines", "properties.hardwareprofile.vmsize"
 
 
 class GenericResourceResult(AzureResult):
@@ -56,7 +61,7 @@ class GenericResource(AzureSpec):
     api_version: ApiVersion
     write_only: Values[Name] | None = None
     """Dotted paths in `body` that Azure never returns. They are secret, and never compared."""
-    body: Document | None = None
+    body: Document | None = Field(default=None, repr=False)
 
     @field_validator("body")
     @classmethod
@@ -91,7 +96,7 @@ def _hiding(value: Any, keys: list[str], path: str) -> Any:
     if not keys:
         return frozen(value, hide=True)
     if not (isinstance(value, Mapping) and keys[0] in value):
-        raise ValueError(f"write_only names {path!r}, which is not in it")
+        raise ValueError(f"write_only names {path!r}, which is not in it. In a list, use SecretStr")
     return FrozenMapping({**value, keys[0]: _hiding(value[keys[0]], keys[1:], path)})
 
 
@@ -113,6 +118,11 @@ class _Generic(ArmResource[GenericResource, GenericResourceResult]):
     def edit(self, draft: Draft) -> None:
         rest = {key: value for key, value in self._body.items() if key not in ("location", "tags")}
         draft.body = Merger(draft.changes, self.spec.write_only or ()).merge("", draft.body, rest)
+        if not draft.creating:
+            draft.changes[:] = map(self._costed, draft.changes)
+
+    async def contents(self, body: Body) -> Sequence[ArmId]:
+        return network_contents(body) if self.id.type.lower() == _NETWORK else ()
 
     async def next_write(self, state: Body | None) -> Step | None:
         if state is None:
@@ -129,6 +139,11 @@ class _Generic(ArmResource[GenericResource, GenericResourceResult]):
             tags=users_tags(body),
             provisioning_state=provisioning_state(body),
         )
+
+    def _costed(self, change: Change) -> Change:
+        """The guards of the kinds that we know hold however the kind is reached."""
+        restarts = (self.id.type.lower(), change.field.lower()) == _RESIZE
+        return replace(change, needs="restart") if restarts else change
 
     @property
     def _body(self) -> Mapping[str, Any]:

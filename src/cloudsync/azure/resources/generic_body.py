@@ -1,16 +1,20 @@
 """A generic resource's body: JSON that may hold `REMOVE`, `Exactly` and secrets."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator, SecretStr
 
 from cloudsync.azure.resources.draft import folded
+from cloudsync.core.errors import InvalidSpec
 from cloudsync.core.fields import FrozenMapping, Hidden
 from cloudsync.core.merging import REMOVE, Exactly, unwrap
 from cloudsync.core.results import Change
-from cloudsync.core.text import MASK, names_a_secret
+from cloudsync.core.specs import secrets_in
+from cloudsync.core.text import MASK, name_of_entry, names_a_secret
+
+_GENERATED = {"provisioningState", "resourceGuid", "etag"}
 
 
 def frozen(value: Any, hide: bool = False) -> Any:
@@ -80,10 +84,12 @@ class Merger:
             if current is None and not inner and "./" in path:  # An id as a key, as of an identity.
                 self._changes.append(Change(path, None, {}))
             return merged if merged or have or not inner else current
-        if isinstance(inner, tuple) and (inner or current) and _all_named(inner, current or []):
+        if isinstance(inner, tuple) and (inner or current) and _merge_by_name(inner, current or []):
             return self._merge_children(path, current or [], inner, exactly)
         if not self._holds(path, current, wanted):
-            self._changes.append(Change(path, self._shown(path, current), self._shown(path, inner)))
+            # What Azure has in the place of a secret is likely one too.
+            before = MASK if current and any(secrets_in(inner)) else _shown(path, current)
+            self._changes.append(Change(path, before, _shown(path, inner)))
             return _plain(wanted)
         if isinstance(inner, tuple) and current:  # Its members may hold what Azure never returns.
             return [self.merge(path, *pair) for pair in zip(current, inner, strict=True)]
@@ -92,10 +98,9 @@ class Merger:
     def _merge_keys(
         self, path: str, current: dict[str, Any], wanted: Mapping[str, Any], exactly: bool
     ) -> dict[str, Any]:
-        spelling = {key.lower(): key for key in current}
-        targets = {spelling.get(key.lower(), key): value for key, value in wanted.items()}
+        targets = {_spelling(key, current, wanted): value for key, value in wanted.items()}
         if exactly:
-            targets = dict.fromkeys(current, REMOVE) | targets
+            targets = dict.fromkeys(current.keys() - _GENERATED, REMOVE) | targets
         merged = dict(current)
         for key, value in targets.items():
             merged[key] = self.merge(f"{path}.{key}".lstrip("."), current.get(key), value)
@@ -106,8 +111,20 @@ class Merger:
     def _merge_children(
         self, path: str, current: list[Any], wanted: tuple[Any, ...], exactly: bool
     ) -> list[Any]:
-        have, want = ({each["name"]: each for each in group} for group in (current, wanted))
-        return list(self._merge_keys(path, have, want, exactly).values())
+        have, want = ([each["name"] for each in group] for group in (current, wanted))
+        targets = {_spelling(each["name"], have, want): each for each in wanted}
+        merged = []
+        for child in [*current, *({"name": name} for name in targets if name not in have)]:
+            name = child["name"]
+            if name in targets and have.count(name) > 1:
+                raise InvalidSpec(f"{path} has several members named {name!r}")
+            if name not in have:
+                self._changes.append(Change(f"{path}.{name}.name", None, name))
+            target = {**targets[name], "name": name} if name in targets else None
+            merged.append(
+                self.merge(f"{path}.{name}", child, target or (REMOVE if exactly else None))
+            )
+        return list(filter(None, merged))
 
     def _holds(self, path: str, current: Any, wanted: Any) -> bool:
         inner = unwrap(wanted)[0]
@@ -119,27 +136,34 @@ class Merger:
             found: list[Change] = []  # Azure adds fields of its own, so `==` would not do.
             Merger(found, self._write_only).merge(path, current, wanted)
             return not found
-        if isinstance(wanted, str) and (wanted.startswith("/") or path.endswith(".name")):
-            return isinstance(current, str) and folded(current) == folded(wanted)
+        if isinstance(wanted, str) and wanted.lower().startswith("/subscriptions/"):
+            return folded(current) == folded(wanted)
         return isinstance(wanted, Hidden) or current == (None if wanted is REMOVE else wanted)
 
-    def _shown(self, path: str, value: Any) -> Any:
-        value = unwrap(value)[0]
-        if value is None or value is REMOVE:
-            return None
-        secret = isinstance(value, str) and names_a_secret(path.rpartition(".")[2])
-        if secret or isinstance(value, Hidden) or path.lower() in self._write_only:
-            return MASK
-        if isinstance(value, Mapping):
-            return {key: self._shown(f"{path}.{key}", each) for key, each in value.items()}
-        return [self._shown(path, e) for e in value] if isinstance(value, list | tuple) else value
+
+def _spelling(name: str, there: Collection[str], given: Collection[str]) -> str:
+    """How Azure spells it. Case is ignored, unless the caller tells two names apart by it."""
+    alike = (each for each in there if each.lower() == name.lower() and each not in given)
+    return name if name in there else next(alike, name)
 
 
-def _all_named(wanted: tuple[Any, ...], current: Any) -> bool:
-    return isinstance(current, list) and all(
+def _shown(path: str, value: Any) -> Any:
+    value = unwrap(value)[0]
+    if value is None or value is REMOVE:
+        return None
+    if isinstance(value, Hidden) or (isinstance(value, str) and names_a_secret(path)):
+        return MASK
+    if isinstance(value, Mapping):
+        return {key: _shown(f"{path}.{name_of_entry(value, key)}", value[key]) for key in value}
+    return [_shown(path, each) for each in value] if isinstance(value, list | tuple) else value
+
+
+def _merge_by_name(wanted: tuple[Any, ...], current: Any) -> bool:
+    named = isinstance(current, list) and all(
         isinstance(each, Mapping) and isinstance(each.get("name"), str)
         for each in (*wanted, *current)
     )
+    return named and len({each["name"] for each in wanted}) == len(wanted)
 
 
 def _plain(value: Any) -> Any:

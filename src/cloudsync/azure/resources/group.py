@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated
 
 from cloudsync.azure.documents import Body
@@ -12,6 +13,7 @@ from cloudsync.azure.resources.resource import ArmResource, basics
 from cloudsync.azure.resources.spec import AzureResult, AzureSpec
 from cloudsync.azure.resources.tags import Tags
 from cloudsync.azure.session import AzureSession
+from cloudsync.core.errors import OperationFailed
 from cloudsync.core.fields import Name, reference
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options
@@ -76,8 +78,19 @@ class _Group(ArmResource[ResourceGroup, ResourceGroupResult]):
     async def contents(self, body: Body) -> Sequence[ArmId]:
         members = self.session.wire.pages(self.op, self.session.wire.url_of(self.id, "resources"))
         listed = [ArmId.parse(member["id"]) async for member in members]
-        recent = [id for id in self.session.recent.just_created_under(self.id) if id.path]
-        return list({id.top.key: id.top for id in listed + recent}.values())
+        # That list lags both ways: it lacks what is new, and shows what has gone.
+        found = {id.top.key: id.top for id in self.session.recent.just_created_under(self.id)}
+        found.pop(self.id.key, None)
+        for id in listed:
+            if found or not await self._is_gone(self.session.recent.readable(id)):
+                found[id.top.key] = id.top
+        return list(found.values())
+
+    async def _is_gone(self, id: ArmId) -> bool:
+        with suppress(OperationFailed):
+            wire = self.session.wire
+            return bool(id.api_version) and await wire.read(self.op, wire.url_of(id)) is None
+        return False
 
     def describe(self, body: Body) -> ResourceGroupResult:
         return ResourceGroupResult(**basics(body))

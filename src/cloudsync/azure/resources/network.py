@@ -59,8 +59,7 @@ class _Network(ArmResource[VirtualNetwork, VirtualNetworkResult]):
         draft.set("dns_servers", _DNS_SERVERS, self.spec.dns_servers)
 
     async def contents(self, body: Body) -> Sequence[ArmId]:
-        lists = ("properties.subnets", "properties.virtualNetworkPeerings")
-        return [ArmId.parse(id) for path in lists for id in linked(body, path)]
+        return network_contents(body)
 
     def describe(self, body: Body) -> VirtualNetworkResult:
         return VirtualNetworkResult(
@@ -69,3 +68,8 @@ class _Network(ArmResource[VirtualNetwork, VirtualNetworkResult]):
             dns_servers=dig(body, _DNS_SERVERS) or (),
             subnets=names(body, "properties.subnets"),
         )
+
+
+def network_contents(body: Body) -> list[ArmId]:
+    lists = ("properties.subnets", "properties.virtualNetworkPeerings")
+    return [ArmId.parse(id) for path in lists for id in linked(body, path)]

@@ -1,8 +1,10 @@
 """Reading, writing and deleting any ARM resource. A kind adds its fields and its result."""
 
+import asyncio
 import importlib
 from abc import abstractmethod
 from collections.abc import Awaitable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -12,13 +14,15 @@ from cloudsync.azure.recent import REPLICATION_LAG
 from cloudsync.azure.resources.draft import Draft
 from cloudsync.azure.resources.locking import locks_for
 from cloudsync.azure.resources.spec import AzureResult, AzureSpec, id_of
-from cloudsync.azure.resources.tags import edit_tags, users_tags
+from cloudsync.azure.resources.tags import edit_tags, mark_of, mark_on, users_tags
 from cloudsync.azure.resources.waiting import wait_out
 from cloudsync.azure.resources.writing import Writer, if_match
 from cloudsync.azure.session import AzureSession
 from cloudsync.core.errors import InvalidSpec
+from cloudsync.core.marks import bears_exactly
 from cloudsync.core.merging import REMOVE
 from cloudsync.core.operation import Operation
+from cloudsync.core.progress import now
 from cloudsync.core.read_path import poll
 from cloudsync.core.resource import Options, Resource, Step, not_empty
 from cloudsync.core.results import Change
@@ -27,6 +31,8 @@ from cloudsync.locks.keys import Lock
 
 S = TypeVar("S", bound=AzureSpec)
 R = TypeVar("R", bound=AzureResult)
+
+_STUCK_AFTER = 10 * 60
 
 
 class ArmResource(Resource[Body, R], Generic[S, R]):
@@ -47,6 +53,9 @@ class ArmResource(Resource[Body, R], Generic[S, R]):
         self.options = options
         self.id = spec._arm_id().within(session.subscription_id)
         self.writer = Writer(session, op, self.id)
+        self.may_interrupt = False
+        """Whether to go ahead if other work on it seems stuck, as a delete may be the cure."""
+        self._stuck_at: float | None = None
         self._just_written: Body | None = None
         op.resource_id = str(self.id)
         if self.id.subscription.lower() != session.subscription_id.lower():
@@ -78,7 +87,10 @@ class ArmResource(Resource[Body, R], Generic[S, R]):
     @property
     def mark(self) -> str | None:
         """What a create leaves on it."""
-        return None
+        return self.options.stack and mark_of(self.id, self.options.stack)
+
+    def bears_our_mark(self, state: Body) -> bool:
+        return bears_exactly(mark_on(state), mark_of(self.id, self.options.stack))
 
     @property
     def used(self) -> list[ArmId]:
@@ -87,6 +99,7 @@ class ArmResource(Resource[Body, R], Generic[S, R]):
     async def locks(self, *, deleting: bool) -> list[Lock]:
         if deleting:
             self.session.recent.note_deleting(self.id, self.op)
+            self.may_interrupt = True
         return locks_for(self.id, deleting=deleting, using=self.used)
 
     async def read(self) -> Body | None:
@@ -96,8 +109,13 @@ class ArmResource(Resource[Body, R], Generic[S, R]):
     async def settled(self, state: Body) -> Body | None:
         # A PUT now would cancel the write in progress, whoever sent it.
         found: Body | None = state
-        while found and is_busy(found):
-            found = await wait_out(self.session, self.op, self.id, found) and await self.read()
+        if is_busy(state) and self.may_interrupt and provisioning_state(state) != "Deleting":
+            self._stuck_at = self._stuck_at or now() + _STUCK_AFTER
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(self._stuck_at):
+                while found and is_busy(found):
+                    idle = await wait_out(self.session, self.op, self.id, found)
+                    found = idle and await self.read()
         return found
 
     def draft(self, state: Body | None) -> Draft:

@@ -1,6 +1,7 @@
 """Bringing a virtual machine to its spec."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,17 +11,17 @@ from cloudsync.azure.ids import ArmId
 from cloudsync.azure.resources import vm_details, vm_disks, vm_guest
 from cloudsync.azure.resources.draft import Draft, folded, unordered
 from cloudsync.azure.resources.resource import ArmResource, basics
-from cloudsync.azure.resources.tags import mark_on
+from cloudsync.azure.resources.tags import mark_of, mark_on
 from cloudsync.azure.resources.vm_details import INSTANCE_VIEW, INTERFACES, Power, power_of
 from cloudsync.azure.resources.vm_disks import DATA_DISKS, OS_DISK, Wish
 from cloudsync.azure.resources.vm_spec import VirtualMachine, VirtualMachineResult
-from cloudsync.azure.resources.writing import Writer
+from cloudsync.azure.resources.writing import Writer, at_most_once
 from cloudsync.core import write_path
-from cloudsync.core.errors import NotFound, OperationFailed
+from cloudsync.core.errors import CloudsyncError, NotFound, OperationFailed
 from cloudsync.core.failures import Failure, Verdict
-from cloudsync.core.marks import bears, mark_for
+from cloudsync.core.marks import bears
 from cloudsync.core.merging import unwrap
-from cloudsync.core.resource import LATE_LANDING, Step, not_ours
+from cloudsync.core.resource import LATE_LANDING, LookAgain, Step, not_ours
 from cloudsync.core.results import Change
 
 _SIZE = "properties.hardwareProfile.vmSize"
@@ -31,15 +32,17 @@ _POWER_LAG = 60
 class Machine(ArmResource[VirtualMachine, VirtualMachineResult]):
     model = "VirtualMachine"
     # A PUT would need the right to join each NIC, and must not alter what only a create may set.
-    patches = ("tags", _SIZE, OS_DISK, DATA_DISKS)
+    patches = ("tags", _SIZE, OS_DISK, DATA_DISKS, INTERFACES)
     listed_in_full = False
 
     _only_power: Power | None = None
     _was_on = False
+    _refusal: CloudsyncError | None = None
+    _fates_before: Body | None = None
 
     @property
     def mark(self) -> str:
-        return mark_for("azure", self.id.key)
+        return mark_of(self.id, self.options.stack)
 
     def references(self) -> Iterable[Any]:
         disks = unwrap(self.spec.data_disks or ())[0]
@@ -81,6 +84,10 @@ class Machine(ArmResource[VirtualMachine, VirtualMachineResult]):
     async def next_write(self, state: Body | None) -> Step | None:
         if self._only_power:
             return self._power_step(self._ours(state), self._only_power)
+        if self._refusal:
+            if start := self._power_step(self._ours(state), "on"):
+                return start
+            raise self._refusal
         steps = await self._steps(state)
         self.options.permit(change for step in steps for change in step.changes)
         return next(iter(steps), None)
@@ -91,22 +98,31 @@ class Machine(ArmResource[VirtualMachine, VirtualMachineResult]):
 
     async def next_removal(self, state: Body) -> Step:
         draft = Draft(self._ours(state), self.session.subscription_id)
-        vm_disks.settle_fates(draft)
-        if not draft.changes:
-            return await super().next_removal(state)
-        return Step("choose the disks to delete", partial(self._set_fates, draft, state))
+        vm_disks.settle_fates(draft, ours=bears(mark_on(state), self.mark))
+        for link in draft.get(INTERFACES) or ():
+            if folded(dig(link, "properties.deleteOption")) == "delete":
+                draft.note("nics", "Delete", "Detach")
+                link["properties"]["deleteOption"] = "Detach"
+        if draft.changes:
+            self._fates_before = self._fates_before or state
+            return Step("choose what goes with it", partial(self._set_fates, draft, state))
+        removal = await super().next_removal(state)
+        return replace(removal, send=partial(self._delete_or_undo, removal, state))
 
     async def switch(self, power: Power) -> VirtualMachineResult:
         """Of the spec, only the identity counts."""
-        self._only_power = power
+        self._only_power, self.may_interrupt = power, power != "on"
         return await write_path.ensure(self.session, self.op, self)
 
     async def restart(self, *, idempotent: bool) -> VirtualMachineResult:
         async def choose(state: Body | None) -> Step:
             if (power := power_of(self._ours(state))) in ("off", "deallocated"):
                 raise OperationFailed(f"it is {power}, so it cannot restart: start it")
-            send = partial(self.writer.send, "POST", below="restart")
             return Step("restart", send, repeatable=idempotent)
+
+        async def send() -> None:
+            with nullcontext() if idempotent else at_most_once(self.op):
+                await self.writer.send("POST", below="restart")
 
         state = await write_path.perform(self.session, self.op, self, choose)
         return self.result(await self.ready(self._ours(state)))
@@ -207,7 +223,22 @@ class Machine(ArmResource[VirtualMachine, VirtualMachineResult]):
 
     async def _grow(self, disk: ArmId, size_gb: int) -> None:
         body = {"properties": {"diskSizeGB": size_gb}}
-        await Writer(self.session, self.op, disk).send("PATCH", body)
+        try:
+            await Writer(self.session, self.op, disk).send("PATCH", body)
+        except Failure as failure:
+            if not (self._was_on and failure.verdict is Verdict.FATAL):
+                raise
+            self._refusal = failure.error  # We took it down for this, so start it before we fail.
+            raise LookAgain from None
+
+    async def _delete_or_undo(self, removal: Step, state: Body) -> None:
+        try:
+            await removal.send()
+        except Failure as failure:
+            if self._fates_before and failure.verdict is Verdict.FATAL and not self.op.accepted:
+                with suppress(Failure):
+                    await self.patch(Draft(self._fates_before, ""), state)
+            raise
 
     async def _set_fates(self, draft: Draft, state: Body) -> None:
         try:

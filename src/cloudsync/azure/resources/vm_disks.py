@@ -1,5 +1,6 @@
 """A VM's disks. Those that it makes for itself go with it, and those that it is given stay."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
@@ -21,6 +22,7 @@ OS_DISK = "properties.storageProfile.osDisk"
 DATA_DISKS = "properties.storageProfile.dataDisks"
 
 _SKU = "managedDisk.storageAccountType"
+_GENERATED_NAME = re.compile(r"_(osdisk_1|disk[0-9]+)_[0-9a-f]{32}$")
 _CACHING = {"none": "None", "read-only": "ReadOnly", "read-write": "ReadWrite"}
 
 
@@ -90,13 +92,23 @@ def data_disks(vm: Body) -> dict[int, Body]:
     return {slot["lun"]: slot for slot in dig(vm, DATA_DISKS) or ()}
 
 
-def settle_fates(draft: Draft) -> None:
-    """Make a delete of the VM take exactly the disks that it made, whoever created it."""
-    for slot in filter(None, [draft.get(OS_DISK), *data_disks(draft.body).values()]):
-        fate = "Delete" if folded(slot.get("createOption")) in ("fromimage", "empty") else "Detach"
-        current = slot.get("deleteOption") or "Detach"
-        if dig(slot, "managedDisk.id") and draft.differs(slot["name"], current, fate, folded):
-            slot["deleteOption"] = fate
+def settle_fates(draft: Draft, *, ours: bool) -> None:
+    """Make a delete of the VM take the disks that it made, and nothing that it was given.
+
+    `createOption` alone proves nothing: it stays `FromImage` when an OS disk is swapped.
+    """
+    os_disk, vm = draft.get(OS_DISK), draft.get("name").lower()
+    for slot in filter(None, [os_disk, *data_disks(draft.body).values()]):
+        name, fate = folded(slot.get("name")), slot.get("deleteOption") or "Detach"
+        generated = _GENERATED_NAME.search(name)
+        if folded(slot.get("createOption")) == "attach" or (
+            ours and slot is os_disk and not generated
+        ):
+            wanted = "Detach"
+        else:
+            wanted = "Delete" if generated and name[: generated.start()] == vm else fate
+        if dig(slot, "managedDisk.id") and draft.differs(name, fate, wanted, folded):
+            slot["deleteOption"] = wanted
 
 
 async def compare(

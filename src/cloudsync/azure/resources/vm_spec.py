@@ -62,7 +62,7 @@ class VirtualMachine(GroupedSpec):
     cloud_init: CloudInit | None = None
     hostname: Name | None = None
     """The VM's name by default. Windows takes up to 15 characters."""
-    os_disk_gb: Count | None = None
+    os_disk_gb: Annotated[Count, Field(le=4095)] | None = None
     """The image's size by default. It can only grow, for which the VM is deallocated."""
     os_disk_sku: Name | None = None
     """Immutable. `"StandardSSD_LRS"` by default."""

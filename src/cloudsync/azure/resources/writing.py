@@ -1,6 +1,7 @@
 """Sending one write of a resource, and telling a refusal that will pass from one that is final."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from cloudsync.azure import operations
@@ -126,6 +127,17 @@ class Writer:
                 raise Failure(Verdict.BUSY, refusal.error, patience=_GHOST_PATIENCE)
             if provisioning_state(body) == "Deleting":
                 raise Failure(Verdict.BUSY, refusal.error, blocker=str(owner), step_aside=True)
+
+
+@contextmanager
+def at_most_once(op: Operation) -> Iterator[None]:
+    """An accepted action may have done its work, even if it ends in an error called retryable."""
+    try:
+        yield
+    except Failure as failure:
+        if op.accepted and failure.verdict is not Verdict.UNKNOWN:
+            raise Failure(Verdict.FATAL, failure.error) from None
+        raise
 
 
 def if_match(current: Body) -> dict[str, str]:

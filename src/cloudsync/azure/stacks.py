@@ -1,0 +1,169 @@
+"""What a stack needs to know of Azure."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from cloudsync.azure.documents import place
+from cloudsync.azure.ids import ArmId
+from cloudsync.azure.resources.connection import VirtualNetworkGatewayConnection
+from cloudsync.azure.resources.disk import ManagedDisk
+from cloudsync.azure.resources.gateway import VirtualNetworkGateway
+from cloudsync.azure.resources.generic import GenericResource
+from cloudsync.azure.resources.group import ResourceGroup
+from cloudsync.azure.resources.interface import NetworkInterface
+from cloudsync.azure.resources.local_gateway import LocalNetworkGateway
+from cloudsync.azure.resources.nat_gateway import NatGateway
+from cloudsync.azure.resources.network import VirtualNetwork
+from cloudsync.azure.resources.public_ip import PublicIP
+from cloudsync.azure.resources.route_table import Route, RouteTable
+from cloudsync.azure.resources.security_group import NetworkSecurityGroup, SecurityRule
+from cloudsync.azure.resources.spec import AzureSpec, NestableSpec
+from cloudsync.azure.resources.subnet import Subnet
+from cloudsync.azure.resources.tags import mark_of, mark_on
+from cloudsync.azure.resources.vm_spec import VirtualMachine
+from cloudsync.azure.session import AzureSession
+from cloudsync.core.errors import InvalidSpec, OperationFailed
+from cloudsync.core.marks import bears_exactly
+from cloudsync.core.merging import unwrap
+from cloudsync.core.operation import Operation
+from cloudsync.core.specs import Part, Spec
+from cloudsync.core.stacking import Key, StackSupport
+
+# Each uses only those before it. Most of what has no kind here sits on a network.
+_LAYERS: list[tuple[type[AzureSpec], ...]] = [
+    (ResourceGroup,),
+    (PublicIP, NetworkSecurityGroup, RouteTable, ManagedDisk, LocalNetworkGateway),
+    (NatGateway,),
+    (VirtualNetwork,),
+    (GenericResource,),
+    (NetworkInterface, VirtualNetworkGateway),
+    (VirtualMachine, VirtualNetworkGatewayConnection),
+]
+_LAYER_OF = {kind: layer for layer, kinds in enumerate(_LAYERS) for kind in kinds}
+_KINDS = {kind._type.lower(): kind for kind in _LAYER_OF if kind is not GenericResource}
+_CHILDREN: dict[type, tuple[str, type[AzureSpec]]] = {
+    VirtualNetwork: ("subnets", Subnet),
+    NetworkSecurityGroup: ("rules", SecurityRule),
+    RouteTable: ("routes", Route),
+}
+
+
+class AzureStacks(StackSupport[AzureSession]):
+    def __init__(self, subscription: str) -> None:
+        super().__init__("azure")
+        self._subscription = subscription
+
+    def key(self, spec: AzureSpec) -> Key | None:
+        if isinstance(spec, NestableSpec) and not (spec.id or getattr(spec, spec._parent_field())):
+            return None
+        return self._id(spec).key
+
+    def id_key(self, spec: Any, id: object) -> Key:
+        return str(id).lower()
+
+    def canonical(self, spec: Any, field: str, value: Any) -> Any:
+        if isinstance(value, str) and (id := ArmId.find(value)):
+            return id.key
+        return place(value) if field == "location" else super().canonical(spec, field, value)
+
+    def mentions(self, spec: AzureSpec) -> Iterable[Key]:
+        return [each.key for id in self._ids_in(spec) for each in _with_containers(id)]
+
+    def check(self, specs: Mapping[Key, Any]) -> None:
+        for spec in filter(lambda each: isinstance(each, NestableSpec), specs.values()):
+            id = self._id(spec)
+            if (parent := specs.get(id.top.key)) is None or type(parent) not in _CHILDREN:
+                continue
+            field = _CHILDREN[type(parent)][0]
+            listed, exactly = unwrap(getattr(parent, field) or ())
+            if any(each.name.lower() == id.name.lower() for each in listed):
+                raise InvalidSpec(
+                    f"{id.label} is given both on its own and in its parent's {field}"
+                )
+            if exactly:
+                raise InvalidSpec(
+                    f"{id.label} would be removed by its parent's {field}=Exactly(...)"
+                )
+
+    def can_be_marked(self, spec: AzureSpec) -> bool:
+        if isinstance(spec, GenericResource) and spec.body is not None:
+            return bool(spec.body.keys() & {"location", "tags"})
+        return isinstance(spec, GenericResource) or len(self._id(spec).path) < 2
+
+    def parent(self, spec: AzureSpec) -> Key | None:
+        id = self._id(spec)
+        return id.top.key if id != id.top else id.resource_group.key
+
+    def children(self, spec: AzureSpec, result: Any) -> Iterable[Spec]:
+        if type(spec) not in _CHILDREN:
+            return ()
+        field, kind = _CHILDREN[type(spec)]
+        listed = {each.name.lower() for each in unwrap(getattr(spec, field, None) or ())[0]}
+        names = (name for name in getattr(result, field) if name.lower() not in listed)
+        return [kind(id=str(self._id(spec).child(kind._type, name))) for name in names]
+
+    def cascades(self, spec: AzureSpec) -> bool:
+        return type(spec) in _CHILDREN
+
+    def occupies(self, spec: AzureSpec) -> Iterable[Key]:
+        if isinstance(spec, VirtualNetworkGateway) and spec.subnet:
+            return [self._id(spec.subnet).top.key]
+        return ()
+
+    def touches(self, spec: AzureSpec) -> Iterable[Key]:
+        return {id.top.key for id in self._ids_in(spec)}
+
+    def layer(self, spec: AzureSpec) -> int:
+        return _LAYER_OF.get(type(spec), _LAYER_OF[VirtualNetwork])
+
+    async def members(
+        self, session: AzureSession, op: Operation, stack: str
+    ) -> Sequence[tuple[Spec, int]]:
+        # Filtered by tag, ARM would leave the tags out of its answer.
+        wire, everything = session.wire, ArmId(self._subscription, "")
+        found: list[AzureSpec] = []
+        for collection in ("resourcegroups", "resources"):
+            with suppress(OperationFailed):  # A role need not allow listing.
+                async for body in wire.pages(op, wire.url_of(everything, collection)):
+                    id, mark = ArmId.find(body["id"]), mark_on(body)
+                    if id and bears_exactly(mark, mark_of(id, stack)):
+                        found += _spec_for(id, str(mark))
+        return [(spec, self.layer(spec)) for spec in found]
+
+    def _id(self, reference: Any) -> ArmId:
+        id = reference._arm_id() if isinstance(reference, AzureSpec) else ArmId.parse(reference)
+        return id.within(self._subscription)
+
+    def _ids_in(self, value: Any) -> Iterator[ArmId]:
+        """A spec's own id, and every id that its fields name."""
+        if isinstance(value, AzureSpec) and self.key(value):
+            yield self._id(value)
+        for field, each in value:
+            if field != "tags":  # An id in a tag is a note, and no reference.
+                yield from self._named_by(each)
+
+    def _named_by(self, value: Any) -> Iterator[ArmId]:
+        value = unwrap(value)[0]
+        if isinstance(value, AzureSpec) and self.key(value):
+            yield self._id(value)
+        elif isinstance(value, Part):
+            yield from self._ids_in(value)
+        elif isinstance(value, Mapping | tuple):
+            for each in [*value, *value.values()] if isinstance(value, Mapping) else value:
+                yield from self._named_by(each)
+        elif id := ArmId.find(value):
+            yield id
+
+
+def _with_containers(id: ArmId) -> Iterator[ArmId]:
+    yield id.resource_group
+    for depth in range(len(id.path)):
+        yield replace(id, path=id.path[: depth + 1])
+
+
+def _spec_for(id: ArmId, mark: str) -> list[AzureSpec]:
+    if version := mark.split(":")[3:4]:
+        return [GenericResource(id=str(id), api_version=version[0])]
+    return [kind(id=str(id))] if (kind := _KINDS.get(id.type.lower())) else []

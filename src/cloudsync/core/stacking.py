@@ -1,0 +1,90 @@
+"""What a cloud tells a stack about its specs. Only `members` makes a request."""
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+from cloudsync.core.merging import unwrap
+from cloudsync.core.operation import Operation
+from cloudsync.core.session import Session
+from cloudsync.core.specs import Part, Spec
+
+S = TypeVar("S", bound=Session)
+
+Key = Hashable
+"""Equal for all spellings of one resource, as far as that can be told without asking."""
+
+
+class StackSupport(Generic[S]):
+    """As it stands it orders specs by the specs in their fields, and marks nothing."""
+
+    def __init__(self, account: Hashable) -> None:
+        self.account = account
+
+    def key(self, spec: Any) -> Key | None:
+        """`None` for a spec that is only a part of another, such as a rule in a list."""
+        names = ("id",) if getattr(spec, "id", None) is not None else spec._identity
+        identity = (self.canonical(spec, name, getattr(spec, name)) for name in names)
+        return self.account, spec._kind, names, tuple(identity)
+
+    def id_key(self, spec: Any, id: object) -> Key:
+        """Equal for one resource through any client. In doubt it is equal, which spares it."""
+        return spec._result, id
+
+    def canonical(self, spec: Any, field: str, value: Any) -> Any:
+        """One form for values that the cloud takes as equal."""
+        if isinstance(value, tuple):
+            return tuple(self.canonical(spec, field, each) for each in value)
+        return (self.key(value) or value) if isinstance(value, Spec) else value
+
+    def aliases(self, spec: Any) -> Iterable[Key]:
+        """What else `mentions` may call it, such as a bare name. Several specs can share one."""
+        return ()
+
+    def mentions(self, spec: Any) -> Iterable[Key]:
+        """What it needs and names by a plain value, such as `group="demo"`."""
+        return ()
+
+    def check(self, specs: Mapping[Key, Any]) -> None:
+        """Raise `InvalidSpec` if specs for different resources would undo each other."""
+
+    def can_be_marked(self, spec: Any) -> bool:
+        return False
+
+    def parent(self, spec: Any) -> Key | None:
+        """For what cannot be marked: the resource whose delete would take it along."""
+        return None
+
+    def children(self, spec: Any, result: Any) -> Iterable[Spec]:
+        """Those whose `parent` it is, apart from any that its own spec lists."""
+        return ()
+
+    def cascades(self, spec: Any) -> bool:
+        """Whether its delete, with `cascade=True`, takes its unmarked children and nothing else."""
+        return False
+
+    def occupies(self, spec: Any) -> Iterable[Key]:
+        """What its write keeps busy for a long time."""
+        return ()
+
+    def touches(self, spec: Any) -> Iterable[Key]:
+        """What its write cannot go ahead without, while another occupies it."""
+        return ()
+
+    def layer(self, spec: Any) -> int:
+        """Orders deletes where there is no spec to follow: higher layers use lower ones."""
+        return 0
+
+    async def members(self, session: S, op: Operation, stack: str) -> Sequence[tuple[Spec, int]]:
+        """A spec by id, and its `layer`, for all in the account that bears the stack's mark."""
+        return ()
+
+
+def specs_in(value: Any) -> Iterator[Spec]:
+    """The specs in a field's value, without looking into them."""
+    value = unwrap(value)[0]
+    if isinstance(value, Spec):
+        yield value
+    elif isinstance(value, Part | Mapping | tuple):
+        values = dict(value).values() if isinstance(value, Part | Mapping) else value
+        for each in values:
+            yield from specs_in(each)

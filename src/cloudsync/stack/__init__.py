@@ -1,0 +1,1 @@
+"""Stacks: many specs, on several clouds, planned, applied and destroyed as one."""

@@ -1,0 +1,169 @@
+"""From declarations to a graph: one node for each resource, and what each needs first."""
+
+import graphlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from cloudsync.core.client import Client
+from cloudsync.core.errors import InvalidSpec
+from cloudsync.core.merging import unwrap
+from cloudsync.core.results import Result
+from cloudsync.core.specs import Spec
+from cloudsync.core.stacking import Key, StackSupport, specs_in
+from cloudsync.stack.combining import combine
+from cloudsync.stack.declarations import Declaration, From
+
+
+@dataclass(eq=False)
+class Node:
+    client: Client[Any]
+    support: StackSupport[Any]
+    spec: Spec
+    existing: bool = False
+    adopt: bool = False
+    create_timeout: float | None = None
+    delete_timeout: float | None = None
+    needs: dict["Node", None] = field(default_factory=dict)
+    ordered_after: dict["Node", None] = field(default_factory=dict)
+    """Those of `needs` that the user named, in `after` or a `From`."""
+    values: dict[str, tuple[From, list["Node"]]] = field(default_factory=dict)
+
+    @cached_property
+    def label(self) -> str:
+        return self.spec._label()
+
+    def completed(self, results: Callable[["Node"], Result], fields: Iterable[str]) -> Spec:
+        """Its spec, with these of its late values."""
+        spec = self.spec
+        for name in fields:
+            late, sources = self.values[name]
+            # `None` means "leave it alone", which on a new rule would admit everyone.
+            if (value := late._value(list(map(results, sources)))) is None:
+                raise InvalidSpec(f"the From for {name} gave None")
+            spec = combine(self.support, spec, _identity(spec).model_copy(update={name: value}))
+        return spec
+
+
+class Graph:
+    """Raises `InvalidSpec` for conflicts and cycles. `nodes` has each after all that it needs."""
+
+    def __init__(self, clients: Iterable[Client[Any]], declarations: Sequence[Declaration]) -> None:
+        self.supports = {client: client._stack_support() for client in clients}
+        self._by_key: dict[Key, Node] = {}
+        self._seen: set[tuple[Client[Any], int]] = set()
+        # Existing ones first, so that no reference to one is followed into a create.
+        ordered = sorted(declarations, key=lambda each: not each.existing)
+        declared = [(self._declare(each), each) for each in ordered]
+        for node, declaration in declared:
+            self._order(node, declaration)
+        self._link()
+        managed = [(key, node) for key, node in self._by_key.items() if not node.existing]
+        for support in self.supports.values():
+            support.check({key: node.spec for key, node in managed if node.support is support})
+        self.nodes = in_order({node: node.needs for node in self._by_key.values()})
+
+    def at(self, key: Key) -> Node | None:
+        return self._by_key.get(key)
+
+    def find(self, spec: Spec) -> Node | None:
+        supports = (self.supports[client] for client in self._clients_for(spec))
+        found = {self._by_key.get(support.key(spec)) for support in supports} - {None}
+        if len(found) > 1:
+            raise InvalidSpec(f"{spec._label()} is in the stack for several clients")
+        return next(iter(found), None)
+
+    def node_for(self, spec: Spec, use: str) -> Node:
+        if node := self.find(spec):
+            return node
+        raise InvalidSpec(f"{use} names {spec._label()}, which is not in the stack")
+
+    def outsider(self, spec: Spec) -> Node:
+        """A node for a spec that is not in the stack."""
+        if len(clients := self._clients_for(spec)) != 1:
+            raise InvalidSpec(f"{spec._label()} suits {len(clients)} of the stack's clients")
+        return Node(clients[0], self.supports[clients[0]], spec)
+
+    def _clients_for(self, spec: Spec) -> list[Client[Any]]:
+        return [client for client in self.supports if isinstance(spec, client._specs)]
+
+    def _declare(self, given: Declaration) -> Node:
+        node = self._place(given.client, given.spec, existing=given.existing)
+        if node.existing and not given.existing:
+            raise InvalidSpec(f"{node.label} is in the stack both as existing and to be managed")
+        node.adopt |= given.adopt
+        node.create_timeout = _longer(node.create_timeout, given.create_timeout)
+        node.delete_timeout = _longer(node.delete_timeout, given.delete_timeout)
+        return node
+
+    def _place(self, client: Client[Any], spec: Spec, *, existing: bool = False) -> Node:
+        support = self.supports[client]
+        if (key := support.key(spec)) is None:
+            spec._label()  # Says what it lacks.
+        if (node := self._by_key.get(key)) is None:
+            node = self._by_key[key] = Node(client, support, spec, existing=existing)
+        if node.existing or (client, id(spec)) in self._seen:
+            return node
+        self._seen.add((client, id(spec)))
+        node.spec = combine(support, node.spec, spec)
+        for reference in _references(support, spec):
+            # One that was a result says nothing to ensure, and may be in another account.
+            if not _only_identifies(reference):
+                self._place(client, reference)
+        return node
+
+    def _order(self, node: Node, given: Declaration) -> None:
+        first = [self.node_for(spec, f"after= of {node.label}") for spec in given.after]
+        for name, late in given.values.items():
+            present = unwrap(getattr(node.spec, name))[0]
+            if name in node.values or not isinstance(present, Mapping | None):
+                raise InvalidSpec(f"{name} of {node.label} is given both now and by a From")
+            sources = [self.node_for(spec, f"a From of {node.label}") for spec in late._sources]
+            node.values[name] = late, sources
+            first += sources
+        node.ordered_after |= dict.fromkeys(first)
+
+    def _link(self) -> None:
+        named: dict[Key, list[Node]] = defaultdict(list)
+        for key, node in self._by_key.items():
+            for name in (key, *node.support.aliases(node.spec)):
+                named[name].append(node)
+        for node in self._by_key.values():
+            support = node.support
+            keys = [
+                *map(support.key, _references(support, node.spec)),
+                *support.mentions(node.spec),
+            ]
+            used = (other for key in keys for other in named.get(key, ()) if other is not node)
+            node.needs = dict.fromkeys(used) | node.ordered_after
+
+
+def in_order(needs: Mapping[Node, Iterable[Node]]) -> list[Node]:
+    try:
+        return list(graphlib.TopologicalSorter(needs).static_order())
+    except graphlib.CycleError as cycle:
+        chain = ", which needs ".join(node.label for node in reversed(cycle.args[1]))
+        raise InvalidSpec(f"the stack has a cycle: {chain}") from None
+
+
+def _references(support: StackSupport[Any], spec: Spec) -> Iterator[Spec]:
+    for _, value in spec:
+        for each in specs_in(value):
+            yield from [each] if support.key(each) else _references(support, each)
+
+
+def _only_identifies(spec: Spec) -> bool:
+    given = {name for name, value in spec if value is not None}
+    return "id" in given and given <= {"id", "api_version"}
+
+
+def _identity(spec: Spec) -> Spec:
+    fields = type(spec).model_fields
+    kept = ("id", *spec._identity, *(name for name in fields if fields[name].is_required()))
+    return type(spec)(**{name: getattr(spec, name) for name in kept if name in fields})
+
+
+def _longer(one: float | None, other: float | None) -> float | None:
+    return max((each for each in (one, other) if each is not None), default=None)

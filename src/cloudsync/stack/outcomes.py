@@ -1,0 +1,119 @@
+"""What a run of a stack did."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar, cast
+
+from cloudsync.core.client import SpecFor
+from cloudsync.core.errors import CloudsyncError
+from cloudsync.core.explanation import Wait, format_seconds
+from cloudsync.core.results import Result
+from cloudsync.core.specs import Spec
+from cloudsync.core.text import printable
+
+R = TypeVar("R", bound=Result)
+
+Status = Literal[
+    "created", "changed", "unchanged", "deleted", "absent", "kept", "failed", "skipped", "unknown"
+]
+UNFINISHED = ("failed", "skipped", "unknown")
+
+_SHOWN_FAILURES = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """How a run went for one resource."""
+
+    name: str
+    """Such as `subnet demo/net/frontend`."""
+    spec: Spec = field(repr=False)
+    status: Status
+    """`unknown` means that a write was sent, and may yet land. `skipped` ones were not begun."""
+    reason: str | None = None
+    """Why it was kept or skipped, failed, or is unknown."""
+    error: Exception | None = field(default=None, repr=False)
+    result: Result | None = field(default=None, repr=False)
+    seconds: float = 0
+    """From the start of the run until this outcome."""
+    waits: tuple[Wait, ...] = ()
+    """What it waited for and how long in all, the longest first. One can lie within another."""
+
+    def __str__(self) -> str:
+        text = f"{self.name}: {self.status}"
+        if self.seconds >= 1:
+            text += f" after {format_seconds(round(self.seconds))}"
+        if self.waits and (longest := self.waits[0]).seconds >= 1:
+            text += f" (waited {format_seconds(round(longest.seconds))} for {longest.what})"
+        return printable(f"{text}: {self.reason}" if self.reason else text)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StackResult:
+    """Every resource's outcome. `result[spec]` is what `ensure` returned for it."""
+
+    name: str
+    outcomes: tuple[Outcome, ...]
+    _find: Callable[[Any], Outcome | None] = field(repr=False, compare=False)
+
+    @property
+    def done(self) -> tuple[Outcome, ...]:
+        return self._with("created", "changed", "unchanged", "deleted", "absent")
+
+    @property
+    def kept(self) -> tuple[Outcome, ...]:
+        """What a delete left on purpose."""
+        return self._with("kept")
+
+    @property
+    def failed(self) -> tuple[Outcome, ...]:
+        return self._with("failed")
+
+    @property
+    def skipped(self) -> tuple[Outcome, ...]:
+        return self._with("skipped")
+
+    @property
+    def unknown(self) -> tuple[Outcome, ...]:
+        return self._with("unknown")
+
+    def outcome(self, spec: SpecFor[Any, Result]) -> Outcome:
+        if isinstance(spec, Spec) and (found := self._find(spec)):
+            return found
+        raise KeyError(f"{spec._label() if isinstance(spec, Spec) else spec!r} is not in the stack")
+
+    def __getitem__(self, spec: SpecFor[Any, R]) -> R:
+        outcome = self.outcome(spec)
+        if outcome.result is None:
+            raise KeyError(f"there is no result for {outcome}")
+        return cast(R, outcome.result)
+
+    def __str__(self) -> str:
+        notable = (each for each in self.outcomes if each.status not in ("unchanged", "absent"))
+        return "\n  ".join([self._headline(), *map(str, notable)])
+
+    def _headline(self) -> str:
+        counts = Counter(each.status for each in self.outcomes)
+        summary = ", ".join(f"{count} {status}" for status, count in counts.items())
+        return printable(f"stack {self.name}: {summary or 'empty'}")
+
+    def _with(self, *statuses: Status) -> tuple[Outcome, ...]:
+        return tuple(each for each in self.outcomes if each.status in statuses)
+
+
+class StackFailed(CloudsyncError):
+    """Some of a stack's resources failed, or have an unknown outcome. Run it again to go on."""
+
+    result: StackResult
+
+
+def raise_unless_finished(result: StackResult) -> StackResult:
+    causes = [*result.failed, *result.unknown] or list(result.skipped)
+    if not causes:
+        return result
+    shown = [f"{each.name}: {each.reason}" for each in causes[:_SHOWN_FAILURES]]
+    more = [f"and {len(causes) - len(shown)} more"] * (len(causes) > len(shown))
+    error = StackFailed(f"{result._headline()}. {'; '.join(shown + more)}")
+    error.result = result
+    raise error from causes[0].error

@@ -1,0 +1,131 @@
+"""Making a plan. It takes no lock and writes nothing."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from cloudsync.core.client import READ_TIMEOUT
+from cloudsync.core.errors import AlreadyExists, InvalidSpec, NotFound, OperationFailed
+from cloudsync.core.fields import Hidden
+from cloudsync.core.merging import REMOVE, unwrap
+from cloudsync.core.operation import Operation
+from cloudsync.core.resource import Options
+from cloudsync.core.results import Change, Result
+from cloudsync.core.specs import Part, Spec
+from cloudsync.core.stacking import specs_in
+from cloudsync.core.text import MASK, names_a_secret
+from cloudsync.stack import surveying
+from cloudsync.stack.graph import Graph, Node
+from cloudsync.stack.plans import Action, Plan, PlanItem
+from cloudsync.stack.scheduling import Schedule
+
+
+class Planner:
+    def __init__(self, name: str, graph: Graph, schedule: Schedule) -> None:
+        self._name = name
+        self._graph = graph
+        self._schedule = schedule
+        self._items: dict[Node, PlanItem] = {}
+        self._results: dict[Node, Result] = {}
+        self._owned: list[Node] = []
+        self._planned = {node: asyncio.Event() for node in graph.nodes}
+        self._sources = {s for n in graph.nodes for _, nodes in n.values.values() for s in nodes}
+
+    async def plan(self) -> Plan:
+        graph, items = self._graph, self._items
+        await surveying.all_of(partial(self._plan, node) for node in graph.nodes)
+        members = await surveying.marked(graph, self._name, self._schedule.time_left)
+        others = [_item(node, "dropped") for node in surveying.dropped(members, self._results)]
+        others += [
+            PlanItem(name=child._label(), spec=child, action="undeclared")
+            for node in self._owned
+            for child in node.support.children(node.spec, self._results[node])
+            if not graph.at(node.support.key(child))
+        ]
+        return Plan(
+            name=self._name,
+            items=(*map(items.__getitem__, graph.nodes), *others),
+            _find=lambda spec: items[node] if (node := graph.find(spec)) else None,
+        )
+
+    async def _plan(self, node: Node) -> None:
+        for need in node.needs:
+            await self._planned[need].wait()
+        timeout = min(READ_TIMEOUT, self._schedule.time_left)
+        try:
+            item = await node.client._call(f"diff {node.label}", partial(self._diff, node), timeout)
+        except (InvalidSpec, NotFound, AlreadyExists, OperationFailed) as error:
+            item = _item(node, "fail", error=error)
+        self._items[node] = item
+        self._planned[node].set()
+
+    async def _diff(self, node: Node, session: Any, op: Operation) -> PlanItem:
+        known = [name for name in node.values if self._is_known(node, name)]
+        unknown = tuple(name for name in node.values if name not in known)
+        spec = node.completed(self._results.__getitem__, known)
+        earlier = node.ordered_after if node.existing else node.needs
+        coming = [need for need in earlier if need not in self._results]
+        options = Options(adopt=node.adopt, stack=self._name)
+        resource, state = surveying.bind(spec, session, op, options), None
+        try:
+            state = await (resource.observe() if node in self._sources else resource.read())
+            if state is not None:
+                self._results[node] = resource.result(state)
+                self._owned += [node] * (not node.existing and resource.bears_our_mark(state))
+            if node.existing and state is None:
+                raise NotFound("it is marked as existing, but does not exist")
+            found = () if node.existing else await resource.differences(state)
+            # Without its late value, a field would show the default that it will not get.
+            changes = tuple(change for change in found if change.field not in unknown)
+        except (NotFound, InvalidSpec) as error:
+            # It refers to what is yet to be made, or needs a value that is yet to come.
+            if not (coming if isinstance(error, NotFound) else unknown):
+                raise
+            changes = tuple(_as_given(spec)) if state is None and not node.existing else ()
+            if state is not None or node.existing:
+                unknown += tuple(_fields_naming(node, coming))
+                return _item(node, "unknown", unknown=unknown)
+        action: Action = "unknown" if unknown else "none"
+        if state is None:
+            action = "create"
+        elif changes:
+            action = "replace" if any(c.needs == "replacement" for c in changes) else "change"
+        return _item(node, action, changes=changes, unknown=unknown)
+
+    def _is_known(self, node: Node, name: str) -> bool:
+        late, sources = node.values[name]
+        if any(self._items[source].action != "none" for source in sources):
+            return False
+        with suppress(Exception):  # A VM that is still booting has no address to work with.
+            return late._value([self._results[source] for source in sources]) is not None
+        return False
+
+
+def _item(node: Node, action: Action, **details: Any) -> PlanItem:
+    return PlanItem(name=node.label, spec=node.spec, action=action, **details)
+
+
+def _fields_naming(node: Node, others: list[Node]) -> Iterator[str]:
+    keys = {other.support.key(other.spec) for other in others}
+    for name, value in node.spec:
+        if any(node.support.key(spec) in keys for spec in specs_in(value)):
+            yield name
+
+
+def _as_given(spec: Spec) -> Iterator[Change]:
+    for name, value in spec:
+        if value is not None and value is not REMOVE and name not in ("id", *spec._identity):
+            yield Change(name, None, _shown(name, value))
+
+
+def _shown(name: str, value: Any) -> Any:
+    value = unwrap(value)[0]
+    if isinstance(value, Hidden) or (isinstance(value, str) and names_a_secret(name)):
+        return MASK
+    if isinstance(value, Spec) and Spec._identified(value):
+        return value._label()
+    if isinstance(value, Part | Mapping):
+        return {key: _shown(key, each) for key, each in dict(value).items() if each is not None}
+    return [_shown(name, each) for each in value] if isinstance(value, tuple) else value

@@ -1,0 +1,69 @@
+"""What a run would do."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from cloudsync.core.client import SpecFor
+from cloudsync.core.errors import CloudsyncError
+from cloudsync.core.results import Change, Result
+from cloudsync.core.specs import Spec
+from cloudsync.core.text import printable
+
+Action = Literal["none", "create", "change", "replace", "unknown", "fail", "dropped", "undeclared"]
+
+_WORDING: dict[Action, tuple[str, str]] = {
+    "create": ("+", "create"),
+    "change": ("~", "change"),
+    "replace": ("!", "needs replacement"),
+    "unknown": ("?", "not yet known"),
+    "fail": ("!", "would fail"),
+    "dropped": ("-", "dropped from the code; prune=True deletes it"),
+    "undeclared": (" ", "in a resource of the stack's, but not in the code"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanItem:
+    """One resource. Secrets in its `changes` are masked."""
+
+    name: str
+    spec: Spec = field(repr=False)
+    action: Action
+    """`apply` refuses a `replace`. An `undeclared` child has no mark, so may be anyone's."""
+    changes: tuple[Change, ...] = ()
+    unknown: tuple[str, ...] = ()
+    """The fields that cannot be compared until something else has been applied."""
+    error: CloudsyncError | None = None
+
+    def __str__(self) -> str:
+        sign, wording = _WORDING.get(self.action, (" ", "no changes"))
+        cause = f": {self.error.message}" if self.error else ""
+        lines = [f"{sign} {self.name}: {wording}{cause}", *map(str, self.changes)]
+        lines += [f"{name}: not yet known" for name in self.unknown]
+        return "\n    ".join(map(printable, lines))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """False if the clouds match the code. `str()` is a diff, and `plan[spec]` is one item."""
+
+    name: str
+    items: tuple[PlanItem, ...]
+    _find: Callable[[Any], PlanItem | None] = field(repr=False, compare=False)
+
+    def __getitem__(self, spec: SpecFor[Any, Result]) -> PlanItem:
+        if isinstance(spec, Spec) and (found := self._find(spec)):
+            return found
+        raise KeyError(f"{spec._label() if isinstance(spec, Spec) else spec!r} is not in the stack")
+
+    def __bool__(self) -> bool:
+        return any(item.action not in ("none", "undeclared") for item in self.items)
+
+    def __str__(self) -> str:
+        counts = Counter(item.action for item in self.items)
+        same = counts.pop("none", 0)
+        summary = [*(f"{n} {action}" for action, n in counts.items()), f"{same} as they should be"]
+        notable = (str(item) for item in self.items if item.action != "none")
+        return "\n".join([printable(f"stack {self.name}: {', '.join(summary)}"), *notable])
