@@ -72,4 +72,4 @@ async def test_the_demo():
     assert (status, errors) == (0, "")
     assert "The clouds are simulated" in output
     assert "for gateway demo/vpn (last seen: Updating)" in output
-    assert "16 of 16 checks held" in output
+    assert "17 of 17 checks held" in output

@@ -4,7 +4,7 @@ import asyncio
 import base64
 from typing import Any
 
-from cloudsync import LockRegistry, Runtime
+from cloudsync import LockRegistry, Runtime, Stack
 from cloudsync.azure import (
     NetworkInterface,
     NetworkSecurityGroup,
@@ -80,6 +80,7 @@ async def long_gateway() -> Report:
         began = clock()
         async with asyncio.TaskGroup() as group:
             group.create_task(stranger.ensure(gateway, timeout="1h30m"))
+            stack = group.create_task(_as_one_stack([*foundations, gateway], blocked))
             await asyncio.sleep(5)
             done, ended, _ = await asyncio.gather(
                 ours(), gateway_ends(), report.explain_after(20 * 60)
@@ -91,8 +92,22 @@ async def long_gateway() -> Report:
             f"and the NIC were done {format_seconds(round(done - ended))} later",
         )
         report.check(refused <= 3, f"Writes that Azure had to refuse: {refused}")
+        report.check(*stack.result())
         await report.check_rerun(arm, azure, [*foundations, gateway, *blocked])
     return report
+
+
+async def _as_one_stack(specs: list[Any], short: list[Any]) -> tuple[bool, str]:
+    async with AzureSimulator() as arm, arm.client(runtime=_stranger()) as azure:
+        stack = Stack("demo")
+        stack.add(azure, *specs, *short, create_timeout="1h30m")
+        result = await stack.apply()
+    ready = max(result.outcome(spec).seconds for spec in short)
+    total = max(outcome.seconds for outcome in result.outcomes)
+    return ready <= 180 and not any(request.error for request in arm.writes), (
+        f"As one stack with its own gateway, those three went first and were ready after "
+        f"{format_seconds(ready)}. All was done after {format_seconds(total)}"
+    )
 
 
 async def many_writers() -> Report:
