@@ -3,15 +3,25 @@ import asyncio
 import pytest
 
 from cloudsync import (
+    REMOVE,
+    Exactly,
+    InvalidSpec,
     NeedsReplacement,
     NotFound,
     OperationFailed,
     OutcomeUnknown,
 )
 from cloudsync.testing import Fault
-from cloudsync.vsphere import ClusterModule, VirtualMachine, VmGroup
-from tests.support import apart, no_writes, of
-from tests.vsphere.support import WEB
+from cloudsync.vsphere import (
+    AntiAffinityRule,
+    ClusterModule,
+    HostGroup,
+    VirtualMachine,
+    VmGroup,
+    VmHostRule,
+)
+from tests.support import after, apart, no_writes, of
+from tests.vsphere.support import WEB, named, web
 
 
 async def test_joining_a_group_keeps_its_members(vcenter, vsphere):
@@ -81,3 +91,78 @@ async def test_a_vm_is_not_put_in_two_zones_and_a_zone_s_group_is_not_deleted(vc
             await vsphere.ensure(WEB.model_copy(update={"vm_group": "zone-b"}))
         with pytest.raises(OperationFailed, match="used by the rule"):
             await vsphere.delete(VmGroup(name="zone-b"), cascade=True)
+
+
+async def test_all_that_queues_on_a_cluster_goes_out_as_one_edit(vcenter, vsphere):
+    for name in "abcdxy":
+        vcenter.add_vm(name)
+    await asyncio.gather(*(vsphere.ensure(named(name, vm_group="zone-a")) for name in "ab"))
+    vcenter.requests.clear()
+    first = asyncio.create_task(vsphere.ensure(VmGroup(name="holds the lock")))
+    queued = [
+        named("a", vm_group=REMOVE),
+        named("c", vm_group="zone-a"),
+        named("d", vm_group="zone-b"),
+        HostGroup(name="h", hosts=["esx-a1"]),
+        AntiAffinityRule(name="apart", vms=["x", "y"]),
+    ]
+    results = await asyncio.gather(*(after(0.5, vsphere.ensure(spec)) for spec in queued))
+    await first
+    assert (vcenter.vm_group("zone-a"), vcenter.vm_group("zone-b")) == (["b", "c"], ["d"])
+    assert all(result.changes for result in results)
+    assert [request.arguments["modify"] for request in vcenter.writes] == [True, True]
+
+
+async def test_joins_that_arrive_during_an_edit_undo_nothing(vcenter, vsphere):
+    """Our simulator shows an edit's task at once, so that is hidden: only the lock can help."""
+    vcenter._vcenter.cluster.properties["recentTask"] = []
+    names = [vcenter.add_vm(f"vm-{n}").name for n in range(10)]
+    joins = (
+        after(0.3 * n, vsphere.ensure(named(name, vm_group="zone-a")))
+        for n, name in enumerate(names)
+    )
+    await asyncio.gather(*joins)
+    assert sorted(vcenter.vm_group("zone-a")) == names
+
+
+async def test_one_cancelled_or_deleted_member_does_not_spoil_the_edit(vcenter, vsphere):
+    vms = [vcenter.add_vm(name) for name in ("cancelled", "deleted", "a", "b")]
+    first = asyncio.create_task(vsphere.ensure(VmGroup(name="holds the lock")))
+    await asyncio.sleep(0.2)
+    joins = [asyncio.create_task(vsphere.ensure(named(vm.name, vm_group="zone-a"))) for vm in vms]
+    await asyncio.sleep(0.2)
+    joins[0].cancel()
+    vcenter._world.objects[vms[1].id].remove()
+    outcomes = await asyncio.gather(first, *joins, return_exceptions=True)
+    assert (type(outcomes[2]), vcenter.vm_group("zone-a")) == (NotFound, ["a", "b"])
+
+
+async def test_a_zone_is_built_from_nothing(vcenter, vsphere):
+    vms, hosts = VmGroup(name="c"), HostGroup(name="c-hosts", hosts=["/dc/host/cluster/esx-a2"])
+    rule = VmHostRule(name="c-rule", vm_group=vms, host_group=hosts, mandatory=True)
+    with no_writes(vcenter), pytest.raises(NotFound, match="no VM group 'c'"):
+        await vsphere.ensure(rule)
+    for spec in (vms, hosts, rule):
+        await vsphere.ensure(spec)
+    assert (await vsphere.ensure(web(vm_group=vms))).host == "esx-a2"
+    wider = await vsphere.ensure(HostGroup(name="c-hosts", hosts=["esx-a1", "esx-b1"]))
+    narrower = await vsphere.ensure(HostGroup(name="c-hosts", hosts=Exactly(["esx-b1", "esx-a1"])))
+    assert (len(wider.hosts), narrower.hosts) == (3, wider.hosts[1:])
+    avoiding = await vsphere.ensure(VmHostRule(name="c-rule", avoid=True))
+    assert ([change.field for change in avoiding.changes], avoiding.mandatory) == (["avoid"], True)
+    assert (await vsphere.restart(WEB)).host in ("esx-a2", "esx-b2")
+    with pytest.raises(OperationFailed, match="used by the rule c-rule"):
+        await vsphere.delete(hosts, cascade=True)
+
+
+async def test_an_anti_affinity_rule_merges_its_vms_and_needs_two(vcenter, vsphere):
+    ids = tuple(vcenter.add_vm(name).id for name in "abc")
+    await vsphere.ensure(AntiAffinityRule(name="r", vms=["a", "b"], mandatory=True))
+    assert (await vsphere.ensure(AntiAffinityRule(name="r", vms=[named("c")]))).vms == ids
+    started = await asyncio.gather(*(vsphere.start(named(name)) for name in "abc"))
+    assert len({vm.host for vm in started}) == 3
+    with no_writes(vcenter):
+        with pytest.raises(InvalidSpec, match="two or more"):
+            await vsphere.ensure(AntiAffinityRule(name="r", vms=Exactly(["a"])))
+        with pytest.raises(InvalidSpec, match="is a VM-host rule, not"):
+            await vsphere.ensure(AntiAffinityRule(name="zone-a-rule", enabled=False))

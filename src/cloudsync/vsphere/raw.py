@@ -142,7 +142,9 @@ def _secrets(value: Any, *, secret: bool = False) -> list[str]:
     """The text under every argument or field whose name suggests a secret."""
     if isinstance(value, str):
         return [value] if secret else []
-    if isinstance(value, VmomiSupport.DataObject):
+    if isinstance(value, vim.option.OptionValue):
+        value = {value.key or "": value.value}
+    elif isinstance(value, VmomiSupport.DataObject):
         value = vars(value)
     if isinstance(value, dict):
         return [

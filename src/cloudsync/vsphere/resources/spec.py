@@ -1,5 +1,6 @@
 """What all vSphere specs have in common."""
 
+import re
 from abc import abstractmethod
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Self
@@ -88,5 +89,10 @@ def differing(wanted: dict[str, Any], current: dict[str, Any]) -> list[Change]:
     return [
         Change(field, current.get(field), value)
         for field, value in wanted.items()
-        if value is not None and value != current.get(field)
+        if value is not None and as_read(value) != as_read(current.get(field))
     ]
+
+
+def as_read(value: Any) -> Any:
+    """A carriage return that a server does not escape reaches us as a line feed."""
+    return re.sub("\r\n?", "\n", value) if isinstance(value, str) else value

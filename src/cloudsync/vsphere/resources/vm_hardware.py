@@ -9,7 +9,7 @@ from cloudsync.core.errors import InvalidSpec
 from cloudsync.core.merging import merge_entries
 from cloudsync.core.operation import Operation
 from cloudsync.vsphere.encoding import unchecked
-from cloudsync.vsphere.resources.spec import differing
+from cloudsync.vsphere.resources.spec import as_read, differing
 from cloudsync.vsphere.resources.vm_devices import Disks, Edit, Nics
 from cloudsync.vsphere.resources.vm_state import ADDED_DISKS, DEVICES, SETTINGS, extra_config
 from cloudsync.vsphere.session import VSphereSession
@@ -96,10 +96,9 @@ def config_spec(extra: Mapping[str, str], **fields: Any) -> Any:
 
 
 def _same_value(key: str, have: Any, want: str) -> bool:
-    """ESXi writes some booleans back in capitals."""
-    return str(have) == want or (
-        want.lower() in ("true", "false") and str(have).lower() == want.lower()
-    )
+    if want.lower() in ("true", "false"):  # ESXi writes some of these back in capitals.
+        return str(have).lower() == want.lower()
+    return bool(as_read(str(have)) == as_read(want))
 
 
 def _generated(key: str) -> bool:

@@ -237,8 +237,10 @@ class Vm(VmHandle, EntityResource[VmState, VirtualMachineResult]):
     def _customize(self, vm: VmState) -> Step | None:
         wanted = self._spec.customization
         sent = self._customized or vm.own.get(PENDING_CUSTOMIZATION)
-        if not wanted or sent or vm.power != "off" or not vm.is_marked(CUSTOMIZING):
+        if sent or vm.power != "off" or not vm.is_marked(CUSTOMIZING):
             return None
+        if wanted is None:  # The spec that cloned it had one. Nobody must wait for its end.
+            return self.reconfigure(vm, "drop the customization", {CUSTOMIZING: ""})
         spec = wanted._spec(vm.name, self._hardware.nics.slots_after(vm.own[DEVICES]))
         step = self.step("customize", "CustomizeVM_Task", vm.ref, spec=spec)
 
