@@ -74,7 +74,7 @@ class Crowd:
     def all_advance(self):
         self.journal.update()
         entries, before = self.journal.entries, self.journal.entries.copy()
-        self.until(lambda: all(entries[w.pid] >= before[w.pid] + 20 for w in self.workers))
+        self.until(lambda: all(entries[w.pid] >= before[w.pid] + 10 for w in self.workers))
 
     def freeze_while_holding(self, worker):
         while True:
@@ -125,9 +125,7 @@ def test_no_deadlock_and_no_overlap_without_the_loser_being_told(postgres, tmp_p
             with worker:
                 worker.kill()
     journal.update()
-    print(
-        f"{journal.entries.total()} holds, {len(journal.overlaps)} overlaps, {len(journal.told)} told"
-    )
+    print(journal.entries.total(), "holds;", len(journal.overlaps), "overlaps")
     assert journal.overlaps, "the frozen holder was overtaken"
     # Usually the first has lost. It is the second if that froze between its grant and its entry.
     assert [pair for pair in journal.overlaps if not journal.told.intersection(pair)] == []

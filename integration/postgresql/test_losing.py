@@ -55,7 +55,7 @@ async def test_a_block_that_swallows_the_interruption_is_still_told(url, databas
 async def test_a_call_that_loses_its_locks_starts_no_write(url, database):
     runtime = Runtime(locks=url, retry=RetryPolicy(initial_backoff=0.01, max_backoff=0.01))
     async with AzureSimulator() as arm, arm.client(runtime=runtime) as azure:
-        arm.inject(Fault.drop_before(), when=lambda _: runtime.locks._store._session, times=10**6)
+        arm.inject(Fault.drop_before(), when=lambda _: runtime.locks._store._session, times=None)
         call = asyncio.create_task(azure.ensure(ResourceGroup(name="rg", location="Central US")))
         await until(lambda: "; holds " in str(runtime.explain()))
         await database.execute(END_SESSIONS)

@@ -190,6 +190,13 @@ async def test_explain_shows_holders_and_waiters(locks):
     assert str(runtime.explain()) == "Nothing is in progress."
 
 
+async def test_a_long_wait_logs_its_reason(locks, caplog):
+    caplog.set_level("INFO", "cloudsync")
+    await asyncio.gather(use(locks, "a", lasting=70), use(locks, "a"))
+    (line,) = caplog.messages
+    assert "waiting 1 min for the lock on 'a', behind [hold('a')" in line
+
+
 async def test_explain_follows_a_long_chain_to_its_root(locks):
     async def link(n):
         async with locks.hold(f"k{n}"):

@@ -2,10 +2,9 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from cloudsync.core.errors import DeadlineExceeded
 from cloudsync.core.explanation import Activity, Explanation, Wait, WaitKind
@@ -39,15 +38,52 @@ def snapshots(blockers: Iterable[Blocker], depth: int) -> tuple[Activity, ...]:
     return tuple(each.snapshot(depth + 1) for each in itertools.islice(blockers, shown))
 
 
+class Subject(Protocol):
+    """What a wait is about. It is asked only when someone wants to know."""
+
+    def awaited(self) -> str: ...
+
+    def blockers(self) -> Iterable[Blocker]: ...
+
+
+@dataclass(slots=True)
+class _Declared:
+    what: str | Callable[[], str]
+    behind: Callable[[], Iterable[Blocker]]
+
+    def awaited(self) -> str:
+        return self.what() if callable(self.what) else self.what
+
+    def blockers(self) -> Iterable[Blocker]:
+        return self.behind()
+
+
 @dataclass(slots=True, eq=False)
 class LiveWait:
     """A wait in progress. Whoever waits keeps `last_seen` current."""
 
+    owner: "Progress"
     kind: WaitKind
-    what: Callable[[], str]
-    behind: Callable[[], Iterable[Blocker]]
+    subject: Subject
     since: float
     last_seen: str | None = None
+    _announced: str | None = None
+
+    def __enter__(self) -> Self:
+        owner = self.owner
+        owner._waits.append(self)
+        # Single requests would drown the other events, so only `explain()` shows them.
+        if self.kind != "reply" and owner._listener is not None:
+            self._announced = self.subject.awaited()
+            owner.emit(WaitBegan, kind=self.kind, what=self._announced)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        owner = self.owner
+        owner._waits.remove(self)
+        if self._announced:
+            seconds = owner._loop.time() - self.since
+            owner.emit(WaitEnded, kind=self.kind, what=self._announced, seconds=seconds)
 
 
 class Progress:
@@ -56,11 +92,12 @@ class Progress:
     def __init__(self, name: str, listener: Callable[[Event], None] | None = None) -> None:
         self.id = next_id()
         self.name = name
-        self.holds: list[str] = []
+        self.holds: dict[object, list[str]] = {}
+        """The labels of its locks, by the hold that has them."""
         self.inside: dict[object, Progress] = {}
         """Those who hold or want locks within this one's hold, by their claims."""
-        self._clock = asyncio.get_running_loop().time
-        self.started = self._clock()
+        self._loop = asyncio.get_running_loop()
+        self.started = self._loop.time()
         self._listener = listener
         self._waits: list[LiveWait] = []
 
@@ -76,10 +113,9 @@ class Progress:
     def emit(self, event: type[Event], **fields: Any) -> None:
         if self._listener is not None:
             self._listener(
-                event(operation=self.name, operation_id=self.id, at=self._clock(), **fields)
+                event(operation=self.name, operation_id=self.id, at=self._loop.time(), **fields)
             )
 
-    @contextmanager
     def waiting(
         self,
         kind: WaitKind,
@@ -87,31 +123,20 @@ class Progress:
         *,
         last_seen: str | None = None,
         behind: Callable[[], Iterable[Blocker]] = tuple,
-    ) -> Iterator[LiveWait]:
-        """Declare what the enclosed block waits for. Every await that can last is in one."""
-        describe = what if callable(what) else lambda: what
-        wait = LiveWait(kind, describe, behind, self._clock(), last_seen)
-        self._waits.append(wait)
-        # Single requests would drown the other events, so only `explain()` shows them.
-        announced = describe() if kind != "reply" else None
-        if announced:
-            self.emit(WaitBegan, kind=kind, what=announced)
-        try:
-            yield wait
-        finally:
-            self._waits.remove(wait)
-            if announced:
-                self.emit(WaitEnded, kind=kind, what=announced, seconds=self._clock() - wait.since)
+    ) -> LiveWait:
+        """Declare what a `with` block waits for. Every await that can last is in one."""
+        subject = _Declared(what, behind)
+        return LiveWait(self, kind, subject, self._loop.time(), last_seen)
 
     def snapshot(self, depth: int = 0) -> Activity:
-        moment = self._clock()
+        moment = self._loop.time()
         waits = tuple(
             Wait(
                 kind=wait.kind,
-                what=wait.what(),
+                what=wait.subject.awaited(),
                 seconds=moment - wait.since,
                 last_seen=wait.last_seen,
-                behind=snapshots(wait.behind(), depth),
+                behind=snapshots(wait.subject.blockers(), depth),
             )
             for wait in self._waits
         )
@@ -119,7 +144,7 @@ class Progress:
             name=self.name,
             seconds=moment - self.started,
             waits=waits,
-            holds=tuple(self.holds) if not depth else (),
+            holds=() if depth else tuple(itertools.chain(*self.holds.values())),
             abandoned=self.abandoned,
             inside=snapshots(self.inside.values(), depth) if depth and not waits else (),
         )

@@ -32,22 +32,25 @@ class CallerHold:
 
     def __init__(self, registry: "LockRegistry", locks: list[Lock], timeout: float | None) -> None:
         self._registry = registry
-        self._locks = locks
+        self._locks: list[Lock] | None = locks
         self._timeout = timeout
         self._holding: Holding | None = None
 
     async def __aenter__(self) -> None:
-        if self._holding:
-            raise RuntimeError("this hold is already in use: call hold() for each block")
+        locks, self._locks = self._locks, None
+        if locks is None:
+            raise RuntimeError("this hold has been used: call hold() for each block")
         registry = self._registry
         self._task = task = asyncio.current_task()
         self._interrupted = False
-        names = listing([lock.label for lock in self._locks])
+        names = listing([lock.label for lock in locks])
         self._progress = progress = Progress(
             f"hold({names}) in task {task.get_name() if task else '?'}"
         )
-        self._holding = holding = registry._holding(self._locks, progress)
+        self._holding = holding = registry._holding(locks, progress)
+        del locks  # A long queue's time goes on collecting garbage, so a waiter keeps few objects.
         registry._callers[progress.id] = progress
+        registry._reminders.start()
         try:
             if self._timeout is None:
                 if registry._store:

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from cloudsync.core.errors import LockLost, LockOrderError
-from cloudsync.core.progress import Progress
+from cloudsync.core.progress import LiveWait, Progress, now
 from cloudsync.locks.keys import Lock
 from cloudsync.locks.store import Lease
 from cloudsync.locks.table import Claim, LockTable
@@ -55,8 +55,7 @@ class Holding:
 
     async def acquire(self) -> None:
         self._request(self._locks.values())
-        if not self._claim.granted:
-            await self._granted()
+        await self._granted()
         if lease := self._lease:
             await self._acquire_stored(lease)
             while not _intact(lease):
@@ -92,7 +91,7 @@ class Holding:
 
     def _now_held(self) -> None:
         self._held = True
-        self._progress.holds += [lock.label for lock in self._locks.values()]
+        self._progress.holds[self] = [lock.label for lock in self._locks.values()]
         _enclosing.set((*_still_held(), self))
         if self._lease:
             self._lease.announce()
@@ -100,8 +99,7 @@ class Holding:
     def release(self) -> None:
         if self._held:
             self._held = False
-            for lock in self._locks.values():
-                self._progress.holds.remove(lock.label)
+            del self._progress.holds[self]
             # Not `reset`: an exit stack or a fixture may leave in another context.
             _enclosing.set(_still_held())
         if outer := self._claim.outer:
@@ -159,21 +157,17 @@ class Holding:
         self._table.request(self._claim, [(lock.key, lock.exclusive) for lock in locks])
 
     async def _granted(self) -> None:
-        claim = self._claim
-        if claim.granted:
-            return
-        granted = asyncio.Event()
-        claim.on_grant = granted.set
+        if not self._claim.granted:
+            self._claim.grant = asyncio.get_running_loop().create_future()
+            with LiveWait(self._progress, "lock", self, now()):
+                await self._claim.grant
 
-        def what() -> str:
-            key, _ = claim.parked_at or claim.wants[0]
-            return f"the lock on {self._locks[key].label}"
+    def awaited(self) -> str:
+        key, _ = self._claim.parked_at or self._claim.wants[0]
+        return f"the lock on {self._locks[key].label}"
 
-        def behind() -> Iterable[Progress]:
-            return (other.owner for other in self._table.blockers(claim))
-
-        with self._progress.waiting("lock", what, behind=behind):
-            await granted.wait()
+    def blockers(self) -> Iterable[Progress]:
+        return (other.owner for other in self._table.blockers(self._claim))
 
     async def _take_stored(self, lease: Lease) -> Lock | None:
         """Take the keys from the store in order. Return the one that outlasts our patience."""

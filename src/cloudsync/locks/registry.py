@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from cloudsync.core.durations import Duration, to_seconds
 from cloudsync.core.errors import InvalidSetting
 from cloudsync.core.progress import Progress
+from cloudsync.core.reminders import Reminders
 from cloudsync.core.tasks import uninterrupted
 from cloudsync.locks.caller_hold import CallerHold
 from cloudsync.locks.file_store import FileStore
@@ -36,6 +37,7 @@ class LockRegistry:
         self._open = False
         self._opening = asyncio.Lock()
         self._callers: dict[int, Progress] = {}
+        self._reminders = Reminders(lambda: self._callers)
 
     async def __aenter__(self) -> Self:
         async with self._opening:

@@ -21,7 +21,7 @@ import asyncio
 import bisect
 import heapq
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
 from cloudsync.core.progress import Progress, now
@@ -31,6 +31,7 @@ MIN_PATIENCE = 1.0
 
 Want = tuple[Key, bool]  # The flag says whether the key is wanted exclusively.
 
+_NOBODY: frozenset[int] = frozenset()
 _arrivals = itertools.count()
 _by_arrival = attrgetter("arrival")
 
@@ -41,9 +42,9 @@ class Claim:
     __slots__ = (
         "arrival",
         "excused_by",
+        "grant",
         "granted",
         "lapse",
-        "on_grant",
         "outer",
         "owner",
         "parked_at",
@@ -60,10 +61,10 @@ class Claim:
         self.arrival = self.seniority = next(_arrivals)
         self.since = now()
         self.granted = False
-        self.on_grant: Callable[[], object] | None = None
+        self.grant: asyncio.Future[None] | None = None  # What its waiter awaits.
         self.parked_at: Want | None = None
         self.lapse: asyncio.TimerHandle | None = None  # Set while it reserves its keys.
-        self.excused_by: frozenset[int] = frozenset()
+        self.excused_by: frozenset[int] = _NOBODY
         self.waiting_inside: dict[Claim, None] = {}
 
     @property
@@ -163,8 +164,8 @@ class LockTable:
                     if other.arrival > claim.arrival:
                         self._unreserve(other)
                         self._park(other, (want[0], dict(other.wants)[want[0]]))
-        if claim.on_grant:
-            claim.on_grant()
+        if claim.grant and not claim.grant.done():
+            claim.grant.set_result(None)
 
     def _withdraw(self, claim: Claim) -> None:
         self._unreserve(claim)
