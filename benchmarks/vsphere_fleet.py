@@ -1,9 +1,10 @@
 """Clone, group and power on a fleet on VMware's simulator: cloudsync beside stock pyvmomi.
 
-    python -m benchmarks.vsphere_fleet [--vms 200] [--runs 5]
+    python -m benchmarks.vsphere_fleet [--vms 200] [--runs 5] [--unguarded]
 
 Each run has a fresh simulator and a fresh client process, and the contestants take turns. CPU is
-the client process's, on all its threads, from before the login until after the logout.
+the client process's, on all its threads, from before the login until after the logout. The stall is
+the most by which a heartbeat of 50 ms in the same event loop came late.
 """
 
 import argparse
@@ -28,18 +29,28 @@ GROUP = "zone-a"
 def with_cloudsync(login, names):
     from cloudsync.vsphere import VirtualMachine, VSphere
 
+    async def heartbeat(stalls):
+        while True:
+            due = time.perf_counter() + 0.05
+            await asyncio.sleep(0.05)
+            stalls.append(time.perf_counter() - due)
+
     async def fleet():
+        stalls = [0]
+        beating = asyncio.create_task(heartbeat(stalls))
         async with VSphere(**login, proxy="") as vsphere:
             specs = (
                 VirtualMachine(name=name, template="ubuntu", vm_group=GROUP, wait_for="power")
                 for name in names
             )
             await asyncio.gather(*map(vsphere.ensure, specs))
+        beating.cancel()
+        return {"stall": max(stalls), "threads": threading.active_count()}
 
     return lambda: asyncio.run(fleet())
 
 
-def with_pyvmomi(login, names, guarded=True):
+def with_pyvmomi(login, names, guarded=True, grouped=True):
     """A thread for each VM and `WaitForTask`. All that can be is looked up only once."""
     from pyVim.connect import Disconnect, SmartConnect
     from pyVim.task import WaitForTask
@@ -61,17 +72,21 @@ def with_pyvmomi(login, names, guarded=True):
         clone = vim.vm.CloneSpec(location=vim.vm.RelocateSpec(pool=cluster.resourcePool))
         lock = threading.Lock() if guarded else nullcontext()
 
-        def provision(name):
-            # Threads that wait on one collector take each other's updates.
-            collector = content.propertyCollector.CreatePropertyCollector()
-            WaitForTask(task := template.Clone(folder, name, clone), si=service, pc=collector)
-            vm = task.info.result
+        def join(vm, collector):
             with lock:
                 group = next(g for g in cluster.configurationEx.group if g.name == GROUP)
                 group.vm.append(vm)
                 edit = vim.cluster.GroupSpec(operation="edit", info=group)
                 task = cluster.ReconfigureEx(vim.cluster.ConfigSpecEx(groupSpec=[edit]), True)
                 WaitForTask(task, si=service, pc=collector)
+
+        def provision(name):
+            # Threads that wait on one collector take each other's updates.
+            collector = content.propertyCollector.CreatePropertyCollector()
+            WaitForTask(task := template.Clone(folder, name, clone), si=service, pc=collector)
+            vm = task.info.result
+            if grouped:
+                join(vm, collector)
             WaitForTask(vm.PowerOn(), si=service, pc=collector)
 
         with ThreadPoolExecutor(len(names)) as threads:
@@ -84,6 +99,7 @@ def with_pyvmomi(login, names, guarded=True):
 CONTESTANTS = {
     "cloudsync": with_cloudsync,
     "pyvmomi": with_pyvmomi,
+    "pyvmomi, no group": partial(with_pyvmomi, grouped=False),
     "pyvmomi, no lock": partial(with_pyvmomi, guarded=False),
 }
 
@@ -91,8 +107,9 @@ CONTESTANTS = {
 def compete(order):
     fleet = CONTESTANTS[order["who"]](order["login"], [f"vm-{n}" for n in range(order["vms"])])
     cpu, wall = time.process_time(), time.perf_counter()
-    fleet()
-    print(json.dumps({"cpu": time.process_time() - cpu, "wall": time.perf_counter() - wall}))
+    figures = fleet() or {}
+    figures |= {"cpu": time.process_time() - cpu, "wall": time.perf_counter() - wall}
+    print(json.dumps(figures))
 
 
 async def measure(program, who, vms):
@@ -118,7 +135,7 @@ async def main(arguments):
     if not launcher.can_build():
         raise SystemExit(launcher.NEEDS)
     program = launcher.build()
-    runs = {who: [] for who in list(CONTESTANTS)[: 2 + arguments.unguarded]}
+    runs = {who: [] for who in list(CONTESTANTS)[: 3 + arguments.unguarded]}
     for _ in range(arguments.runs):
         for who, results in runs.items():
             results.append(await measure(program, who, arguments.vms))
@@ -133,7 +150,15 @@ async def main(arguments):
             f"{who:18}{median(who, 'requests'):12.1f}{median(who, 'cpu'):8.2f}"
             f"{median(who, 'wall'):8.1f}{min(run['grouped'] for run in results):17}"
         )
-    print(f"cloudsync takes {median('cloudsync', 'cpu') / median('pyvmomi', 'cpu'):.0%} of the CPU")
+    for who in list(runs)[1:3]:
+        pairs = zip(runs["cloudsync"], runs[who], strict=True)
+        shares = sorted(ours["cpu"] / theirs["cpu"] for ours, theirs in pairs)
+        print(
+            f"cloudsync takes {statistics.median(shares):.0%} of the CPU of {who} "
+            f"({shares[0]:.0%} to {shares[-1]:.0%})"
+        )
+    stall, threads = (median("cloudsync", figure) for figure in ("stall", "threads"))
+    print(f"It runs on {threads:.0f} thread, and its longest stall is {1000 * stall:.0f} ms")
 
 
 if __name__ == "__main__":

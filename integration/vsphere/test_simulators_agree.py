@@ -13,6 +13,7 @@ from pyVim.task import WaitForTask
 from pyVmomi import vim, vmodl
 
 from cloudsync.testing.vsphere import VSphereSimulator
+from cloudsync.vsphere import LinuxCustomization
 
 pytestmark = pytest.mark.real_time
 
@@ -133,6 +134,33 @@ def group_edits(client, server):
         yield client.groups()
 
 
+def pools_snapshots_and_templates(client, server):
+    root, vm = client.cluster.resourcePool, client.clone("web").result
+    shares = vim.SharesInfo(level="normal", shares=0)
+    for fields in ({}, *[{"reservation": 0, "expandableReservation": True}] * 2):
+        part = vim.ResourceAllocationInfo(limit=-1, shares=shares, **fields)
+        spec = vim.ResourceConfigSpec(cpuAllocation=part, memoryAllocation=part)
+        yield fault_of(lambda spec=spec: root.CreateResourcePool("pool", spec))
+    for _ in range(2):
+        finish(vm.CreateSnapshot("same", "note", False, False))
+    (first,) = vm.snapshot.rootSnapshotList
+    (second,) = first.childSnapshotList
+    yield second.name, second.description, second.snapshot == vm.snapshot.currentSnapshot
+    for method in (vm.MarkAsTemplate, vm.MarkAsTemplate, lambda: vm.MarkAsVirtualMachine(root)):
+        yield fault_of(method), vm.config.template
+
+
+def customization(client, server):
+    vm = client.clone("web").result
+    for nics in (2, 1, 1):
+        spec = LinuxCustomization()._spec("web", list(range(nics)))
+        yield fault_of(lambda spec=spec: finish(vm.Customize(spec)))
+        yield bool(vm.config.tools.pendingCustomization)
+    finish(vm.PowerOn())
+    yield bool(vm.config.tools.pendingCustomization)
+    yield fault_of(lambda: finish(vm.Customize(spec))), fault_of(vm.MarkAsTemplate)
+
+
 def updates(client, server):
     vm = client.clone("web").result
     collector = client.collector.CreatePropertyCollector()
@@ -178,7 +206,18 @@ async def ours():
         yield simulator
 
 
-@pytest.mark.parametrize("script", [inventory, life_of_a_vm, group_edits, updates, sessions])
+@pytest.mark.parametrize(
+    "script",
+    [
+        inventory,
+        life_of_a_vm,
+        group_edits,
+        pools_snapshots_and_templates,
+        customization,
+        updates,
+        sessions,
+    ],
+)
 async def test_soap_agrees(script, ours, vcsim):
     expected = await asyncio.to_thread(run, script, vcsim)
     assert await asyncio.to_thread(run, script, ours) == expected

@@ -5,10 +5,10 @@ import asyncio
 import pytest
 from pyVmomi import vim
 
-from cloudsync import DeadlineExceeded
+from cloudsync import DeadlineExceeded, OperationFailed
 from cloudsync.testing import Fault, VSphereSimulator
 from cloudsync.vsphere import Disk, IpSettings, LinuxCustomization, Nic, Tag, TagCategory
-from tests.support import apart, now, sent
+from tests.support import apart, now, of, sent
 from tests.vsphere.support import WEB, at, named, operations, web, writes
 
 FULL = web(
@@ -112,6 +112,14 @@ async def test_ctrl_c_with_cleanup_destroys_the_vm_and_then_propagates(vcenter, 
     assert len(sent(vcenter, "PowerOffVM_Task")) == (moment == 200)
 
 
+async def test_a_cleanup_knows_its_clone_by_its_mark_when_the_reply_was_lost(vcenter, vsphere):
+    vcenter.inject(Fault.drop_after(), when=of("CloneVM_Task"))
+    with pytest.raises(DeadlineExceeded) as caught:
+        await vsphere.ensure(WEB, timeout=10, cleanup_on_failure=True)
+    assert not hasattr(caught.value, "__notes__")
+    assert (operations(vcenter.writes), vcenter.vms()) == (["CloneVM_Task", "Destroy_Task"], [])
+
+
 async def test_a_cleanup_has_its_own_deadline_and_names_what_remains(vcenter, vsphere):
     vcenter.script_guest(address_after=None)
     vcenter.set_task_duration("Destroy_Task", 3600)
@@ -124,7 +132,7 @@ async def test_a_cleanup_has_its_own_deadline_and_names_what_remains(vcenter, vs
 async def test_a_cleanup_spares_a_vm_that_the_call_did_not_create(vcenter, vsphere):
     await vsphere.ensure(web(power="off"))
     vcenter.fail_next_task("PowerOnVM_Task", vim.fault.InsufficientResourcesFault())
-    with pytest.raises(Exception, match="InsufficientResourcesFault"):
+    with pytest.raises(OperationFailed, match="InsufficientResourcesFault"):
         await vsphere.ensure(web(power="on"), cleanup_on_failure=True)
     assert len(vcenter.vms()) == 1
 

@@ -18,6 +18,7 @@ DISK = v.Disk(target="scsi0:1", size_gb=1)
         (named, {"extra_config": {"Cloudsync.mark": "x"}}, "cloudsync's own"),
         (named, {"extra_config": {"a": ""}}, "REMOVE"),
         (named, {"is_template": True, "power": "on"}, "a template cannot be on"),
+        (named, {"is_template": True, "vm_group": "g"}, "joins no VM group"),
         (
             named,
             {"cloud_init": v.CloudInit(), "extra_config": {"guestinfo.userdata": "x"}},

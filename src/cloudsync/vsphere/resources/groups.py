@@ -8,7 +8,7 @@ from cloudsync.core.errors import InvalidSpec, OperationFailed
 from cloudsync.core.fields import Children, Name, reference
 from cloudsync.core.merging import unwrap
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import Options, not_empty
+from cloudsync.core.resource import Options, in_use, not_empty
 from cloudsync.core.text import listing
 from cloudsync.vsphere.codec import Ref
 from cloudsync.vsphere.resources.cluster import Cluster
@@ -108,4 +108,4 @@ async def cluster_named_by(session: VSphereSession, op: Operation, group: object
 
 def _require_unused(cluster: Cluster, group: Any) -> None:
     if rules := [rule.name for rule in cluster.rules_using(group.name)]:
-        raise OperationFailed(f"it is used by the rule {listing(rules)}")
+        raise in_use(OperationFailed(f"it is used by the rule {listing(rules)}"))

@@ -11,7 +11,7 @@ from cloudsync.core.errors import OperationFailed
 from cloudsync.core.fields import Name, reference
 from cloudsync.core.listing import Page
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import Options, Step
+from cloudsync.core.resource import Options, Step, in_use
 from cloudsync.core.results import Change
 from cloudsync.core.text import listing
 from cloudsync.vsphere.codec import Ref
@@ -126,7 +126,7 @@ class _PortGroup(EntityResource[Entity, DistributedPortGroupResult]):
 
     async def next_removal(self, state: Entity) -> Step:
         if users := await self.describe(state.own.get("vm") or ()):
-            raise OperationFailed(f"it is used by {listing(users)}. Move or delete those first")
+            raise in_use(OperationFailed(f"it is used by {listing(users)}. Move those first"))
         return self.step("destroy", "Destroy_Task", state.ref)
 
     def result(self, state: Entity) -> DistributedPortGroupResult:

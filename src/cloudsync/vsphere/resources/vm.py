@@ -17,7 +17,7 @@ from cloudsync.core.fields import (
     reference,
 )
 from cloudsync.core.listing import Page
-from cloudsync.core.merging import unwrap
+from cloudsync.core.merging import REMOVE, unwrap
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options
 from cloudsync.vsphere.addresses import AddressFilter
@@ -130,6 +130,8 @@ class VirtualMachine(EntitySpec):
             raise ValueError("give either vm_group= or a failure_domain with a group, not both")
         if self.is_template and self.power == "on":
             raise ValueError("a template cannot be on")
+        if self.is_template and {self.vm_group, self.cluster_module} - {None, REMOVE}:
+            raise ValueError("a template never runs, so it joins no VM group or cluster module")
         if (self.power == "off" or self.is_template) and self.wait_for in ("routable", "address"):
             raise ValueError("a VM that is off has no address to wait for")
         if self.cloud_init and self.extra_config:

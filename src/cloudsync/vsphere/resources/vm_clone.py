@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 from pyVmomi import vim
 
 from cloudsync.core.errors import InvalidSpec
-from cloudsync.core.operation import Operation
 from cloudsync.vsphere.clones import Order
 from cloudsync.vsphere.codec import Ref
 from cloudsync.vsphere.encoding import unchecked
@@ -15,9 +14,9 @@ from cloudsync.vsphere.resources import vm_state
 from cloudsync.vsphere.resources.placement import Placement
 from cloudsync.vsphere.resources.snapshot_tree import find_snapshot
 from cloudsync.vsphere.resources.vm_devices import Edit
+from cloudsync.vsphere.resources.vm_handle import VmHandle
 from cloudsync.vsphere.resources.vm_hardware import Hardware, config_spec
 from cloudsync.vsphere.resources.vm_state import DEVICES, PENDING_CUSTOMIZATION
-from cloudsync.vsphere.session import VSphereSession
 
 if TYPE_CHECKING:
     from cloudsync.vsphere.resources.vm import VirtualMachine
@@ -29,24 +28,19 @@ _SOURCE = (
 
 
 async def order_clone(
-    session: VSphereSession,
-    op: Operation,
-    spec: "VirtualMachine",
-    source: Ref,
-    folder: Ref,
-    placement: Placement,
-    hardware: Hardware,
+    handle: VmHandle, spec: "VirtualMachine", source: Ref, placement: Placement, hardware: Hardware
 ) -> Order:
-    name = str(spec.name)
+    name, folder = str(spec.name), handle.parent
     location = await placement.location()
-    original = await session.reader.values(op, source, *_SOURCE)
+    original = await handle.session.reader.values(handle.op, source, *_SOURCE)
     edit = await hardware.plan(original, {}, running=False, linked=bool(spec.linked_clone))
     _check(spec, original, edit, hardware)
 
     mark = vm_state.mark(folder, name)
     disks = vm_state.disks_by_target(original.get(DEVICES)).values()
     extra = {key: value for key, value in edit.extra.items() if key != vm_state.ADDED_DISKS}
-    extra |= {vm_state.CREATED: mark, vm_state.OWN_DISKS: ",".join(str(d.key) for d in disks)}
+    extra[vm_state.CREATED] = vm_state.mark(folder, name, handle.options.stack)
+    extra[vm_state.OWN_DISKS] = ",".join(str(disk.key) for disk in disks)
     # A rerun must be able to tell that defaults still apply, and that it is not fit to run yet.
     defaults_apply = spec.power is None and not spec.is_template
     steps_follow = placement.group, placement.module, spec.host, spec.customization, edit.devices

@@ -50,8 +50,8 @@ _BUSES = {
 }
 
 
-def mark(folder: Ref, name: str) -> str:
-    return mark_for("vsphere", "vm", folder._moId, name)
+def mark(folder: Ref, name: str, stack: str | None = None) -> str:
+    return mark_for("vsphere", "vm", folder._moId, name, stack=stack)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from pyVmomi import vim
 
 from cloudsync.core.errors import CloudsyncError, NotFound, OperationFailed
 from cloudsync.core.failures import Failure, Verdict
+from cloudsync.core.marks import bears_exactly
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import LookAgain, Options, Step, not_ours
 from cloudsync.core.results import Change
@@ -35,6 +36,7 @@ from cloudsync.vsphere.resources.vm_state import (
     SHAPE,
     UNFINISHED,
     VmState,
+    mark,
 )
 from cloudsync.vsphere.resources.vm_tags import VmTags
 from cloudsync.vsphere.session import VSphereSession
@@ -137,6 +139,10 @@ class Vm(VmHandle, EntityResource[VmState, VirtualMachineResult]):
         self, state: VmState, judge: Judge[VmState | None], *, what: str, last_seen: str | None
     ) -> Awaitable[VmState | None]:
         return self._guest.follow(state, judge, what, last_seen)
+
+    def bears_our_mark(self, state: VmState) -> bool:
+        ours = mark(state.parent or state.ref, state.name, self.options.stack)
+        return bears_exactly(state.extra.get(CREATED), ours)
 
     def incarnation(self, state: VmState) -> object:
         return state.ref._moId
@@ -267,9 +273,7 @@ class Vm(VmHandle, EntityResource[VmState, VirtualMachineResult]):
         source = await self._source()
         placement = await self._place(new=True, current=None)
         await self._tags.resolve()
-        order = await order_clone(
-            self.session, self.op, self._spec, source, self.parent, placement, self._hardware
-        )
+        order = await order_clone(self, self._spec, source, placement, self._hardware)
         changes = [Change("template", None, source._moId)]
         send = partial(self._clone, order)
         return Step("clone", send, changes, creates=True, shows_within=30, look_for=2, attempts=1)
