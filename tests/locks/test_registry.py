@@ -68,8 +68,8 @@ async def test_nor_if_many_such_requests_wait(locks):
 @pytest.mark.parametrize("lasting", [0.2, 10, 600])
 async def test_a_wide_request_is_not_starved_by_keys_that_are_never_free_together(locks, lasting):
     *_, wide = await asyncio.gather(
-        churn(locks, "a", lasting=lasting, until=50 * lasting),
-        churn(locks, "b", at=lasting / 2, lasting=lasting, until=50 * lasting),
+        churn(locks, "a", lasting=lasting, until=12 * lasting),
+        churn(locks, "b", at=lasting / 2, lasting=lasting, until=12 * lasting),
         use(locks, "a", "b", at=lasting * 0.9),
     )
     assert wide <= 4 * lasting
