@@ -7,19 +7,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
-from xml.etree import ElementTree
 from xml.parsers.expat import ExpatError
 
+from lxml import etree
 from pyVmomi import SoapAdapter, VmomiSupport
 
 from cloudsync.core.errors import ConnectionFailed, InvalidSpec
 from cloudsync.core.transport import Garbled, Reply
 from cloudsync.vsphere import encoding
-from cloudsync.vsphere.decoding import result_of
+from cloudsync.vsphere.decoding import Element, result_of
 
 Ref = Any
 """A pyvmomi managed object, used only as a typed id."""
 
+_PARSER = etree.XMLParser(resolve_entities=False, remove_comments=True, collect_ids=False)
 _CHUNK = 2**17
 _ENVELOPE = re.compile(rb"<(\w+:)?Envelope[\s>]")
 
@@ -55,7 +56,7 @@ class Codec(SoapAdapter.SoapStubAdapterBase):  # type: ignore[misc]
                 # Given bytes in place of a file, pyvmomi would take a cut-off body for no body.
                 stream = io.BytesIO(reply.body)
                 return SoapAdapter.SoapResponseDeserializer(self).Deserialize(stream, object)
-            response = _response(ElementTree.fromstring(reply.body))
+            response = _response(etree.fromstring(reply.body, _PARSER))
             return result_of(response, method_info(method).result)
 
 
@@ -65,9 +66,9 @@ def check_envelope(reply: Reply) -> None:
         raise Garbled
 
 
-async def parse_gently(reply: Reply) -> ElementTree.Element:
+async def parse_gently(reply: Reply) -> Element:
     """The `<MethodResponse>` of a reply of any size, letting other tasks run meanwhile."""
-    parser = ElementTree.XMLParser()
+    parser = _PARSER.copy()
     for start in range(0, len(reply.body), _CHUNK):
         if start:
             await asyncio.sleep(0)
@@ -79,13 +80,13 @@ async def parse_gently(reply: Reply) -> ElementTree.Element:
 def decoding(method: str) -> Iterator[None]:
     try:
         yield
-    except (ExpatError, ElementTree.ParseError):
+    except (ExpatError, etree.XMLSyntaxError):
         raise Garbled from None
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ConnectionFailed(f"pyvmomi cannot read the reply to {method}: {error}") from error
 
 
-def _response(envelope: ElementTree.Element) -> ElementTree.Element:
+def _response(envelope: Element) -> Element:
     response = envelope.find("{*}Body/*")
     if response is None or not response.tag.endswith("Response"):
         raise Garbled

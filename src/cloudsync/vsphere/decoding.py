@@ -10,12 +10,14 @@ from collections.abc import Callable
 from datetime import datetime
 from functools import cache, lru_cache
 from typing import Any, NoReturn
-from xml.etree.ElementTree import Element
 
+from lxml import etree
 from pyVmomi import Iso8601, VmomiSupport, vmodl
 from pyVmomi.VmomiSupport import DataObject, Enum, ManagedMethod, ManagedObject
 
 from cloudsync.core.errors import CloudsyncError
+
+Element = etree._Element
 
 _XSI_TYPE = "{http://www.w3.org/2001/XMLSchema-instance}type"
 

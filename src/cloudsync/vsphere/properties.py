@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-from xml.etree.ElementTree import Element
 
 from pyVmomi import vim, vmodl
 from pyVmomi.VmomiSupport import ManagedObject
@@ -13,7 +12,7 @@ from cloudsync.core.operation import Operation
 from cloudsync.vsphere.batches import map_gently
 from cloudsync.vsphere.classifier import classify
 from cloudsync.vsphere.codec import Codec, Ref
-from cloudsync.vsphere.decoding import value_of
+from cloudsync.vsphere.decoding import Element, value_of
 from cloudsync.vsphere.encoding import unchecked
 from cloudsync.vsphere.wire import Wire
 
@@ -94,12 +93,12 @@ def _properties(content: Element) -> Properties:
     """From an `ObjectContent`, whose wrappers would be half of all the objects in a reply."""
     properties, missing = Properties(None), []
     for child in content:
-        if child.tag.endswith("propSet"):
-            if len(child) > 1:
-                properties[child[-2].text or ""] = value_of(child[-1], object)
-        elif child.tag.endswith("missingSet"):
+        if (tag := child.tag).endswith("propSet"):
+            if len(pair := list(child)) > 1:
+                properties[pair[-2].text or ""] = value_of(pair[-1], object)
+        elif tag.endswith("missingSet"):
             missing.append(value_of(child, _Collector.MissingProperty))
-        elif child.tag.endswith("obj"):
+        elif tag.endswith("obj"):
             properties.ref = value_of(child, ManagedObject)
     refuse_if_logged_out(missing)
     properties.fault = missing[0].fault if missing else None

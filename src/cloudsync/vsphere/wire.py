@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
-from xml.etree.ElementTree import Element
 
 from pyVmomi import vim
 
@@ -15,6 +14,7 @@ from cloudsync.core.session import Session
 from cloudsync.core.transport import Garbled, Reply, Request
 from cloudsync.vsphere.classifier import classify
 from cloudsync.vsphere.codec import Codec, Ref, check_envelope, decoding, parse_gently
+from cloudsync.vsphere.decoding import Element
 
 
 @dataclass(eq=False)

@@ -38,6 +38,11 @@ class Hardware:
         self._disks = Disks(session, op, spec.disks)
         self.nics = Nics(session, op, spec.nics)
 
+    @property
+    def is_asked_for(self) -> bool:
+        fields = (*SETTINGS, "disks", "nics", "extra_config", "customization")
+        return any(getattr(self._spec, name) is not None for name in fields)
+
     async def plan(
         self,
         own: Mapping[str, Any],

@@ -145,8 +145,8 @@ _FOR_RESULTS = (DEVICES, "network", *GUEST, *SETTINGS.values())
 _FOR_WRITES = ("recentTask", "config.extraConfig", PENDING_CUSTOMIZATION)
 
 SHAPE = _shape("the state of a VM", *_FOR_RESULTS, *_FOR_WRITES, "config.files.vmPathName")
-BRIEF = _shape("the progress of a VM", "runtime.powerState", *SETTINGS.values(), *_FOR_WRITES)
-"""Between two writes. Devices are most of a full read."""
+BRIEF = _shape("the progress of a VM", "runtime.powerState", *_FOR_WRITES)
+"""Between two writes that are not about its hardware, which is most of a full read."""
 LISTED = _shape("a page of VMs", *_FOR_RESULTS)
 
 

@@ -53,6 +53,7 @@ class _Plan:
     steps: list[Step] = field(default_factory=list)
     moves: list[Change] = field(default_factory=list)
     obstacle: CloudsyncError | None = None
+    concerns_hardware: bool = False
 
     @property
     def changes(self) -> list[Change]:
@@ -86,7 +87,7 @@ class Vm(VmHandle, EntityResource[VmState, VirtualMachineResult]):
             raise error
         if not plan.steps:
             return None
-        self._read_briefly(len(plan.steps) > 1)
+        self.shape = SHAPE if plan.concerns_hardware or len(plan.steps) == 1 else BRIEF
         return plan.steps[0]
 
     async def differences(self, state: VmState | None) -> Sequence[Change]:
@@ -129,7 +130,7 @@ class Vm(VmHandle, EntityResource[VmState, VirtualMachineResult]):
 
     async def ready(self, state: VmState) -> VmState:
         if self.shape is BRIEF:
-            self._read_briefly(False)
+            self.shape = SHAPE
             if (whole := await self.read()) is None:
                 raise NotFound("it was deleted meanwhile")
             state = whole
@@ -149,11 +150,6 @@ class Vm(VmHandle, EntityResource[VmState, VirtualMachineResult]):
 
     def result(self, state: VmState) -> VirtualMachineResult:
         return describe(state, self._guest.filter)
-
-    def _read_briefly(self, more_to_come: bool) -> None:
-        spec = self._spec
-        needs_devices = spec.customization or spec.disks is not None or spec.nics is not None
-        self.shape = BRIEF if more_to_come and not needs_devices else SHAPE
 
     async def _plan(self, vm: VmState) -> _Plan:
         self._check_ours(vm)
@@ -176,12 +172,13 @@ class Vm(VmHandle, EntityResource[VmState, VirtualMachineResult]):
         if power == "off" and vm.power != "off":
             plan.steps.append(self.power_off(vm, [Change("power", vm.power, "off")]))
         running = vm.power != "off" and power != "off"
-        if not self._refused:
+        if self.shape is SHAPE and not self._refused:
             edit = await self._hardware.plan(vm.own, vm.networks, running=running)
-            plan.obstacle = edit.obstacle
+            plan.obstacle, plan.concerns_hardware = edit.obstacle, bool(edit.changes)
             plan.steps += self._edit_steps(vm, edit, restarting)
-        if finishing and (customize := self._customize(vm)):
+        if finishing and self.shape is SHAPE and (customize := self._customize(vm)):
             plan.steps.append(customize)
+            plan.concerns_hardware = True
         # Until it runs, its place is confirmed anew before every step.
         if placement and not plan.moves and not (self._placed and vm.power == "on"):
             plan.steps += (joins := await placement.steps(vm.ref))
@@ -280,7 +277,8 @@ class Vm(VmHandle, EntityResource[VmState, VirtualMachineResult]):
 
     async def _clone(self, order: Order) -> None:
         self.ref = await self._cloning.attempt(order)
-        self._read_briefly(self._spec.power != "off")
+        if not (self._hardware.is_asked_for or self._spec.power == "off"):
+            self.shape = BRIEF
 
     async def _source(self) -> Ref:
         template = self._spec.template
