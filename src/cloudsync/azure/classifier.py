@@ -6,6 +6,7 @@ from typing import Any
 
 from cloudsync.core.errors import AuthenticationFailed, CloudsyncError, NotFound, OperationFailed
 from cloudsync.core.failures import Failure, Verdict
+from cloudsync.core.limits import shortened
 from cloudsync.core.resource import in_use
 
 _ID = r"(/subscriptions/[^\s,'\]]+?)\.?(?=[\s,'\]]|$)"
@@ -34,7 +35,8 @@ def classify(status: int | None, error: Any, *, request_id: str | None, hinted: 
     """
     causes = dict(_causes(error))
     code = next(iter(causes), None)
-    message = " ".join(filter(None, dict.fromkeys(causes.values()))) or "Azure gave no reason"
+    message = shortened(" ".join(filter(None, dict.fromkeys(causes.values()))))
+    message = message or "Azure gave no reason"
 
     def failure(
         verdict: Verdict, kind: type[CloudsyncError] = OperationFailed, **details: Any
@@ -94,7 +96,7 @@ def _causes(error: Any) -> Iterator[tuple[str, str]]:
     """Each code and message, from the outermost error inwards."""
     if isinstance(error, dict):
         if error.get("code"):
-            yield str(error["code"]), str(error.get("message") or "")
+            yield str(error["code"]), shortened(str(error.get("message") or ""))
         details = error.get("details")
         for detail in details if isinstance(details, list) else ():
             yield from _causes(detail)

@@ -46,7 +46,7 @@ def _path(path: str) -> str:
 def _json(body: Any) -> Any:
     try:
         json.dumps(body, allow_nan=False)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RecursionError):
         raise ValueError("it must be plain JSON") from None
     return body
 

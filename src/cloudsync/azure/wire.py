@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,8 @@ from cloudsync.azure.documents import Body
 from cloudsync.azure.ids import ArmId
 from cloudsync.azure.limits import Limits
 from cloudsync.azure.tokens import Tokens
+from cloudsync.core import limits
+from cloudsync.core.errors import ConnectionFailed
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
 from cloudsync.core.retry import retrying
@@ -110,18 +113,29 @@ class Wire:
 
     async def pages(self, op: Operation, url: URL | None) -> AsyncIterator[Body]:
         """Every member of a collection. A page can be empty and still have a successor."""
-        while url and (page := await self.read(op, url)):
+        for _ in range(limits.PAGES):
+            if not (url and (page := await self.read(op, url))):
+                return
             for member in page.get("value") or ():
                 yield member
             url = self.after(page)
+        raise limits.too_many_pages()
 
     def after(self, page: Body) -> URL | None:
         return self.follow(page["nextLink"]) if page.get("nextLink") else None
 
 
+def _parse(body: bytes) -> Any:
+    with suppress(RecursionError):
+        if not limits.too_deep(content := json.loads(body.strip() or "null")):
+            return content
+    error = ConnectionFailed(f"the reply is nested more than {limits.NESTING} deep")
+    raise Failure(Verdict.UNKNOWN, error, patience=0)
+
+
 def _decode(reply: Reply, needs_body: bool) -> Answer:
     try:
-        answer = Answer(reply.status, reply.headers, json.loads(reply.body.strip() or "null"))
+        answer = Answer(reply.status, reply.headers, _parse(reply.body))
     except ValueError:
         # An action may answer with text or XML. A proxy's page lacks ARM's headers.
         answer = Answer(reply.status, reply.headers, reply.body.decode(errors="replace"))

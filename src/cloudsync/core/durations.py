@@ -1,6 +1,8 @@
 """Reading the spans of time that users type."""
 
 import re
+import reprlib
+import sys
 from datetime import timedelta
 
 from cloudsync.core.errors import InvalidSetting
@@ -8,6 +10,7 @@ from cloudsync.core.errors import InvalidSetting
 Duration = float | timedelta | str
 
 _UNITS = {"d": 86_400, "h": 3_600, "min": 60, "ms": 0.001, "m": 60, "s": 1}
+_LONGEST = 100
 _NUMBER = r"[0-9]+(?:\.[0-9]+)?"
 _PART = re.compile(rf"({_NUMBER}) *({'|'.join(_UNITS)}) *")
 
@@ -17,14 +20,14 @@ def to_seconds(duration: Duration, name: str = "timeout") -> float:
     seconds: float | None = None
     if isinstance(duration, timedelta):
         seconds = duration.total_seconds()
-    elif isinstance(duration, str):
+    elif isinstance(duration, str) and len(duration) <= _LONGEST:
         seconds = _parse(duration.strip().lower())
     elif isinstance(duration, int | float) and not isinstance(duration, bool):
-        seconds = duration
+        seconds = min(duration, sys.float_info.max) if isinstance(duration, int) else duration
     if seconds is None or not seconds >= 0:  # Written this way round to catch NaN.
         raise InvalidSetting(
             f"{name} must be seconds, a timedelta or text such as '1h30m', and not negative; "
-            f"got {duration!r}"
+            f"got {reprlib.repr(duration)}"
         )
     return float(seconds)
 

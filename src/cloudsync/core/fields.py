@@ -14,6 +14,7 @@ from typing import Annotated, Any, NoReturn, TypeVar, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, GetCoreSchemaHandler, SecretStr, Strict
 from pydantic_core import CoreSchema, core_schema
 
+from cloudsync.core.limits import NAME_LENGTH, TEXT_LENGTH
 from cloudsync.core.merging import REMOVE, Exactly, Remove, unwrap
 from cloudsync.core.text import MASK, names_a_secret
 
@@ -129,12 +130,16 @@ def _freeze(entries: Mapping[str, Any]) -> FrozenMapping:
 
 
 def _valid_text(text: str) -> str:
+    if len(text) > TEXT_LENGTH:
+        raise ValueError(f"text can have up to {TEXT_LENGTH:,} characters")
     if re.search(r"[\0\ud800-\udfff]", text):
         raise ValueError("text cannot contain NUL or half of a surrogate pair")
     return text
 
 
 def _valid_name(text: str) -> str:
+    if len(text) > NAME_LENGTH:
+        raise ValueError(f"a name or an id can have up to {NAME_LENGTH:,} characters")
     if re.search(r"[\0-\x1f\x7f\ufffe\uffff]", text):
         raise ValueError("a name cannot contain control characters")
     return _valid_text(text)

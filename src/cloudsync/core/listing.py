@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from cloudsync.core import limits
 from cloudsync.core.resource import R_co
 
 T = TypeVar("T")
@@ -26,6 +27,7 @@ class Listing(AsyncIterator[T]):
         self._members: deque[T] = deque()
         self._cursor: Any = None
         self._more = True
+        self._pages = 0
         self._reading = False
 
     async def __anext__(self) -> T:
@@ -34,11 +36,14 @@ class Listing(AsyncIterator[T]):
                 raise StopAsyncIteration
             if self._reading:
                 raise RuntimeError("another task is already reading this listing")
+            if self._pages >= limits.PAGES:
+                raise limits.too_many_pages()
             self._reading = True
             try:
                 page = await self._read(self._cursor)
             finally:
                 self._reading = False
+            self._pages += 1
             self._members.extend(page.members)
             self._cursor, self._more = page.cursor, page.cursor is not None
         return self._members.popleft()

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from cloudsync.core.errors import CloudsyncError, OutcomeUnknown
 from cloudsync.core.explanation import WaitKind, format_seconds
 from cloudsync.core.failures import Failure, Verdict
+from cloudsync.core.limits import shortened
 from cloudsync.core.pacing import RetryPolicy
 from cloudsync.core.progress import Progress, now
 from cloudsync.core.tasks import Tasks
@@ -49,6 +50,7 @@ class Operation(Progress):
         self._step: tuple[str, tuple[str, ...]] | None = None
         self._sent = False
         self._unsettled = False
+        self._callers_error: Exception | None = None
 
     @property
     def _cloud_is_working(self) -> bool:
@@ -130,6 +132,14 @@ class Operation(Progress):
             if not self._unsettled:
                 self._stop_if_caller_left()
 
+    def call_back(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Run the caller's own code, whose errors reach the caller as they are."""
+        try:
+            return function(*arguments)
+        except Exception as error:
+            self._callers_error = error
+            raise
+
     def about_to_write(self) -> None:
         """The point of no return. The transport calls this just before it sends a write."""
         assert self._step, "every write belongs to a step of the write path"
@@ -182,7 +192,7 @@ class Operation(Progress):
         try:
             result = await work()
         except Exception as error:
-            self._answer_with(error)
+            self._answer_with(error if error is self._callers_error else _explained(error))
         except asyncio.CancelledError:
             self._answer_with(CloudsyncError("the task that did the work was cancelled"))
             raise
@@ -205,7 +215,7 @@ class Operation(Progress):
             # A copy, because a failed login or poll is one error that reaches many callers.
             original, error = error, copy.copy(error).with_traceback(error.__traceback__)
             error.__cause__ = original.__cause__
-            error.message = self.redact(error.message)
+            error.message = shortened(self.redact(error.message))
             error.args = (error.message,)
             error.operation, error.resource_id = self.name, self.resource_id
         self._outcome.set_exception(error)
@@ -217,6 +227,19 @@ class Operation(Progress):
     def _stop_if_caller_left(self) -> None:
         if self._outcome.done():
             raise asyncio.CancelledError
+
+
+def _explained(error: Exception) -> Exception:
+    """A reply can be well-formed, and still lack a field or have one of another type."""
+    if not isinstance(
+        error, LookupError | TypeError | AttributeError | ValueError | RecursionError
+    ):
+        return error
+    # A ValueError quotes its input, and so perhaps a secret. The traceback says where it happened.
+    cause = type(error).__name__ + ("" if isinstance(error, ValueError) else f": {error}")
+    return CloudsyncError(
+        f"the cloud's reply was not as expected, or cloudsync has a bug ({cause})"
+    ).with_traceback(error.__traceback__)
 
 
 def _cause(error: Exception) -> str:

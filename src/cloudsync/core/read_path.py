@@ -36,7 +36,7 @@ async def wait_until(
         if state is None:
             raise NotFound("it was deleted before the condition held")
         result = resource.result(state)
-        return None if condition(result) else _summary(result)
+        return None if op.call_back(condition, result) else _summary(result)
 
     if (state := await resource.observe()) is None:
         state = await poll(op, resource.observe, _absence, what="it to exist", last_seen="absent")

@@ -69,7 +69,7 @@ class _Raw:
 class Result(BaseModel):
     """A resource as it was last seen. Any result can stand as a reference in a spec."""
 
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, defer_build=True, hide_input_in_errors=True)
 
     id: Any
     name: str

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from cloudsync.core.errors import InvalidSetting
+from cloudsync.core.limits import FILE_BYTES
 
 
 def setting(*names: str) -> str | None:
@@ -34,9 +35,12 @@ def required_text(value: object, name: str) -> str:
 def read_lines(path: Path, what: str) -> list[str]:
     """The lines of a text file that are neither blank nor comments."""
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(FILE_BYTES + 1)
     except OSError as error:
         raise InvalidSetting(f"cannot read {what} {path}: {error.strerror}") from None
+    if len(data) > FILE_BYTES:
+        raise InvalidSetting(f"{what} {path} is over {FILE_BYTES // 2**20} MiB")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if wide else "utf-8-sig", "replace")
     if "\ufffd" in text or "\0" in text:

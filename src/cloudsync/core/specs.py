@@ -1,7 +1,9 @@
 """The base of every spec: frozen, validated when made, and failing with `InvalidSpec`."""
 
 import difflib
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -17,6 +19,7 @@ from cloudsync.core.text import name_of_entry, names_a_secret
 T = TypeVar("T")
 
 _KIND_OF_RESULT: dict[type[Result], type["Spec"]] = {}
+_HOMES: dict[str, ModuleType] = {}
 
 
 class Part(BaseModel):
@@ -41,6 +44,19 @@ class Part(BaseModel):
         @classmethod
         def model_validate_json(cls, *args, **options):
             return _checked(cls, super().model_validate_json, *args, **options)
+
+        def __init_subclass__(cls, **options):
+            super().__init_subclass__(**options)
+            if cls.__module__.startswith("cloudsync."):
+                _HOMES[cls.__module__] = sys.modules[cls.__module__]
+
+        @classmethod
+        def model_rebuild(cls, **options):
+            # pydantic resolves quoted annotations through sys.modules, on first use. In Temporal's
+            # sandbox that is a stand-in, with only the modules that the workflow itself named.
+            for name, module in _HOMES.items():
+                sys.modules.setdefault(name, module)
+            return super().model_rebuild(**options)
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """A copy with some fields replaced. Unlike pydantic's own, it is validated."""

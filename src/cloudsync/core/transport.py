@@ -10,6 +10,7 @@ from typing import TypeVar
 import aiohttp
 from yarl import URL
 
+from cloudsync.core import limits
 from cloudsync.core.budgets import Budget
 from cloudsync.core.endpoint import Endpoint
 from cloudsync.core.errors import AuthenticationFailed, CloudsyncError, ConnectionFailed
@@ -73,6 +74,18 @@ async def _never_resend(
         raise
     except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError):
         raise _Dropped from None
+
+
+async def _read_within_limit(response: aiohttp.ClientResponse) -> bytes | None:
+    """Counted as it arrives, because a length can be left out, and a body can be compressed."""
+    if (response.content_length or 0) > limits.REPLY_BYTES:
+        return None
+    chunks, size = [], 0
+    while chunk := await response.content.readany():
+        if (size := size + len(chunk)) > limits.REPLY_BYTES:
+            return None
+        chunks.append(chunk)
+    return b"".join(chunks)
 
 
 class Transport:
@@ -174,7 +187,9 @@ class Transport:
                 timeout=timeout,
                 allow_redirects=False,
             ) as response:
-                return Reply(response.status, response.headers, await response.read())
+                if (body := await _read_within_limit(response)) is None:
+                    return self._too_large(request)
+                return Reply(response.status, response.headers, body)
         except (aiohttp.ClientError, OSError, _Dropped) as error:
             return self._no_reply(error, request, limit)
 
@@ -203,6 +218,11 @@ class Transport:
                 verdict, cause = Verdict.UNKNOWN, "the connection dropped"
         message = f"{request.what} at {self._server}: {cause}"
         return self._contact.failure(verdict, ConnectionFailed(message))
+
+    def _too_large(self, request: Request) -> Failure:
+        size = f"{limits.REPLY_BYTES // 2**20} MiB"
+        error = ConnectionFailed(f"{request.what} at {self._server}: the reply is over {size}")
+        return Failure(Verdict.UNKNOWN if request.writes else Verdict.FATAL, error)
 
     def _untrusted(self, reason: str) -> Failure:
         message = f"the certificate of {self._server} is not trusted: {reason}"

@@ -20,7 +20,7 @@ def jobs_to_apply(graph: Graph, options: Options) -> dict[Node, Job]:
 
     async def ensure(node: Node, session: Any, op: Operation) -> Done:
         allowed = replace(options, adopt=node.adopt)
-        spec = node.completed(lambda source: result_of(jobs[source]), node.values)
+        spec = op.call_back(node.completed, lambda source: result_of(jobs[source]), node.values)
         resource = bind(spec, session, op, allowed)
         result = await write_path.ensure(session, op, resource, allowed)
         if result.created:

@@ -9,6 +9,7 @@ from pydantic import PlainSerializer, PlainValidator, SecretStr
 from cloudsync.azure.resources.draft import folded
 from cloudsync.core.errors import InvalidSpec
 from cloudsync.core.fields import FrozenMapping, Hidden
+from cloudsync.core.limits import NESTING, too_deep
 from cloudsync.core.merging import REMOVE, Exactly, unwrap
 from cloudsync.core.results import Change
 from cloudsync.core.specs import secrets_in
@@ -56,6 +57,8 @@ def _serialised(value: Any) -> Any:
 
 
 def _document(value: Any) -> Any:
+    if too_deep(value):
+        raise ValueError(f"it is nested more than {NESTING} deep")
     if not isinstance(value := frozen(value), Mapping):
         raise ValueError("expected a mapping, such as {'location': ..., 'properties': {...}}")
     return value
