@@ -25,6 +25,8 @@ def live(oned):
     return [(vm["STATE"], vm["LCM_STATE"]) for vm in oned.vms() if vm["STATE"] != "6"]
 
 
+ACCEPTED = Fault.reply(200, xmlrpc.client.dumps(([True, 0, 0],), methodresponse=True))
+"""A success for a write to VM 0 that is never carried out."""
 RUNNING = [("3", "3")]
 
 

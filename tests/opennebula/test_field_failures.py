@@ -2,17 +2,15 @@
 
 import asyncio
 import threading
-import xmlrpc.client
 
 import pytest
 
 from cloudsync import DeadlineExceeded, Exactly, OperationFailed
 from cloudsync.opennebula import Disk, Expand, Template, VirtualMachine
 from cloudsync.testing import Fault, OpenNebulaSimulator
-from tests.opennebula.support import RUNNING, WEB, call, change, live, verbs, web
+from tests.opennebula.support import ACCEPTED, RUNNING, WEB, call, change, live, verbs, web
 from tests.support import after, no_writes, now, of, sent
 
-ACCEPTED = xmlrpc.client.dumps(([True, 0, 0],), methodresponse=True)
 DATA = Disk(target="vdb", size_mb=64)
 
 
@@ -27,7 +25,7 @@ async def test_one_context_key_changes_and_nothing_else(oned, nebula):
 
 async def test_a_merge_that_the_server_ignores_is_not_called_done(oned, nebula):
     await nebula.ensure(WEB)
-    oned.inject(Fault.reply(200, ACCEPTED), when=of("one.vm.updateconf"), times=None)
+    oned.inject(ACCEPTED, when=of("one.vm.updateconf"), times=None)
     with pytest.raises(OperationFailed, match="still needed .*context.ROLE: 'web' -> 'db'"):
         await nebula.ensure(change(context={"ROLE": "db"}))
 
@@ -50,7 +48,7 @@ async def test_a_known_failure_ends_the_wait_early(oned, nebula):
 
 async def test_the_first_running_after_an_attach_is_neither_success_nor_failure(oned, nebula):
     await nebula.ensure(WEB)
-    oned.inject(Fault.reply(200, ACCEPTED), when=of("one.vm.attach"))
+    oned.inject(ACCEPTED, when=of("one.vm.attach"))
     began = now()
     attach = asyncio.create_task(nebula.ensure(change(disks=[DATA])))
     await asyncio.sleep(12)

@@ -159,3 +159,11 @@ async def test_a_create_that_is_cut_short_after_each_write_ends_as_one_object(on
         (only,) = [x async for x in nebula.list(type(spec)) if x.name not in STOCK]
     assert (only.name, only.owner) == (spec.name, owner or "oneadmin")
     assert (only.labels, only.permissions) == (("ours",), "640")
+
+
+@pytest.mark.parametrize("fault", [Fault.drop_after(), Fault.land_late(3)])
+async def test_a_clean_up_removes_a_vm_whose_reply_was_lost(oned, nebula, fault):
+    oned.inject(fault, when=of("one.vm.allocate"))
+    with pytest.raises(TimeoutError):
+        await nebula.ensure(BASE, timeout=1, cleanup_on_failure=True)
+    assert (len(oned.vms()), live(oned)) == (1, [])

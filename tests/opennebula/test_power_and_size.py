@@ -12,7 +12,7 @@ from cloudsync import (
 )
 from cloudsync.opennebula import Disk, Image
 from cloudsync.testing import Fault, OpenNebulaSimulator
-from tests.opennebula.support import RUNNING, WEB, call, change, live, refusal, verbs, web
+from tests.opennebula.support import ACCEPTED, RUNNING, WEB, call, change, live, refusal, verbs, web
 from tests.support import no_writes, now, of
 
 CAPPED = web(host=0, max_memory_mb=512)
@@ -181,3 +181,10 @@ async def test_bad_input_to_a_verb(oned, nebula):
     with pytest.raises(InvalidSpec, match="takes a snapshot"):
         await nebula.revert(WEB)
     assert (oned.writes, now()) == ([], 0)
+
+
+async def test_an_action_that_oned_dropped_is_sent_again(oned, nebula):
+    await nebula.ensure(WEB)
+    oned.inject(ACCEPTED, when=of("one.vm.action"))
+    assert (await nebula.stop(WEB)).state == "POWEROFF"
+    assert verbs(oned.writes).count("poweroff") == 2

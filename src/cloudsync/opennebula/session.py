@@ -8,6 +8,7 @@ from cloudsync.core.runtime import Runtime
 from cloudsync.core.session import Session
 from cloudsync.core.text import listing
 from cloudsync.locks.keys import Lock, cloud_lock
+from cloudsync.opennebula.admission import Admission
 from cloudsync.opennebula.documents import Document
 from cloudsync.opennebula.kinds import USER, VISIBLE, VM, Kind
 from cloudsync.opennebula.passwords import Passwords
@@ -25,7 +26,8 @@ class OpenNebulaSession(Session):
         super().__init__(runtime, endpoint, api=api, connections=_CONNECTIONS, secrets=[password])
         self.wire = Wire(self, f"{username}:{password}")
         self.vms = VmReads(self, self.wire)
-        self.watcher = Watcher(self, self.wire, self.vms)
+        self.admission = Admission()
+        self.watcher = Watcher(self, self.wire, self.vms, self.admission)
         self.passwords = Passwords(self, self.wire)
         self._user: Document | None = None
 

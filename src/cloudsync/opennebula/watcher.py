@@ -1,5 +1,6 @@
 """Watching objects. A round is one request for each kind, or two for a large fleet of VMs."""
 
+import asyncio
 from dataclasses import dataclass, field
 
 from cloudsync.core.explanation import WaitKind
@@ -7,6 +8,7 @@ from cloudsync.core.operation import Operation
 from cloudsync.core.progress import now
 from cloudsync.core.session import Session
 from cloudsync.core.watching import Judge, Poller
+from cloudsync.opennebula.admission import Admission
 from cloudsync.opennebula.documents import Document
 from cloudsync.opennebula.kinds import VISIBLE, VM, Kind
 from cloudsync.opennebula.states import Phase, describe, progress, status
@@ -15,6 +17,8 @@ from cloudsync.opennebula.wire import Wire
 
 _READ_WHOLE = 50
 """How many VMs a round reads whole without a sign that they have changed."""
+_PAUSE_IN_A_CROWD = 3
+"""Each wave of new VMs would otherwise bring back the quick polls of work that has just begun."""
 
 
 @dataclass(eq=False)
@@ -34,7 +38,8 @@ class _Watch:
 
 
 class Watcher:
-    def __init__(self, session: Session, wire: Wire, vms: VmReads) -> None:
+    def __init__(self, session: Session, wire: Wire, vms: VmReads, admission: Admission) -> None:
+        self._admission = admission
         self._wire = wire
         self._vms = vms
         self._poller = Poller(session, self._fetch, lane=lambda watch: f"{watch.kind.label}s")
@@ -71,6 +76,8 @@ class Watcher:
 
     async def _fetch(self, op: Operation, watches: list[_Watch]) -> dict[_Watch, Document | None]:
         kind, ids = watches[0].kind, {watch.id for watch in watches}
+        if kind is VM and self._admission.crowded:
+            await asyncio.sleep(_PAUSE_IN_A_CROWD)
         if kind is not VM:
             pool = await self._wire.read(op, *kind.listing(VISIBLE, min(ids), max(ids)))
             found = pool.members() if pool else {}

@@ -53,7 +53,7 @@ class Vm(VmBase):
             draft.changes.append(Change("template", None, source.id))
         await overlay(self, draft, None)
         check_sections(draft, has_nics=bool(draft.after.get("NIC")))
-        draft.put(MARK, [mark(await self.owner(), name)])
+        draft.put(MARK, [mark(await self.owner(), name, self.options.stack)])
         if spec.power in ("off", "undeployed"):
             draft.put(INTENT, ["off"])
         params: tuple[object, ...]
@@ -71,7 +71,9 @@ class Vm(VmBase):
         if self.spec.owner is not None and self.is_ours(state):
             owner = await self.owner()
             if not has_mark(state, owner):
-                writes.insert(0, self.note(state, "mark it", MARK, mark(owner, state.name)))
+                rest = state.text(f"USER_TEMPLATE/{MARK}").split(":")[2:]
+                new = ":".join([mark(owner, state.name), *rest])
+                writes.insert(0, self.note(state, "mark it", MARK, new))
         return [self._terminate(self.twin), *writes] if self.twin else writes
 
     async def after(self, verb: str, id: int | None) -> None:
@@ -101,6 +103,8 @@ class Vm(VmBase):
         if never := [each for each in blocked if later not in each.states]:
             raise _wrong_state(state, never[0])
         if write := next((each for each in writes if each not in blocked), None):
+            if write.queues and not self.session.admission.try_enter(self.op):
+                raise StepAside(partial(self.session.admission.enter, self.op))
             self.power.about_to_send(write)
             self._settings.about_to_send(state, write)
             return write
@@ -126,6 +130,8 @@ class Vm(VmBase):
             if vm is None:
                 return "not visible"
             now = status(vm)
+            if now.phase is not Phase.QUEUED:
+                self.session.admission.leave(self.op)
             if now.phase in (Phase.FAILED, Phase.GONE):
                 raise self.failed(vm)
             if now.phase is not Phase.STABLE or now.name == "UNKNOWN" or self.is_unreleased(vm):

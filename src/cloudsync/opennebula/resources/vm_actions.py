@@ -51,6 +51,8 @@ async def recover(how: Recovery, session: Session, op: Operation, vm: Vm) -> Vir
     if state is None:
         # What failed was its termination, which is now complete.
         state = await vm.session.find(op, vm.kind, int(op.resource_id or -1))
+    elif status(state).phase is Phase.FAILED:
+        raise vm.failed(state)
     elif sent and status(state).phase is Phase.QUEUED:
         state = await vm.boot(state)
     return vm.result(state)

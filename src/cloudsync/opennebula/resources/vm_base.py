@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from cloudsync.core.errors import OperationFailed
-from cloudsync.core.marks import bears, mark_for
+from cloudsync.core.marks import bears, bears_exactly, mark_for
 from cloudsync.core.progress import now
 from cloudsync.locks.keys import Lock
 from cloudsync.opennebula import templates
@@ -65,6 +65,11 @@ class VmBase(OwnedResource[VirtualMachine, VirtualMachineResult]):
         owners = {vm.number("UID"), self._owner}
         return any(has_mark(vm, owner) for owner in owners if owner is not None)
 
+    def bears_our_mark(self, state: Document) -> bool:
+        owner = state.number("UID") if self._owner is None else self._owner
+        ours = mark(owner, state.name, self.options.stack)
+        return bears_exactly(state.text(f"USER_TEMPLATE/{MARK}"), ours)
+
     def is_unreleased(self, vm: Document) -> bool:
         """Whether it is one of ours that is still on hold from its creation."""
         never_placed = not vm.all("HISTORY_RECORDS/HISTORY")
@@ -99,14 +104,17 @@ class VmBase(OwnedResource[VirtualMachine, VirtualMachineResult]):
                     return describe(seen)
                 if done(seen):
                     return None
-                if moved or now() >= give_up_at:
+                if not moved and now() < give_up_at:
+                    return describe(seen)
+                # With no sign at all, oned has dropped it or is far behind. It may be sent again.
+                if moved or not write.repeatable:
                     raise self.undone(write.name, vm, seen, hint)
-                return describe(seen)
+                return None
 
             what = f"VM {vm.id} after '{write.name}'"
             await self.session.watcher.until(self.op, VM, vm, judge, what=what, states_only=True)
 
-        return replace(write, send=send, attempts=1)
+        return replace(write, send=send)
 
     def undone(self, name: str, before: Document, vm: Document, hint: str = "") -> OperationFailed:
         if status(vm).phase in (Phase.FAILED, Phase.GONE):
@@ -120,8 +128,8 @@ class VmBase(OwnedResource[VirtualMachine, VirtualMachineResult]):
         )
 
 
-def mark(owner: int, name: str) -> str:
-    return mark_for("opennebula", "vm", str(owner), name)
+def mark(owner: int, name: str, stack: str | None = None) -> str:
+    return mark_for("opennebula", "vm", str(owner), name, stack=stack)
 
 
 def has_mark(vm: Document, owner: int) -> bool:

@@ -161,9 +161,13 @@ class PowerPlan:
             params = vm.id, (await resource.resolve(HOST, self._spec.host)).id, _CHECK_CAPACITY
             return resource.step("deploy", "deploy", *params, changes=changes)
         if state == "HOLD":
-            return resource.step("release from hold", "action", "release", vm.id, changes=changes)
+            return resource.step(
+                "release from hold", "action", "release", vm.id, changes=changes, queues=True
+            )
         if state in _RESUMABLE:
-            write = resource.step("resume", "action", "resume", vm.id, changes=changes)
+            write = resource.step(
+                "resume", "action", "resume", vm.id, changes=changes, queues=state in _HAS_NO_HOST
+            )
             return resource.awaited(vm, write, lambda x: status(x).name in ("RUNNING", "PENDING"))
         if state in _FAILED_STARTS and not self._started:
             write = resource.step("retry", "recover", vm.id, _RETRY, changes=changes)

@@ -12,6 +12,8 @@ from cloudsync.core.results import Change
 class Write(Step):
     refusal: CloudsyncError | None = None
     """Why it cannot be done. `diff` lists it all the same, and `ensure` raises before any write."""
+    queues: bool = False
+    """Whether it hands a VM to the scheduler."""
     states: Sequence[str] = ()
     """The states of a VM in which oned takes it, unless it takes it in all."""
 
