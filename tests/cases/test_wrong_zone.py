@@ -107,5 +107,8 @@ async def test_a_mishap_at_each_request_in_turn_leaves_one_well_placed_vm(mishap
         async with VSphereSimulator() as vcenter:
             await place_one(vcenter, crash if mishap == "crash" else inject)
             assert vcenter.requests[number].faulted
+            # Our simulator would refuse a twin by its name, so count the clones that were begun.
+            clones = sent(vcenter, "CloneVM_Task")
+            assert sum(not (each.faulted and mishap == "drop_before") for each in clones) == 1
 
     await asyncio.gather(*(strike(request.number) for request in requests))

@@ -108,7 +108,7 @@ async def test_a_wrong_power_state_is_success_if_the_goal_holds_and_else_fatal(v
 
 async def test_two_reconfigures_of_one_vm_take_turns_and_another_vm_s_does_not(vcenter, vsphere):
     ids = [vcenter.add_vm(name).id for name in ("web", "db")]
-    specs = named(cpus=4), VirtualMachine(id=ids[0], memory_mb=512), named("db", cpus=8)
+    specs = named(cpus=4), named(memory_mb=512), named("db", cpus=8)
     await asyncio.gather(*map(vsphere.ensure, specs))
     assert sorted((r.at, r.target) for r in vcenter.writes) == [
         (0, ids[0]),

@@ -187,6 +187,7 @@ async def test_a_snapshot_is_never_taken_twice(vcenter, vsphere):
         await vsphere.ensure(spec)
     await after(100, vsphere.ensure(spec))  # The late one is still running.
     assert vcenter.vms()[0].snapshots == ("s",)
+    assert len(vcenter.writes) == 1
     await vsphere.call(named(), "CreateSnapshot_Task", name="s", memory=False, quiesce=False)
     with pytest.raises(InvalidSpec, match="2 snapshots are named 's': vm-"):
         await vsphere.delete(spec)

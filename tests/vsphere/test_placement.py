@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 
 import pytest
 
@@ -123,6 +124,8 @@ async def test_joins_that_arrive_during_an_edit_undo_nothing(vcenter, vsphere):
     )
     await asyncio.gather(*joins)
     assert sorted(vcenter.vm_group("zone-a")) == names
+    edits = [set(each.arguments["spec"].groupSpec[0].info.vm) for each in vcenter.writes]
+    assert all(earlier < later for earlier, later in itertools.pairwise(edits))
 
 
 async def test_one_cancelled_or_deleted_member_does_not_spoil_the_edit(vcenter, vsphere):
