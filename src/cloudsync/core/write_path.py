@@ -29,6 +29,7 @@ from cloudsync.core.resource import LookAgain, Options, Resource, State, Step, S
 from cloudsync.core.results import Change, Result
 from cloudsync.core.retry import Retrier
 from cloudsync.core.session import Session
+from cloudsync.locks.holding import confirm_locks
 from cloudsync.locks.keys import Lock
 
 R = TypeVar("R", bound=Result)
@@ -179,6 +180,7 @@ class Run(Generic[State]):
                 _check_resend(step, sent)
             if not (sent and sent.lost):
                 self.op.settle()
+            await confirm_locks()
             if leader and leader.has_new_company:
                 continue
             try:
