@@ -24,6 +24,7 @@ async def test_sample(name, arm, vcenter, oned, azure, monkeypatch):
     source = SAMPLES[name].replace("asyncio.run(main())", "await main()")
     source = source.replace("run_in_virtual_time(main())", "await main()")
     code = compile(source, name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-    if inspect.iscoroutine(running := eval(code, {"client": azure, "asyncio": asyncio})):
+    names = {"__name__": __name__, "client": azure, "asyncio": asyncio}
+    if inspect.iscoroutine(running := eval(code, names)):
         await running
     assert [r for server in (arm, vcenter, oned) for r in server.writes if r.error] == []
