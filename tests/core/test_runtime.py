@@ -1,14 +1,21 @@
 import asyncio
+import itertools
 import logging
+import threading
+import time
+from collections import Counter
+from unittest.mock import Mock
 
 import pytest
 
 from cloudsync import InvalidSetting, InvalidSpec, Runtime
 from cloudsync.azure import PublicIP
+from cloudsync.core import listeners
 from cloudsync.opennebula import VirtualMachine
 from cloudsync.testing import Fault
+from tests.integrations.support import behind_a_gateway
 from tests.locks.support import use
-from tests.support import of
+from tests.support import now, of
 
 
 async def test_the_events_of_one_call(arm, azure, group, events, caplog):
@@ -30,10 +37,83 @@ async def test_the_events_of_one_call(arm, azure, group, events, caplog):
     assert caplog.messages[0] == "ensure public IP rg/ip: create (tags.owner)"
 
 
-async def test_a_failing_listener_harms_no_call(arm, group, caplog):
-    async with arm.client(runtime=Runtime(on_event=lambda event: 1 / 0)) as azure:
-        assert (await azure.ensure(PublicIP(group=group, name="ip"))).created
-    assert "the on_event listener failed" in caplog.messages
+@pytest.mark.parametrize("error", [ZeroDivisionError, asyncio.CancelledError])
+async def test_a_failing_listener_harms_no_call_and_floods_no_log(arm, group, caplog, error):
+    def listener(event):
+        raise error
+
+    async with arm.client(runtime=Runtime(on_event=listener)) as azure:
+        for name in "abc":
+            assert (await azure.ensure(PublicIP(group=group, name=name))).created
+    assert caplog.messages == [f"the on_event listener failed{n}" for n in ("", " 10 times")]
+
+
+async def test_a_listener_that_blocks_holds_up_no_call_and_misses_nothing(arm, group, caplog):
+    seen, gave_up, calls_ended, all_seen = [], [], threading.Event(), threading.Event()
+
+    def listener(event):
+        if len(seen) < 3:
+            time.sleep(0.03)
+        else:
+            gave_up.append(not calls_ended.wait(1 if any(gave_up) else 60))
+        seen.append(type(event).__name__)
+        if len(seen) == 10:
+            all_seen.set()
+
+    async with arm.client(runtime=Runtime(on_event=listener)) as azure:
+        for name in "ab":
+            await azure.ensure(PublicIP(group=group, name=name))
+    calls_ended.set()
+    assert all_seen.wait(60)
+    assert not any(gave_up)
+    assert seen == ["Started", "Writing", "WaitBegan", "WaitEnded", "Finished"] * 2
+    assert "now runs in a thread" in caplog.text
+
+
+def test_a_listener_that_is_slow_now_and_then_stays_on_the_loop(monkeypatch):
+    clock, threads = [0], set()
+    monkeypatch.setattr(listeners, "time", Mock(perf_counter=lambda: clock[0]))
+
+    def function(number):
+        clock[0] += 5 * (number % 30 == 0)
+        threads.add(threading.current_thread())
+
+    listener = listeners.Listener(function)
+    for number in range(300):
+        listener(number)
+    assert (threads, clock) == ({threading.current_thread()}, [50])
+
+
+def test_a_backlog_is_bounded_and_says_what_it_drops(monkeypatch, caplog):
+    monkeypatch.setattr(listeners, "_MOST_QUEUED", 3)
+    backlog, done, stuck, go = listeners.Backlog("it"), [], threading.Event(), threading.Event()
+    backlog.add(lambda: (stuck.set(), go.wait()))
+    stuck.wait()
+    for number in range(13):
+        backlog.add(lambda number=number: done.append(number))
+    go.set()
+    backlog.wait(60)
+    assert done == [0, 1, 2]
+    assert caplog.messages[-1] == "it cannot keep up: 10 dropped so far"
+
+
+async def test_a_long_wait_logs_its_reason_now_and_then(azure, network, caplog):
+    calls = await behind_a_gateway(azure, network, nics=12)
+    began, times = now(), []
+    caplog.handler.addFilter(lambda record: not hasattr(record, "cloudsync_event"))
+    caplog.handler.addFilter(lambda record: times.append(now() - began) or True)
+    with caplog.at_level(logging.INFO, "cloudsync"):
+        await calls()
+    caplog.handler.filters.clear()
+
+    nic = [(at, text) for at, text in zip(times, caplog.messages, strict=True) if "rg/nic:" in text]
+    assert 70 <= nic[0][0] <= 100
+    assert "for the lock on vnet rg/net, behind [ensure gateway rg/vpn" in nic[0][1]
+    gaps = [round(later - earlier) for (earlier, _), (later, _) in itertools.pairwise(nic)]
+    assert gaps == sorted(gaps)
+    assert (gaps[0] <= 90, gaps[-1]) == (True, 600)
+    assert max(Counter(times).values()) == 11
+    assert "2 more are waiting: explain() has them all" in caplog.messages
 
 
 async def test_clients_share_the_loops_runtime_and_its_store(arm, oned, tmp_path, monkeypatch):
