@@ -1,0 +1,31 @@
+"""A worker for vSphere. As a program, it is one that a test can kill."""
+
+import asyncio
+import sys
+
+from temporalio.client import Client
+from temporalio.worker import Worker
+
+from cloudsync.integrations.temporal import activities
+from cloudsync.vsphere import VSphere
+from integration.temporal.workflows import Clone, WithContext
+
+
+def worker(temporal, queue, *clients, **options):
+    return Worker(
+        temporal,
+        task_queue=queue,
+        workflows=[Clone, WithContext],
+        activities=activities(*clients, **options),
+        max_cached_workflows=0,  # Or Temporal waits 10 s for a dead worker. It replays each task.
+        debug_mode=True,  # Or a busy machine trips the two-second deadlock detector.
+    )
+
+
+async def main(address, queue):
+    async with VSphere.from_env() as vsphere:
+        await worker(await Client.connect(address), queue, vsphere).run()
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))

@@ -1,0 +1,30 @@
+"""The tests' workflows. They run in Temporal's sandbox, as users' do."""
+
+from datetime import timedelta
+
+from temporalio import workflow
+
+with workflow.unsafe.imports_passed_through():
+    from cloudsync import opennebula, vsphere
+    from cloudsync.integrations.temporal import delete, ensure
+
+QUICK = {"heartbeat_timeout": timedelta(seconds=2)}
+
+
+@workflow.defn
+class Clone:
+    @workflow.run
+    async def run(self, template: str, options: dict) -> str:
+        spec = vsphere.VirtualMachine(name="web", template=template)
+        vm = await ensure(spec, **QUICK, **options)
+        assert isinstance(vm, vsphere.VirtualMachineResult)
+        return vm.address
+
+
+@workflow.defn
+class WithContext:
+    @workflow.run
+    async def run(self, context: dict, then_delete: bool) -> list[bool]:
+        spec = opennebula.VirtualMachine(name="db", cpu=1, memory_mb=64, context=context)
+        vm = await ensure(spec)
+        return [vm.created, *[await delete(vm) for _ in range(2 * then_delete)]]

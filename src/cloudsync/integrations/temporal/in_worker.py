@@ -1,0 +1,132 @@
+"""The worker's side: the activities themselves."""
+
+import asyncio
+import traceback
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from cloudsync.core.client import Client
+from cloudsync.core.errors import CloudsyncError, ConnectionFailed, InvalidSetting, LockLost
+from cloudsync.core.specs import Spec
+from cloudsync.core.text import redact
+from cloudsync.integrations.following import Block
+from cloudsync.integrations.temporal import payloads
+from cloudsync.integrations.temporal.payloads import Json
+from cloudsync.integrations.temporal.secrets import Secrets, check, filled_in, withheld
+
+_LONGEST_BEAT = 5.0
+
+
+def activities(
+    *clients: Client[Any], secrets: Secrets | None = None
+) -> list[Callable[[Json], Awaitable[Any]]]:
+    """The activities for `Worker(activities=...)`. Keep the clients open while the worker runs.
+
+    Args:
+        clients: at most one for each cloud. A second vCenter gets a task queue of its own.
+        secrets: the values for `secret(name)`: a mapping, or an async function of the name.
+    """
+    if not (secrets is None or isinstance(secrets, Mapping) or callable(secrets)):
+        raise InvalidSetting("secrets must be a mapping, or an async function of a secret's name")
+    served = _Served(clients, {} if secrets is None else secrets)
+
+    @activity.defn(name=payloads.ENSURE)
+    async def ensure(request: Json) -> Any:
+        return await served.attempt(request, deleting=False)
+
+    @activity.defn(name=payloads.DELETE)
+    async def delete(request: Json) -> Any:
+        return await served.attempt(request, deleting=True)
+
+    return [ensure, delete]
+
+
+class _Served:
+    def __init__(self, clients: Sequence[Client[Any]], secrets: Secrets) -> None:
+        if not clients or not all(isinstance(client, Client) for client in clients):
+            raise InvalidSetting("activities() takes one or more clients, such as Azure.from_env()")
+        self._secrets = secrets
+        self._kinds: dict[str, tuple[Client[Any], type[Spec]]] = {}
+        for client in clients:
+            for name, kind in payloads.kinds_of(payloads.cloud_of(client._specs)):
+                if name in self._kinds:
+                    raise InvalidSetting(
+                        f"activities() takes one {type(client).__name__} client: "
+                        "give the other a worker on a task queue of its own"
+                    )
+                self._kinds[name] = client, kind
+
+    async def attempt(self, request: Json, *, deleting: bool) -> Any:
+        client: Client[Any] | None = None
+        hidden: list[str] = []
+        try:
+            with Block() as block, _heartbeats(block, hidden):
+                client, spec = await self._read(request)
+                hidden += spec._secrets()
+                options = {"timeout": _time_left(request["timeout"]), **request["options"]}
+                if deleting:
+                    return await client.delete(spec, **options)
+                result = await client.ensure(spec, **options)
+                document = result.model_dump(mode="json", fallback=repr)
+                return document if request["secrets_in_history"] else withheld(document, hidden)
+        except Exception as error:
+            closed = client is not None and client._session is None
+            failure = _failure(error, hidden, closed=closed)
+        raise failure  # Out here, because Temporal stores the whole chain of causes.
+
+    async def _read(self, request: Json) -> tuple[Client[Any], Any]:
+        if request["kind"] not in self._kinds:
+            raise InvalidSetting(
+                f"the worker on the task queue {activity.info().task_queue!r} has no client for "
+                f"{request['kind']}: pass one to activities()"
+            )
+        client, kind = self._kinds[request["kind"]]
+        check(kind.model_validate(request["spec"]), request["spec"], in_history=True)
+        return client, kind.model_validate(await filled_in(request["spec"], self._secrets))
+
+
+def _time_left(timeout: float) -> float:
+    """Both times are the server's, so this worker's clock does not matter."""
+    info = activity.info()
+    return max(0, timeout - max(0, (info.started_time - info.scheduled_time).total_seconds()))
+
+
+@contextmanager
+def _heartbeats(block: Block, hidden: list[str]) -> Iterator[None]:
+    """On a timer and not on events, because a lock wait or a long poll has none."""
+    limit = activity.info().heartbeat_timeout
+    gap = min(limit.total_seconds() / 4, _LONGEST_BEAT) if limit else _LONGEST_BEAT
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def beat() -> None:
+        nonlocal timer
+        timer = loop.call_later(gap, beat)
+        snapshots = filter(None, (call.snapshot() for call in block.calls.values()))
+        activity.heartbeat(*(redact(str(each), hidden) for each in snapshots))
+
+    timer = loop.call_later(gap, beat)
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _failure(error: Exception, hidden: list[str], *, closed: bool) -> ApplicationError:
+    """The client has retried all that it could. Only another worker, or a later one, can help."""
+    message, kind = redact(str(error), hidden), type(error).__name__
+    if not isinstance(error, CloudsyncError):
+        place = "".join(traceback.format_tb(error.__traceback__))
+        activity.logger.warning("%s%s: %s", place, kind, message)
+        return ApplicationError(message, type=kind)
+    facts = ("code", "status", "request_id", "operation", "resource_id")
+    return ApplicationError(
+        message,
+        {fact: getattr(error, fact) for fact in facts},
+        type=kind,
+        non_retryable=not (closed or isinstance(error, ConnectionFailed | LockLost)),
+    )

@@ -1,0 +1,234 @@
+"""The activities, called directly. integration/temporal has them on a real server."""
+
+import asyncio
+import dataclasses
+import importlib
+import json
+import uuid
+from datetime import timedelta
+
+import pytest
+from pydantic import SecretStr
+from temporalio.exceptions import ApplicationError
+from temporalio.testing import ActivityEnvironment
+
+from cloudsync import REMOVE, Exactly, InvalidSetting, InvalidSpec, Result, opennebula
+from cloudsync.azure import GenericResource, Subnet, VirtualNetwork
+from cloudsync.azure import VirtualMachine as AzureVm
+from cloudsync.integrations.temporal import activities, payloads, secret
+from cloudsync.integrations.temporal.in_workflow import request_for
+from cloudsync.testing import Fault
+from cloudsync.vsphere import VirtualMachine as VSphereVm
+from tests.integrations.support import behind_a_gateway
+from tests.support import after, no_writes, now
+
+PASSWORD = "correct-horse-battery"
+
+
+def request(spec, timeout=None, in_history=False, **options):
+    return json.loads(json.dumps(request_for(spec, timeout, options, in_history)))
+
+
+def database(**context):
+    return opennebula.VirtualMachine(name="db", cpu=1, memory_mb=64, context=context)
+
+
+def generic(**properties):
+    return GenericResource(
+        id=f"/subscriptions/{uuid.UUID(int=0)}/resourceGroups/rg/providers/A.B/c/d",
+        api_version="2024-01-01",
+        body={"properties": properties},
+    )
+
+
+@pytest.fixture
+def activity():
+    environment = ActivityEnvironment()
+    environment.info = dataclasses.replace(
+        environment.info, heartbeat_timeout=timedelta(seconds=30)
+    )
+    return environment
+
+
+@pytest.fixture
+def ensure(activity):
+    def run(client, document, **options):
+        return activity.run(activities(client, **options)[0], document)
+
+    return run
+
+
+async def failure_of(attempt):
+    with pytest.raises(ApplicationError) as caught:
+        await attempt
+    assert caught.value.__cause__ is caught.value.__context__ is None
+    return caught.value
+
+
+def test_the_stored_form_of_a_request():
+    spec = database(DB_PASSWORD=secret("db"), OLD=REMOVE, KEPT=None)
+    assert (payloads.ENSURE, payloads.DELETE) == ("cloudsync.ensure", "cloudsync.delete")
+    assert request(spec, "30m", adopt=True, allow_restart=False) == {
+        "kind": "opennebula.VirtualMachine",
+        "spec": {
+            "name": "db",
+            "cpu": 1,
+            "memory_mb": 64,
+            "context": {
+                "DB_PASSWORD": "cloudsync-secret:db",
+                "OLD": {"$remove": True},
+                "KEPT": None,
+            },
+        },
+        "timeout": 1800,
+        "options": {"adopt": True},
+        "secrets_in_history": False,
+    }
+
+
+@pytest.mark.parametrize("cloud", ["azure", "vsphere", "opennebula"])
+def test_every_kind_that_has_a_result_can_be_named(cloud):
+    package = importlib.import_module(f"cloudsync.{cloud}")
+    exported = [getattr(package, name) for name in package.__all__]
+    results = {each for each in exported if isinstance(each, type) and issubclass(each, Result)}
+    kinds = dict(payloads.kinds_of(cloud))
+    assert {kind._result for kind in kinds.values()} == results != set()
+
+
+async def test_specs_and_results_survive_the_trip(azure, vsphere, nebula, group, ensure):
+    network = VirtualNetwork(
+        group=await azure.get(group),
+        name="n",
+        address_space=["10.0.0.0/8"],
+        tags=Exactly({"a": "b"}),
+    )
+    for client, spec in [
+        (azure, network),
+        (azure, Subnet(network=network, name="s", prefix="10.0.0.0/24", route_table=REMOVE)),
+        (vsphere, VSphereVm(name="web", template="ubuntu", vm_group="zone-a")),
+        (nebula, database(HOST=opennebula.Expand("$NAME"))),
+    ]:
+        assert type(spec).model_validate(request(spec)["spec"]) == spec
+        result = spec._result.model_validate(
+            json.loads(json.dumps(await ensure(client, request(spec))))
+        )
+        assert result.created
+        assert result.model_copy(update={"created": False, "changes": ()}) == await client.get(spec)
+
+
+@pytest.mark.parametrize(
+    ("spec", "complaint"),
+    [
+        (database(DB_PASSWORD=PASSWORD), "context.DB_PASSWORD: this value would be stored"),
+        (AzureVm(group="g", name="a", password=PASSWORD), "password: this value"),
+        (generic(key=SecretStr(PASSWORD)), "body.properties.key: this value would be stored"),
+        (database(DB_PASSWORD=str(SecretStr(PASSWORD))), "the mask of a secret"),
+        (database(DB_PASSWORD="cloudsync-withheld"), "the mask of a secret"),
+        (database(MOTD=secret("db")), "context.MOTD: secret\\(\\) only works in a secret field"),
+        (database(MOTD=secret("db"), TOKEN=secret("db")), "only works in a secret field"),
+        (database(DB_PASSWORD=f"x{secret('db')}"), "must be the whole value"),
+        ("vm", "expected one of a cloud's specs, got a str"),
+    ],
+)
+def test_what_would_show_or_lose_a_secret_is_refused(spec, complaint):
+    with pytest.raises(InvalidSpec, match=complaint) as caught:
+        request(spec)
+    assert PASSWORD not in str(caught.value)
+
+
+def test_a_secret_is_sent_whole_if_the_history_may_hold_it():
+    spec = AzureVm(group="g", name="a", password=SecretStr(PASSWORD))
+    assert request(spec, in_history=True)["spec"]["password"] == PASSWORD
+
+
+async def from_a_vault(name):
+    return SecretStr({"db": PASSWORD}[name])
+
+
+@pytest.mark.parametrize("secrets", [{"db": PASSWORD}, from_a_vault])
+async def test_the_worker_fills_secrets_in_and_gives_none_back(oned, nebula, ensure, secrets):
+    await nebula.ensure(database(DB_URL=f"postgresql://app:{PASSWORD}@db"))
+    await nebula.ensure(opennebula.VirtualMachine(name="db", attributes={"NOTE": PASSWORD}))
+    result = await ensure(nebula, request(database(DB_PASSWORD=secret("db"))), secrets=secrets)
+    assert oned.vms()[0]["TEMPLATE"]["CONTEXT"]["DB_PASSWORD"] == PASSWORD
+    assert PASSWORD not in json.dumps(result)
+    assert result["attributes"]["NOTE"] == "cloudsync-withheld"
+
+
+@pytest.mark.parametrize(
+    ("secrets", "complaint"),
+    [({}, "has no secret 'db'"), ({"db": "**********"}, "is a mask"), ({"db": b"x"}, "be text")],
+)
+async def test_a_secret_that_the_worker_lacks_is_fatal(oned, nebula, ensure, secrets, complaint):
+    error = await failure_of(ensure(nebula, request(database(TOKEN=secret("db"))), secrets=secrets))
+    assert (error.type, error.non_retryable, oned.writes) == ("InvalidSetting", True, [])
+    assert complaint in error.message
+
+
+async def test_a_vault_that_is_down_is_tried_again(nebula, ensure):
+    async def down(name):
+        raise OSError("the vault is sealed")
+
+    error = await failure_of(ensure(nebula, request(database(TOKEN=secret("db"))), secrets=down))
+    assert (error.type, error.non_retryable) == ("OSError", False)
+
+
+async def test_the_worker_does_not_trust_the_workflow_with_its_secrets(oned, nebula, ensure):
+    document = request(database(MOTD="hello"))
+    document["spec"]["context"]["MOTD"] = secret("db")
+    with no_writes(oned):
+        error = await failure_of(ensure(nebula, document, secrets={"db": PASSWORD}))
+    assert error.type == "InvalidSpec"
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind", "fatal"),
+    [
+        (Fault.reply(401), "AuthenticationFailed", True),
+        (Fault.drop_before(), "ConnectionFailed", False),
+    ],
+)
+async def test_only_what_another_attempt_can_mend_is_retried(
+    oned, nebula, ensure, fault, kind, fatal
+):
+    oned.inject(fault, times=None)
+    error = await failure_of(ensure(nebula, request(database())))
+    assert (error.type, error.non_retryable) == (kind, fatal)
+
+
+async def test_a_client_that_closes_under_an_attempt_leaves_it_to_the_next(vcenter, ensure):
+    async with vcenter.client() as client:
+        spec = VSphereVm(name="web", template="ubuntu")
+        attempt = asyncio.create_task(ensure(client, request(spec)))
+        await asyncio.sleep(10)
+    error = await failure_of(attempt)
+    assert (error.type, error.non_retryable) == ("OutcomeUnknown", False)
+
+
+async def test_it_beats_all_through_a_lock_wait_and_stops_after(azure, network, activity, ensure):
+    calls, beats = await behind_a_gateway(azure, network, nics=0), []
+    activity.on_heartbeat = lambda *details: beats.append((now(), *details))
+    began, subnet = now() + 1, Subnet(network=network, name="s", prefix="10.0.9.0/24")
+    await asyncio.gather(calls(), after(1, ensure(azure, request(subnet))))
+    ended = now()
+    await asyncio.sleep(60)
+    assert ended - began > 1000
+    assert [round(at - began) for at, _ in beats] == list(range(5, int(ended - began) + 1, 5))
+    assert "the lock on vnet rg/net, behind [ensure gateway rg/vpn" in beats[100][1]
+
+
+async def test_a_later_attempt_has_only_the_time_that_is_left(vsphere, activity, ensure):
+    started = activity.info.scheduled_time + timedelta(seconds=50)
+    activity.info = dataclasses.replace(activity.info, started_time=started, attempt=2)
+    spec = VSphereVm(name="web", template="ubuntu")
+    error = await failure_of(ensure(vsphere, request(spec, "1m")))
+    assert error.message.startswith("ensure VM web: timed out after 10 s; waiting 10 s for")
+
+
+async def test_a_workers_set_up_is_checked(vcenter, vsphere):
+    with pytest.raises(InvalidSetting, match="one VSphere client"):
+        activities(vsphere, vcenter.client())
+    with pytest.raises(InvalidSetting, match="one or more clients"):
+        activities([vsphere])
+    with pytest.raises(InvalidSetting, match="secrets must be a mapping"):
+        activities(vsphere, secrets="hunter2")
