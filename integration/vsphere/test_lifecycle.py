@@ -35,7 +35,7 @@ from tests.support import use_env
 
 # Taken now, because every test begins by clearing the clouds' variables.
 USERS_OWN = dict(os.environ)
-REAL = ["real"] if USERS_OWN.get("CLOUDSYNC_VSPHERE_TEMPLATE") else []
+REAL = ["live"] if USERS_OWN.get("CLOUDSYNC_VSPHERE_TEMPLATE") else []
 
 pytestmark = [pytest.mark.real_time, pytest.mark.timeout(7200 if REAL else 180)]
 
@@ -104,7 +104,7 @@ async def vmwares(request, runtime):
 
 
 @asynccontextmanager
-async def real(request, runtime):
+async def live(request, runtime):
     use_env(request.getfixturevalue("monkeypatch"), USERS_OWN)
     names = "template", "cluster", "switch"
     places = {name: USERS_OWN.get(f"CLOUDSYNC_VSPHERE_{name.upper()}") for name in names}
@@ -114,7 +114,7 @@ async def real(request, runtime):
 @pytest.fixture(params=["ours", "vmwares", *REAL])
 async def site(request):
     events = []
-    server = {"ours": ours, "vmwares": vmwares, "real": real}[request.param]
+    server = {"ours": ours, "vmwares": vmwares, "live": live}[request.param]
     async with server(request, Runtime(on_event=events.append)) as (client, places), client:
         site = Site(client, events, **places)
         async with site.leftovers:

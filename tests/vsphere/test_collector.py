@@ -58,14 +58,14 @@ async def test_one_private_collector_and_one_poll_serve_all_tasks_and_guests(vce
 
 async def test_the_poll_does_not_queue_behind_other_requests(vcenter, vsphere):
     def stall_every_connection():
-        vcenter.inject(Fault.hang(), when=of("FindByInventoryPath"), times=16)
-        stalled.extend(asyncio.create_task(vsphere.get(named(folder=f"/{n}"))) for n in range(16))
+        vcenter.inject(Fault.hang(), when=of("FindByInventoryPath"), times=8)
+        stalled.extend(asyncio.create_task(vsphere.get(named(folder=f"/{n}"))) for n in range(8))
 
     stalled = []
     at(60, stall_every_connection)
     await vsphere.ensure(WEB)
     assert now() == READY_AT
-    assert await asyncio.gather(*stalled) == [None] * 16
+    assert await asyncio.gather(*stalled) == [None] * 8
 
 
 async def test_an_empty_reply_keeps_the_version_even_if_it_comes_early(vcenter, vsphere):
@@ -135,9 +135,9 @@ async def test_a_value_that_is_sent_again_changes_nothing(vcenter, vsphere, runn
 
 async def test_leaving_the_view_is_not_being_deleted(vcenter, vsphere, running):
     vcenter.inject(update(running, kind="leave"), when=polls_after(61))
-    await asyncio.gather(vsphere.wait(WEB, "gone"), after(100, vsphere.delete(named())))
+    with pytest.raises(DeadlineExceeded):
+        await vsphere.wait(WEB, "gone", timeout=100)
     assert any(poll.faulted for poll in sent(vcenter, POLL))
-    assert now() == pytest.approx(160 + 2.1 + 3.1)
 
 
 async def test_an_unreadable_property_in_an_update_is_not_unset(vcenter, vsphere, running):

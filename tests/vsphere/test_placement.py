@@ -114,15 +114,16 @@ async def test_all_that_queues_on_a_cluster_goes_out_as_one_edit(vcenter, vspher
     assert [request.arguments["modify"] for request in vcenter.writes] == [True, True]
 
 
-async def test_joins_that_arrive_during_an_edit_undo_nothing(vcenter, vsphere):
-    """Our simulator shows an edit's task at once, so that is hidden: only the lock can help."""
+async def test_clients_that_share_locks_undo_none_of_each_others_joins(vcenter, vsphere, runtime):
+    """Edits in progress are hidden, so that only the lock can help."""
     vcenter._vcenter.cluster.properties["recentTask"] = []
     names = [vcenter.add_vm(f"vm-{n}").name for n in range(10)]
-    joins = (
-        after(0.3 * n, vsphere.ensure(named(name, vm_group="zone-a")))
-        for n, name in enumerate(names)
-    )
-    await asyncio.gather(*joins)
+    async with vcenter.client(runtime=runtime) as other:
+        joins = (
+            after(0.3 * n, (vsphere, other)[n % 2].ensure(named(name, vm_group="zone-a")))
+            for n, name in enumerate(names)
+        )
+        await asyncio.gather(*joins)
     assert sorted(vcenter.vm_group("zone-a")) == names
     edits = [set(each.arguments["spec"].groupSpec[0].info.vm) for each in vcenter.writes]
     assert all(earlier < later for earlier, later in itertools.pairwise(edits))

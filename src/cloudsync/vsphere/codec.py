@@ -87,7 +87,7 @@ def decoding(method: str) -> Iterator[None]:
 
 
 def _response(envelope: Element) -> Element:
-    response = envelope.find("{*}Body/*")
+    response = next(iter(envelope[-1]), None) if len(envelope) else None  # The body comes last.
     if response is None or not response.tag.endswith("Response"):
         raise Garbled
     return response

@@ -37,6 +37,18 @@ class _Field(NamedTuple):
     link: bool
 
 
+class Rendered(NamedTuple):
+    """An element that is written once, to stand in many places of `unchecked` objects."""
+
+    xml: str
+
+
+def render(tag: str, value: Any, declared: Any, version: str) -> Rendered:
+    parts: list[str] = []
+    _element(parts.append, tag, value, declared, version)
+    return Rendered("".join(parts))
+
+
 def request(info: Any, this: Any, arguments: dict[str, Any], version: str) -> bytes:
     parts = [_START, f'<{info.wsdlName} xmlns="urn:vim25">']
     _element(parts.append, "_this", this, ManagedObject, version)
@@ -70,7 +82,8 @@ def _fields(
     write: _Write, fields: tuple[_Field, ...], values: dict[str, Any], version: str
 ) -> None:
     for name, declared, required, link in fields:
-        value = values.get(name)
+        if (value := values.get(name)) is None and not required:
+            continue
         many = isinstance(value, list) and declared is not object
         if value is None or (many and not value):
             if required:
@@ -82,13 +95,14 @@ def _fields(
 
 
 def _element(write: _Write, tag: str, value: Any, declared: Any, version: str) -> None:
-    if isinstance(value, DataObject):
+    if isinstance(value, Rendered):
+        write(value.xml)
+    elif isinstance(value, DataObject):
         kind, fields = _schema(value.__class__, version)
         write(f"<{tag}>" if kind is declared else f"<{tag}{_type_attribute(kind)}>")
         _fields(write, fields, vars(value), version)
         write(f"</{tag}>")
-        return
-    if isinstance(value, ManagedObject):
+    elif isinstance(value, ManagedObject):
         typed = ' xsi:type="ManagedObjectReference"' if declared is object else ""
         write(f'<{tag}{typed} type="{value._wsdlName}">{_escape(value._moId)}</{tag}>')
     elif isinstance(value, list):  # In a field of any type, an array has a wrapper.

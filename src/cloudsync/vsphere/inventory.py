@@ -182,7 +182,7 @@ class Inventory:
 
 def _by_name(found: Found) -> Names:
     names = defaultdict(list)
-    for ref, each in found.items():
+    for each in found.values():
         if "name" in each:
-            names[unescape(each["name"])].append(ref)
+            names[unescape(each["name"])].append(each.ref)
     return dict(names)

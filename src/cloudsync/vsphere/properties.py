@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from pyVmomi import vim, vmodl
@@ -13,7 +14,7 @@ from cloudsync.vsphere.batches import map_gently
 from cloudsync.vsphere.classifier import classify
 from cloudsync.vsphere.codec import Codec, Ref
 from cloudsync.vsphere.decoding import Element, value_of
-from cloudsync.vsphere.encoding import unchecked
+from cloudsync.vsphere.encoding import Rendered, render, unchecked
 from cloudsync.vsphere.wire import Wire
 
 _Collector = vmodl.query.PropertyCollector
@@ -29,10 +30,7 @@ class Query:
 
     def filter_spec(self, codec: Codec, starts: Iterable[Ref], *, skip: bool = False) -> Any:
         """Paths that are newer than the server are left out, and so read as unset."""
-        hops = [
-            unchecked(_Collector.TraversalSpec, type=type, path=path, skip=False)
-            for type, path in self.follow
-        ]
+        hops = [_hop(type, path, codec.version) for type, path in self.follow]
         objects = [
             unchecked(_Collector.ObjectSpec, obj=ref, skip=skip, selectSet=hops) for ref in starts
         ]
@@ -43,6 +41,13 @@ class Query:
             for type, all in self.paths.items()
         ]
         return unchecked(_Collector.FilterSpec, objectSet=objects, propSet=wanted)
+
+
+@cache
+def _hop(type: Any, path: str, version: str) -> Rendered:
+    """Every object of a read repeats its traversals."""
+    hop = _Collector.TraversalSpec(type=type, path=path, skip=False)
+    return render("selectSet", hop, _Collector.SelectionSpec, version)
 
 
 class Properties(dict[str, Any]):
@@ -59,7 +64,8 @@ class Properties(dict[str, Any]):
         return self
 
 
-Found = dict[Ref, Properties]
+Found = dict[str, Properties]
+"""By id: pyvmomi formats a reference anew for every hash."""
 
 
 def refuse_if_logged_out(missing: Iterable[Any]) -> None:
@@ -79,7 +85,7 @@ async def retrieve(wire: Wire, op: Operation, spec: Any) -> Found:
         """Returns the next page's token."""
         for properties in await map_gently(_properties, response.iterfind("*/{*}objects")):
             if not isinstance(properties.fault, vmodl.fault.ManagedObjectNotFound):
-                found[properties.ref] = properties
+                found[properties.ref._moId] = properties
         return response.findtext("*/{*}token")
 
     method, arguments = "RetrievePropertiesEx", {"specSet": [spec], "options": _OPTIONS}

@@ -34,13 +34,14 @@ class Reader:
     async def get(self, op: Operation, shape: Shape[T], ref: Ref) -> T | None:
         """`None` if it does not exist. Those who read one object together share one value."""
 
-        async def fetch(shared: Operation, refs: list[Ref]) -> tuple[Found, dict[Ref, T]]:
+        async def fetch(shared: Operation, refs: list[Ref]) -> tuple[Found, dict[str, T]]:
             return await retrieve_existing(self._wire, shared, refs, shape.query), {}
 
         found, built = await self._batches.ask(op, shape.what, ref, fetch)
-        if ref not in built and (own := found.get(ref)) is not None:
-            built[ref] = shape.build(own.checked(), found)
-        return built.get(ref)
+        id = ref._moId
+        if id not in built and (own := found.get(id)) is not None:
+            built[id] = shape.build(own.checked(), found)
+        return built.get(id)
 
     async def require(self, op: Operation, shape: Shape[T], ref: Ref) -> T:
         if (value := await self.get(op, shape, ref)) is None:
@@ -54,7 +55,8 @@ class Reader:
     async def each(self, op: Operation, shape: Shape[T], refs: Sequence[Ref]) -> list[T]:
         """Those that still exist, in one read of their own."""
         found = await retrying(op, lambda: retrieve_existing(self._wire, op, refs, shape.query))
-        return [shape.build(found[ref].checked(), found) for ref in refs if ref in found]
+        present = (found[ref._moId] for ref in refs if ref._moId in found)
+        return [shape.build(own.checked(), found) for own in present]
 
 
 def _own(own: Properties, found: Any) -> Properties:

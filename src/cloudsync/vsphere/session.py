@@ -39,7 +39,7 @@ class Settings:
 class VSphereSession(Session):
     def __init__(self, runtime: Runtime, endpoint: Endpoint, settings: Settings) -> None:
         super().__init__(
-            runtime, endpoint, api="vCenter's API", connections=16, secrets=[settings.password]
+            runtime, endpoint, api="vCenter's API", connections=8, secrets=[settings.password]
         )
         self.settings = settings
         batches = Batches(self)

@@ -18,7 +18,7 @@ SUMMARY = ("info.state", "info.descriptionId", "info.reason")
 
 
 def unfinished(entity: Properties, found: Found) -> list[Properties]:
-    recent = (found.get(ref) for ref in entity.get("recentTask") or ())
+    recent = (found.get(ref._moId) for ref in entity.get("recentTask") or ())
     return [task for task in recent if task and _progress(task)]
 
 

@@ -22,7 +22,7 @@ from cloudsync.vsphere import properties
 from cloudsync.vsphere.batches import gather_more
 from cloudsync.vsphere.classifier import classify
 from cloudsync.vsphere.codec import Ref
-from cloudsync.vsphere.properties import Found, Properties, Query
+from cloudsync.vsphere.properties import Properties, Query
 from cloudsync.vsphere.wire import Login, Wire
 
 GUEST = ("runtime.powerState", "guest.net", "guest.ipStack", "guest.customizationInfo")
@@ -159,15 +159,15 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
         except TimeoutError:
             self._newcomers |= collector.unannounced
 
-    async def _still_running(self, op: Operation, tasks: set[Ref]) -> Found:
+    async def _still_running(self, op: Operation, tasks: set[Ref]) -> dict[Ref, Properties]:
         """A task that has ended by the first look never needs a place in the view."""
         found = await properties.retrieve_existing(self._wire, op, tasks, Query(_WATCHED))
         for ref in tasks:
-            self._show(ref, found.get(ref))
+            self._show(ref, found.get(ref._moId))
         return {
-            ref: state
-            for ref, state in found.items()
-            if any(not waiter.outcome.done() for waiter in self._waiters.get(ref, ()))
+            state.ref: state
+            for state in found.values()
+            if any(not waiter.outcome.done() for waiter in self._waiters.get(state.ref, ()))
         }
 
     async def _read_afresh(self, op: Operation, collector: _Collector, refs: set[Ref]) -> None:
@@ -178,7 +178,7 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
         found = await properties.retrieve_existing(self._wire, op, refs, Query(_WATCHED))
         collector.unread = set()
         for ref in refs:
-            if (state := found.get(ref)) is not None:
+            if (state := found.get(ref._moId)) is not None:
                 state.update(collector.members[ref])  # What the poll said meanwhile stands.
                 collector.members[ref] = state
             else:

@@ -30,16 +30,17 @@ _SOURCE = (
 async def order_clone(
     handle: VmHandle, spec: "VirtualMachine", source: Ref, placement: Placement, hardware: Hardware
 ) -> Order:
-    name, folder = str(spec.name), handle.parent
+    name = str(spec.name)
+    folder: Ref = handle.parent
     location = await placement.location()
     original = await handle.session.reader.values(handle.op, source, *_SOURCE)
     edit = await hardware.plan(original, {}, running=False, linked=bool(spec.linked_clone))
     _check(spec, original, edit, hardware)
 
-    mark = vm_state.mark(folder, name)
+    mark = vm_state.mark(folder._moId, name)
     disks = vm_state.disks_by_target(original.get(DEVICES)).values()
     extra = {key: value for key, value in edit.extra.items() if key != vm_state.ADDED_DISKS}
-    extra[vm_state.CREATED] = vm_state.mark(folder, name, handle.options.stack)
+    extra[vm_state.CREATED] = vm_state.mark(folder._moId, name, handle.options.stack)
     extra[vm_state.OWN_DISKS] = ",".join(str(disk.key) for disk in disks)
     # A rerun must be able to tell that defaults still apply, and that it is not fit to run yet.
     defaults_apply = spec.power is None and not spec.is_template

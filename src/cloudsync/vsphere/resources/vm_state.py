@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, Self
 
 from pyVmomi import vim
@@ -50,8 +50,9 @@ _BUSES = {
 }
 
 
-def mark(folder: Ref, name: str, stack: str | None = None) -> str:
-    return mark_for("vsphere", "vm", folder._moId, name, stack=stack)
+@lru_cache(maxsize=1024)
+def mark(folder: str, name: str, stack: str | None = None) -> str:
+    return mark_for("vsphere", "vm", folder, name, stack=stack)
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,8 @@ class VmState(Entity):
     @classmethod
     def build(cls, own: Properties, found: Found) -> Self:
         # A user may have rights on a VM and none on its host.
-        host: Mapping[str, Any] = found.get(own.get("runtime.host")) or {}
-        networks = (found.get(ref) for ref in own.get("network") or ())
+        host: Mapping[str, Any] = found.get(getattr(own.get("runtime.host"), "_moId", "")) or {}
+        networks = (found.get(ref._moId) for ref in own.get("network") or ())
         return cls(
             own.ref,
             own,
@@ -94,7 +95,7 @@ class VmState(Entity):
 
     @cached_property
     def mark(self) -> str:
-        return mark(self.parent or self.ref, self.name)
+        return mark((self.parent or self.ref)._moId, self.name)
 
     def is_marked(self, key: str) -> bool:
         return bears(self.extra.get(key), self.mark)

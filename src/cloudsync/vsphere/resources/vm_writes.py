@@ -51,6 +51,8 @@ class _Plan:
     step is sent: the others are worked out again from the read that follows it."""
 
     steps: list[Step] = field(default_factory=list)
+    joins: list[Step] = field(default_factory=list)
+    """Those of the steps that write to a group or module, and not to the VM."""
     moves: list[Change] = field(default_factory=list)
     obstacle: CloudsyncError | None = None
     concerns_hardware: bool = False
@@ -72,9 +74,14 @@ class Vm(VmHandle, EntityResource[VmState, VirtualMachineResult]):
         self._guest = Guest(spec, self)
         self._shutdown = Shutdown(self, grace=DEFAULT_GRACE, force=True)
         self._placement: Placement | None = None
+        self._untouched: VmState | None = None
         self._placed = self._customized = False
         self._refused: CloudsyncError | None = None
         """Why a change failed for which the VM was shut down. Raised once it runs again."""
+
+    async def read(self) -> VmState | None:
+        untouched, self._untouched = self._untouched, None
+        return untouched or await super().read()
 
     async def next_write(self, state: VmState | None) -> Step | None:
         # vCenter can list a VM that is still being cloned, as yet with no configuration.
@@ -88,6 +95,8 @@ class Vm(VmHandle, EntityResource[VmState, VirtualMachineResult]):
         if not plan.steps:
             return None
         self.shape = SHAPE if plan.concerns_hardware or len(plan.steps) == 1 else BRIEF
+        if self.shape is BRIEF and plan.steps[0] in plan.joins:
+            self._untouched = state
         return plan.steps[0]
 
     async def differences(self, state: VmState | None) -> Sequence[Change]:
@@ -142,7 +151,7 @@ class Vm(VmHandle, EntityResource[VmState, VirtualMachineResult]):
         return self._guest.follow(state, judge, what, last_seen)
 
     def bears_our_mark(self, state: VmState) -> bool:
-        ours = mark(state.parent or state.ref, state.name, self.options.stack)
+        ours = mark((state.parent or state.ref)._moId, state.name, self.options.stack)
         return bears_exactly(state.extra.get(CREATED), ours)
 
     def incarnation(self, state: VmState) -> object:
@@ -181,8 +190,9 @@ class Vm(VmHandle, EntityResource[VmState, VirtualMachineResult]):
             plan.concerns_hardware = True
         # Until it runs, its place is confirmed anew before every step.
         if placement and not plan.moves and not (self._placed and vm.power == "on"):
-            plan.steps += (joins := await placement.steps(vm.ref))
-            self._placed = not joins
+            plan.joins = await placement.steps(vm.ref)
+            plan.steps += plan.joins
+            self._placed = not plan.joins
         plan.steps += await self._tags.steps(vm.ref)
         if power == "on" and vm.power != "on":
             changes = [] if restarting else [Change("power", vm.power, "on")]
