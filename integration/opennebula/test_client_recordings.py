@@ -1,7 +1,7 @@
 """The client, answered only with replies that a real oned gave.
 
-The recorded client polled with `info`. Ours polls a pool, so a poll gets the recorded document
-inside a pool's element.
+The recorded client polled with `info`. Ours polls a pool, and reads every VM from one, so it gets
+the recorded document inside a pool's element.
 """
 
 import re
@@ -54,7 +54,8 @@ def polled(*exchanges):
 @asynccontextmanager
 async def replaying(*script):
     async with RecordedOned(tls=False) as oned:
-        for each in script:
+        for exchange in script:
+            (each,) = polled(exchange) if exchange["method"] == "one.vm.info" else [exchange]
             oned.add(each["method"], Reply(200, each["reply"].encode()))
         async with OpenNebula(url=oned.url, username="oneadmin", password="pw") as nebula:
             yield oned, nebula

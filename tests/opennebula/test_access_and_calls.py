@@ -137,13 +137,17 @@ async def test_a_raw_write_takes_its_objects_lock(oned, nebula):
     assert slow.done()
 
 
-async def test_a_raw_write_waits_out_a_busy_vm_and_an_election(oned, nebula):
+async def test_a_raw_write_waits_out_a_busy_vm(oned, nebula):
     await nebula.ensure(WEB)
     await call(oned, "one.vm.snapshotcreate", 0, "s")
-    oned.change_leader()
     assert await nebula.call("one.vm.action", "poweroff", 0) == 0
-    errors = [each.error for each in oned.writes if verbs([each]) == ["poweroff"]]
-    assert (errors[0], errors[-1], errors.count("ACTION") <= 1) == ("INTERNAL", None, True)
+    assert [x.error for x in oned.writes if verbs([x]) == ["poweroff"]] == ["ACTION", None]
+
+
+async def test_a_raw_write_rides_out_an_election(oned, nebula):
+    oned.change_leader()
+    assert await nebula.call("one.image.clone", 300, "copy", -1) == 301
+    assert ({x.error for x in oned.writes[:-1]}, len(oned.images())) == ({"INTERNAL"}, 2)
 
 
 async def test_a_raw_call_is_resent_only_if_that_is_safe(oned, nebula):

@@ -118,7 +118,7 @@ async def unapplied(oned, nebula):
 
 @pytest.mark.parametrize("lag", [0, 5])
 async def test_a_context_that_the_host_refused_is_sent_again(oned, nebula, unapplied, lag):
-    oned.lag_reads(lag)
+    oned.lag_reads(lag, every_read=True)
     with no_writes(oned):
         await nebula.ensure(change(memory_mb=512))
     assert "not applied" in str(await nebula.diff(DB))

@@ -8,9 +8,10 @@ import pytest
 from cloudsync import DeadlineExceeded, Exactly, OperationFailed
 from cloudsync.opennebula import Disk, Expand, Template, VirtualMachine
 from cloudsync.testing import Fault, OpenNebulaSimulator
-from tests.opennebula.support import ACCEPTED, RUNNING, WEB, call, change, live, verbs, web
+from tests.opennebula.support import ACCEPTED, RUNNING, WEB, call, change, live, refusal, verbs, web
 from tests.support import after, no_writes, now, of, sent
 
+HOTPLUG = "[one.vm.action] Could not terminate VM 0, wrong state HOTPLUG."
 DATA = Disk(target="vdb", size_mb=64)
 
 
@@ -79,15 +80,17 @@ async def test_an_instantiate_whose_reply_is_dropped_makes_one_vm(oned, nebula):
     assert len(sent(oned, "one.template.instantiate")) == 1
 
 
-@pytest.mark.parametrize("stale", [False, True])
-async def test_a_delete_waits_for_a_detach(oned, nebula, stale):
+@pytest.mark.parametrize("refused", [False, True])
+async def test_a_delete_waits_for_a_detach(oned, nebula, refused):
+    """The detach comes before our read, or between that and our write."""
     await nebula.ensure(web(disks=["ubuntu", DATA]))
-    oned.lag_reads(2 * stale)
-    await call(oned, "one.vm.detach", 0, 1)
-    assert await nebula.delete(WEB)
-    assert live(oned) == []
-    refusals = [each.error for each in oned.writes if each.error]
-    assert set(refusals) == ({"ACTION"} if stale else set())
+    if refused:
+        oned.inject(refusal(HOTPLUG, 2048), when=of("one.vm.action"), times=2)
+    deletion = asyncio.create_task(after(0 if refused else 0.2, nebula.delete(WEB)))
+    await after(0.1, call(oned, "one.vm.detach", 0, 1))
+    assert await deletion
+    assert (live(oned), len(oned.vms()[0]["TEMPLATE"]["DISK"])) == ([], 1)
+    assert verbs(oned.writes).count("terminate-hard") == (3 if refused else 1)
 
 
 async def test_what_was_removed_by_hand_counts_as_absent(oned, nebula):

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from cloudsync import Exactly, InvalidSpec, OutcomeUnknown
+from cloudsync import REMOVE, Exactly, InvalidSpec, OutcomeUnknown
 from cloudsync.opennebula import (
     AddressRange,
     Disk,
@@ -17,7 +17,7 @@ from cloudsync.opennebula import (
     VmGroup,
 )
 from cloudsync.testing import Fault, OpenNebulaSimulator
-from tests.opennebula.support import change, live, verbs, web
+from tests.opennebula.support import call, change, live, verbs, web
 from tests.support import of, sent
 
 STOCK = ("ubuntu", "public", "default")
@@ -77,7 +77,7 @@ async def test_it_happens_once(oned, nebula, method, trouble):
     if first:
         await nebula.ensure(first)
     before = count(oned)
-    oned.lag_reads(lag)
+    oned.lag_reads(lag, every_read=lag > 0)
     if fault:
         oned.inject(fault, when=of(method))
     else:
@@ -167,3 +167,11 @@ async def test_a_clean_up_removes_a_vm_whose_reply_was_lost(oned, nebula, fault)
     with pytest.raises(TimeoutError):
         await nebula.ensure(BASE, timeout=1, cleanup_on_failure=True)
     assert (len(oned.vms()), live(oned)) == (1, [])
+
+
+async def test_a_vm_is_never_changed_from_a_followers_stale_copy(oned, nebula):
+    await nebula.ensure(web(attributes={"A": "1"}))
+    oned.lag_reads(30)
+    await call(oned, "one.vm.update", 0, "B=2", 1)
+    await nebula.ensure(change(attributes={"A": REMOVE}))
+    assert oned.vms()[0]["USER_TEMPLATE"].keys() == {"B", "CLOUDSYNC_MARK"}

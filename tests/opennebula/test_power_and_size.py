@@ -188,3 +188,11 @@ async def test_an_action_that_oned_dropped_is_sent_again(oned, nebula):
     oned.inject(ACCEPTED, when=of("one.vm.action"))
     assert (await nebula.stop(WEB)).state == "POWEROFF"
     assert verbs(oned.writes).count("poweroff") == 2
+
+
+@pytest.mark.parametrize(("how", "disks"), [("success", 2), ("failure", 1)])
+async def test_a_vm_that_is_stuck_is_recovered_without_waiting_for_it(oned, nebula, how, disks):
+    await nebula.ensure(WEB)
+    await call(oned, "one.vm.attach", 0, "DISK=[IMAGE_ID=300]")
+    vm = await nebula.recover(WEB, how=how, stuck=True, timeout=0.7)
+    assert (vm.state, len(vm.disks)) == ("RUNNING", disks)

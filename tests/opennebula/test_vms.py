@@ -115,7 +115,7 @@ async def test_a_create_that_lands_late_never_boots_and_is_removed(oned, nebula,
 @pytest.mark.parametrize("persistent", [False, True])
 async def test_stale_reads_make_no_second_vm(oned, nebula, lag, lost, persistent):
     image = await nebula.ensure(Image(name="disk", clone_from=300, persistent=persistent))
-    oned.lag_reads(lag)
+    oned.lag_reads(lag, every_read=True)
     oned.inject(Fault.drop_after(), when=of("one.vm.allocate"), times=lost)
     assert (await nebula.ensure(web(disks=[image]))).state == "RUNNING"
     await nebula.ensure(VirtualMachine(name="web", context={"ROLE": "db"}))
@@ -208,7 +208,7 @@ async def test_a_write_that_has_not_shown_yet_keeps_the_next_writer_waiting(oned
     await nebula.ensure(web(attributes={"A": "1"}))
     add, remove = (VirtualMachine(name="web", attributes=x) for x in ({"B": "2"}, {"A": REMOVE}))
     if mishap == "stale reads":
-        oned.lag_reads(3)
+        oned.lag_reads(3, every_read=True)
     else:
         oned.inject(Fault.land_late(8), when=of("one.vm.update"))
         add, remove = remove, add

@@ -11,7 +11,7 @@ from cloudsync.opennebula import raw_call
 from cloudsync.opennebula.resources import snapshot as snapshots
 from cloudsync.opennebula.resources import vm_actions
 from cloudsync.opennebula.resources.snapshot import Snapshot, SnapshotResult
-from cloudsync.opennebula.resources.vm_actions import RECOVERIES, Recovery
+from cloudsync.opennebula.resources.vm_actions import Recovery
 from cloudsync.opennebula.resources.vm_spec import (
     VirtualMachine,
     VirtualMachineResult,
@@ -64,17 +64,26 @@ class Verbs(Client[OpenNebulaSession]):
         )
 
     async def recover(
-        self, vm: AnyVm, *, how: Recovery = "retry", timeout: Duration | None = None
+        self,
+        vm: AnyVm,
+        *,
+        how: Recovery = "retry",
+        stuck: bool = False,
+        timeout: Duration | None = None,
     ) -> VirtualMachineResult:
         """Bring a VM out of a failure state. One that is in none is left alone.
 
         Args:
             how: `"retry"` what failed; take it as a `"success"`, having done it by hand; or
                 `"recreate"` the VM, which discards all but its persistent disks.
+            stuck: it is not failed, but in a busy state such as HOTPLUG that will never end, as
+                when a leader died with the work. `how` then says how that work went: `"success"`
+                or `"failure"`. Make sure on the host first, since the work is not stopped.
         """
-        if not (isinstance(how, str) and how in RECOVERIES):
-            raise InvalidSetting(f"how must be one of {', '.join(RECOVERIES)}; got {how!r}")
-        path = partial(vm_actions.recover, how)
+        ways = ("success", "failure") if flag("stuck", stuck) else ("retry", "success", "recreate")
+        if how not in ways:
+            raise InvalidSetting(f"how must be one of {', '.join(ways)}; got {how!r}")
+        path = partial(vm_actions.recover, how, stuck)
         return await self._follow(
             "recover", path, identity_of(vm), Options(), write_timeout(timeout)
         )

@@ -109,11 +109,10 @@ class VmReads:
         pool = await self._wire.read(op, "one.vmpool.infoset", id_list(ids), whole)
         return pool.members() if pool else {}
 
-    async def _read_ids(self, shared: Operation, asked: set[int]) -> dict[int, Document | None]:
+    async def _read_ids(self, shared: Operation, asked: set[int]) -> dict[int, Document]:
+        """Even one is read as a set, which a follower passes to the leader, so it is not stale."""
         ids = sorted(asked)
-        if len(ids) == 1:
-            return {ids[0]: await self._wire.try_read(shared, "one.vm.info", ids[0])}
-        found: dict[int, Document | None] = {}
+        found: dict[int, Document] = {}
         for start in range(0, len(ids), PAGE):
             page = id_list(ids[start : start + PAGE])
             found |= (await self._wire.send(shared, "one.vmpool.infoset", page, True)).members()

@@ -15,8 +15,8 @@ from cloudsync.opennebula.resources.vm import Vm
 from cloudsync.opennebula.resources.vm_spec import VirtualMachineResult
 from cloudsync.opennebula.states import Phase, describe, last_error, status
 
-Recovery = Literal["retry", "success", "recreate"]
-RECOVERIES = {"success": 1, "retry": 2, "recreate": 4}
+Recovery = Literal["retry", "success", "failure", "recreate"]
+RECOVERIES = {"failure": 0, "success": 1, "retry": 2, "recreate": 4}
 
 
 async def set_power(hard: bool, session: Session, op: Operation, vm: Vm) -> VirtualMachineResult:
@@ -33,27 +33,31 @@ async def restart(hard: bool, session: Session, op: Operation, vm: Vm) -> Virtua
     return vm.result(await perform(vm, reboot))
 
 
-async def recover(how: Recovery, session: Session, op: Operation, vm: Vm) -> VirtualMachineResult:
-    """It leaves a trace, so a lost reply is settled by looking: the VM is no longer failed."""
-    sent = False
+async def recover(
+    how: Recovery, stuck: bool, session: Session, op: Operation, vm: Vm
+) -> VirtualMachineResult:
+    """It leaves a trace, so a lost reply is settled by looking: the VM has left that state."""
+    troubled: Document | None = None
 
     async def choose(state: Document | None) -> Step | None:
-        nonlocal sent
-        if state is None and not sent:
+        nonlocal troubled
+        if state is None and troubled is None:
             raise NotFound("it does not exist")
-        if state is None or status(state).phase is not Phase.FAILED:
+        if state is None or (troubled and status(state) != status(troubled)):
             return None
-        sent, changes = True, [Change("state", status(state).name, "recovered")]
+        if (was := status(state)).phase is not (Phase.BUSY if stuck else Phase.FAILED):
+            return None
+        troubled, changes = state, [Change("state", was.name, "recovered")]
         write = vm.step(f"recover ({how})", "recover", state.id, RECOVERIES[how], changes=changes)
         return vm.awaited(state, write, lambda seen: status(seen).phase is not Phase.FAILED)
 
+    vm.waits_until_idle = not stuck
     state = await write_path.perform(session, op, vm, choose)
-    if state is None:
-        # What failed was its termination, which is now complete.
-        state = await vm.session.find(op, vm.kind, int(op.resource_id or -1))
-    elif status(state).phase is Phase.FAILED:
-        raise vm.failed(state)
-    elif sent and status(state).phase is Phase.QUEUED:
+    if state is None and troubled:
+        # What was in trouble was its termination, which is now complete.
+        state = await vm.session.find(op, vm.kind, troubled.id)
+    assert state
+    if troubled and status(state).phase not in (Phase.STABLE, Phase.GONE):
         state = await vm.boot(state)
     return vm.result(state)
 

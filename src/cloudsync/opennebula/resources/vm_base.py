@@ -28,12 +28,16 @@ MARK = f"{INTERNAL}MARK"
 
 class VmBase(OwnedResource[VirtualMachine, VirtualMachineResult]):
     twin: Document | None = None
+    waits_until_idle = True
     _deleting = False
     _seen = False
 
     async def locks(self, *, deleting: bool) -> Sequence[Lock]:
         self._deleting = deleting
         return await super().locks(deleting=deleting)
+
+    async def settled(self, state: Document) -> Document | None:
+        return await super().settled(state) if self.waits_until_idle else state
 
     async def first_name(self, name: str) -> str:
         return name  # Its mark says whose it is to be.

@@ -40,6 +40,8 @@ class Drivers:
         self.later = later
         self.now = now
         self.failures: list[tuple[DriverAction | None, str | None]] = []
+        self.hot_changes: dict[Owned, Callable[[bool], Job]] = {}
+        """How to end each that is under way, given whether it worked."""
         self._jobs: dict[Owned, Job] = {}
 
     def start(self, subject: Owned, job: Job) -> None:

@@ -1,6 +1,6 @@
 """The front end as a follower in a highly available zone (RequestXRPC.cc).
 
-It answers reads from its own database and passes everything else to the leader.
+It answers most reads from its own database and passes everything else to the leader.
 """
 
 import asyncio

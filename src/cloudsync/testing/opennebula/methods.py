@@ -109,10 +109,10 @@ METHODS: dict[str, Handler] = {
 del METHODS["one.secgroup.lock"], METHODS["one.secgroup.unlock"]
 
 
-def is_read(method: str) -> bool:
+def is_local(method: str) -> bool:
     """Whether a follower answers it from its own database."""
-    return ".info" in method
+    return ".info" in method and method != "one.vmpool.infoset"
 
 
 def is_write(method: str) -> bool:
-    return method in METHODS and not is_read(method) and method != "one.system.version"
+    return method in METHODS and ".info" not in method and method != "one.system.version"

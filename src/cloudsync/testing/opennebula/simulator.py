@@ -14,7 +14,7 @@ from cloudsync.testing.opennebula.drivers import DriverAction, Drivers
 from cloudsync.testing.opennebula.errors import BadCall, Code, FaultCode, Refusal
 from cloudsync.testing.opennebula.follower import Follower, LostReply
 from cloudsync.testing.opennebula.images import Image
-from cloudsync.testing.opennebula.methods import METHODS, is_read, is_write
+from cloudsync.testing.opennebula.methods import METHODS, is_local, is_write
 from cloudsync.testing.opennebula.networks import Network
 from cloudsync.testing.opennebula.scheduler import Scheduler
 from cloudsync.testing.opennebula.session import Session
@@ -57,6 +57,7 @@ class OpenNebulaSimulator(Simulator):
         self.username = "oneadmin"
         self.password = "simulated-password"
         self._db = inventory.stock(host_cpus, host_memory_mb, _EPOCH)
+        self._every_read_lags = False
         self._follower = Follower(self._db, time_scale)
         self._drivers = Drivers(partial(self._change_later, then=self._changed), self._unix_time)
         self._scheduler = Scheduler(
@@ -95,7 +96,7 @@ class OpenNebulaSimulator(Simulator):
         return self._copies(Network)
 
     def change_leader(self, *, lose_reply: LostReply | None = None) -> None:
-        """Kill the zone's leader: for 7 s only reads work, and other calls are refused unrun.
+        """Kill the zone's leader: for 7 s only a follower's own reads work. The rest is not run.
 
         With `lose_reply`, the leader instead dies just after it has carried out the next write.
         That write is reported as failed, at once (`"reset"`) or after 10 s (`"timeout"`).
@@ -106,10 +107,14 @@ class OpenNebulaSimulator(Simulator):
             _check_choice("lose_reply", lose_reply, get_args(LostReply))
             self._follower.dies_in_next_write = lose_reply
 
-    def lag_reads(self, seconds: float) -> None:
-        """From now on, show each change to readers only after `seconds`; 0 ends the lag."""
+    def lag_reads(self, seconds: float, *, every_read: bool = False) -> None:
+        """From now on, show each change to readers only after `seconds`; 0 ends the lag.
+
+        `one.vmpool.infoset` lags only with `every_read`: in 7.4 a follower passes it to the leader.
+        """
         if not seconds >= 0:
             raise ValueError(f"seconds must not be negative, got {seconds!r}")
+        self._every_read_lags = every_read
         self._follower.lag(seconds)
 
     def fail_next_action(
@@ -179,7 +184,7 @@ class OpenNebulaSimulator(Simulator):
                     self._changed()
                 return result
 
-            if is_read(method):
+            if is_local(method) or (self._every_read_lags and ".info" in method):
                 result = run(self._follower.database())
             else:
                 on_leader = partial(run, self._db)

@@ -149,11 +149,17 @@ def start_on(db: Database, drivers: Drivers, vm: Vm, host: Host) -> None:
 
 
 def recover(session: Session, vm_id: int, operation: int) -> int:
-    """0 failure, 1 success and 2 retry are simulated for failure states; 3 delete, 4 recreate."""
+    """0 failure, 1 success, 2 retry, 3 delete, 4 recreate.
+
+    The first three are simulated for failure states, and the first two for hot changes.
+    """
     vm = session.get(Vm, vm_id, Right.ADMIN)
     route: Route
     if operation not in range(5):
         raise Refusal("Wrong recovery operation code", Code.ACTION)
+    if operation in (0, 1) and (end := session.drivers.hot_changes.get(vm)):
+        session.drivers.start(vm, end(operation == 1))
+        return vm_id
     if operation == 3 and vm.state is not S.DONE:
         route = _DELETE if vm.host else [S.DONE]
     elif operation == 4 and vm.state is not S.DONE:
@@ -164,6 +170,7 @@ def recover(session: Session, vm_id: int, operation: int) -> int:
     else:
         reason = f"Could not perform a recover operation on VM {vm_id}"
         raise Refusal(f"{reason}, wrong state {vm.state.name}.", Code.ACTION)
+    session.drivers.hot_changes.pop(vm, None)
     session.drivers.start(vm, _follow(session.db, session.drivers, vm, route))
     return vm_id
 
@@ -198,11 +205,17 @@ def hotplug(
     session: Session, vm: Vm, step: S, action: DriverAction, finish: Callable[[bool], object]
 ) -> None:
     """Pass through `step`, set before the reply, and back: whether the driver fails or not."""
+    before = vm.state
+
+    def end(worked: bool) -> Job:
+        del session.drivers.hot_changes[vm]
+        finish(worked)
+        vm.state = before
+        yield from ()
 
     def job() -> Job:
-        before, vm.state = vm.state, step
-        finish((yield from session.drivers.attempt(action, vm)))
-        vm.state = before
+        vm.state, session.drivers.hot_changes[vm] = step, end
+        yield from end((yield from session.drivers.attempt(action, vm)))
 
     session.drivers.start(vm, job())
 
