@@ -12,7 +12,7 @@ from temporalio.client import WorkflowFailureError
 from temporalio.exceptions import CancelledError
 
 from cloudsync import RetryPolicy, Runtime
-from cloudsync.integrations.temporal import secret
+from cloudsync.integrations.temporal import in_worker, secret
 from cloudsync.testing import AzureSimulator, OpenNebulaSimulator, VSphereSimulator
 from cloudsync.vsphere import VirtualMachine
 from integration.temporal.worker import worker
@@ -54,6 +54,11 @@ class HeldClones(VSphereSimulator):
         held, self._held = self._held, None
         for action in held:
             action()
+
+
+@pytest.fixture(autouse=True)
+def quick_heartbeats(monkeypatch):
+    monkeypatch.setattr(in_worker, "_LONGEST_BEAT", 0.1)
 
 
 @pytest.fixture
@@ -128,7 +133,8 @@ async def test_a_worker_killed_in_a_clone_is_replaced_and_there_is_one_vm(
 ):
     command = "-m", "integration.temporal.worker", temporal_server[1], queue
     env = vcenter.env() | {"CLOUDSYNC_LOCKS": tmp_path.as_uri()}
-    handle = await start(Clone, "ubuntu", {})
+    # A live worker that misses this limit on a busy machine only adds an attempt.
+    handle = await start(Clone, "ubuntu", {"heartbeat_seconds": 2})
     async with python(*command, env=env) as first:
         await until(lambda: vcenter.cloning or first.returncode is not None)
     assert (first.returncode, vcenter.cloning, vcenter.vms()) == (-9, 1, [])

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from datetime import timedelta
 
 from temporalio.client import Client
 from temporalio.worker import Worker
@@ -17,6 +18,7 @@ def worker(temporal, queue, *clients, **options):
         task_queue=queue,
         workflows=[Clone, WithContext],
         activities=activities(*clients, **options),
+        max_heartbeat_throttle_interval=timedelta(seconds=0.1),
         max_cached_workflows=0,  # Or Temporal waits 10 s for a dead worker. It replays each task.
         debug_mode=True,  # Or a busy machine trips the two-second deadlock detector.
     )

@@ -8,15 +8,14 @@ with workflow.unsafe.imports_passed_through():
     from cloudsync import opennebula, vsphere
     from cloudsync.integrations.temporal import delete, ensure
 
-QUICK = {"heartbeat_timeout": timedelta(seconds=2)}
-
 
 @workflow.defn
 class Clone:
     @workflow.run
     async def run(self, template: str, options: dict) -> str:
         spec = vsphere.VirtualMachine(name="web", template=template)
-        vm = await ensure(spec, **QUICK, **options)
+        limit = timedelta(seconds=options.pop("heartbeat_seconds", 120))
+        vm = await ensure(spec, heartbeat_timeout=limit, **options)
         assert isinstance(vm, vsphere.VirtualMachineResult)
         return vm.address
 

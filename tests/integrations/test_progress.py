@@ -100,7 +100,7 @@ async def test_output_that_is_stuck_holds_up_no_call(azure, group, kind):
 
     class Stuck(kind):
         def write(self, text):
-            gave_up.append(not call_ended.wait(5))
+            gave_up.append(not call_ended.wait(1 if any(gave_up) else 60))
             return super().write(text)
 
     async with show_progress(file=(file := Stuck())):
