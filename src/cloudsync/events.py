@@ -92,7 +92,8 @@ class Retrying(Event):
 class Finished(Event):
     """The caller got its answer, or left. A write in progress then ends in `FinishedLate`."""
 
-    outcome: Literal["succeeded", "failed", "cancelled"]
+    outcome: Literal["succeeded", "failed", "cancelled", "skipped"]
+    """A stack skips what comes after a call that did not succeed, and `error` names that call."""
     seconds: float
     error: str | None = None
 

@@ -27,6 +27,10 @@ from cloudsync.locks.holding import verify_locks
 T = TypeVar("T")
 
 
+class Skipped(CloudsyncError):
+    """Ends a call that cannot begin, because one that it comes after did not succeed."""
+
+
 class Operation(Progress):
     """Work that several calls share, such as a poll, gets one too, but never `run`s it."""
 
@@ -99,7 +103,8 @@ class Operation(Progress):
         try:
             result: T = await self._outcome
         except Exception as error:
-            self.emit(Finished, outcome="failed", seconds=now() - self.started, error=_cause(error))
+            outcome = "skipped" if isinstance(error, Skipped) else "failed"
+            self.emit(Finished, outcome=outcome, seconds=now() - self.started, error=_cause(error))
             raise
         except asyncio.CancelledError:
             self._stop_unless_writing()

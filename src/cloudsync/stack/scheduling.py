@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from cloudsync.core.errors import CloudsyncError, DeadlineExceeded, OutcomeUnknown
 from cloudsync.core.explanation import Wait
-from cloudsync.core.operation import Operation
+from cloudsync.core.operation import Operation, Skipped
 from cloudsync.core.progress import now
 from cloudsync.core.results import Result
 from cloudsync.core.stacking import Key
@@ -41,10 +41,6 @@ class Job:
     op: Operation | None = None
     begun: bool = False
     over: asyncio.Event = field(default_factory=asyncio.Event)
-
-
-class _Skipped(CloudsyncError):
-    """Ends the call of a job that cannot begin."""
 
 
 class Schedule:
@@ -83,7 +79,7 @@ class Schedule:
         try:
             name = f"{job.verb} {job.node.label}"
             self._conclude(job, await job.node.client._call(name, work, self.time_left))
-        except _Skipped as skipped:
+        except Skipped as skipped:
             self._conclude(job, Done("skipped", reason=skipped.message))
         except DeadlineExceeded as error:
             self._conclude(job, self._interrupted(job, _reason(error)), error)
@@ -104,7 +100,7 @@ class Schedule:
                     if cause.outcome and cause.outcome.status == "failed"
                     else "is not done"
                 )
-                raise _Skipped(f"it comes after {cause.node.label}, which {how}")
+                raise Skipped(f"it comes after {cause.node.label}, which {how}")
         with suppress(TimeoutError):
             async with asyncio.timeout(_COURTESY if ahead else None):
                 for other in ahead:
