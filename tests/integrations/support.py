@@ -2,7 +2,14 @@ import asyncio
 
 from rich.console import Console
 
-from cloudsync.azure import NetworkInterface, PublicIP, Subnet, VirtualNetworkGateway
+from cloudsync import Stack
+from cloudsync.azure import (
+    NetworkInterface,
+    PublicIP,
+    Subnet,
+    VirtualNetwork,
+    VirtualNetworkGateway,
+)
 from cloudsync.integrations.following import Block
 from cloudsync.integrations.progress_frame import frame_of
 from tests.support import after, now
@@ -30,6 +37,14 @@ async def behind_a_gateway(azure, network, *, nics=1):
         await asyncio.gather(azure.ensure(gateway), *later)
 
     return calls
+
+
+def stack_with_a_failure(azure):
+    """The network's group is missing, so its subnet is skipped."""
+    network = VirtualNetwork(group="nowhere", name="net", address_space=["10.0.0.0/16"])
+    stack = Stack("site")
+    stack.add(azure, network, Subnet(network=network, name="s", prefix="10.0.0.0/24"))
+    return stack
 
 
 async def screen(seconds, *work, rows=10):

@@ -9,10 +9,11 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import StatusCode
 
-from cloudsync import DeadlineExceeded, Runtime
+from cloudsync import DeadlineExceeded, Runtime, StackFailed
 from cloudsync.azure import PublicIP
 from cloudsync.integrations.otel import OpenTelemetry
 from cloudsync.testing import Fault
+from tests.integrations.support import stack_with_a_failure
 from tests.support import of
 
 
@@ -26,6 +27,13 @@ class Collector:
 
     def spans(self):
         return {span.name: span for span in self._spans.get_finished_spans()}
+
+    def outcomes(self):
+        return [
+            (span.attributes["cloudsync.outcome"], span.status.status_code)
+            for span in self._spans.get_finished_spans()
+            if span.name == "cloudsync ensure"
+        ]
 
     def metrics(self):
         (scope,) = self._metrics.get_metrics_data().resource_metrics[0].scope_metrics
@@ -89,3 +97,11 @@ async def test_a_write_that_outlives_its_call_leaves_no_span_open(traced, collec
     assert spans["cloudsync late write"].attributes["cloudsync.step"] == "create"
     assert spans["cloudsync wait: working"].end_time > spans["cloudsync ensure"].end_time
     assert collector.listener._calls == collector.listener._waits == {}
+
+
+async def test_what_a_stack_skips_is_no_error(arm):
+    collector = Collector()
+    async with arm.client(runtime=Runtime(on_event=collector.listener)) as azure:
+        with pytest.raises(StackFailed):
+            await stack_with_a_failure(azure).apply()
+    assert collector.outcomes() == [("failed", StatusCode.ERROR), ("skipped", StatusCode.UNSET)]

@@ -9,7 +9,7 @@ from cloudsync import InvalidSetting, NotFound, Stack
 from cloudsync.azure import PublicIP, ResourceGroup, VirtualNetwork
 from cloudsync.integrations.progress import show_progress
 from cloudsync.vsphere import VirtualMachine
-from tests.integrations.support import behind_a_gateway, gateway_specs, screen
+from tests.integrations.support import behind_a_gateway, gateway_specs, screen, stack_with_a_failure
 from tests.support import after, apart
 
 
@@ -84,6 +84,12 @@ async def test_a_stack_shows_what_each_resource_comes_after(azure):
     assert any(re.match(r"blocked +ensure gateway rg/vpn .* for .* rg/", line) for line in lines)
 
 
+async def test_what_a_stack_skips_is_not_shown_as_failed(azure):
+    row, summary = (await screen(60, stack_with_a_failure(azure).apply()))[-2:]
+    assert re.match(r"skipped +ensure subnet nowhere/net/s .* comes after vnet nowhere/net", row)
+    assert summary.endswith(": 1 failed, 1 skipped")
+
+
 async def test_only_the_blocks_own_calls_show_on_whatever_runtime(arm, azure, group):
     outside = asyncio.create_task(after(1, azure.ensure(PublicIP(group=group, name="outside"))))
     async with arm.client(runtime=apart()) as other, show_progress(file=(file := io.StringIO())):
@@ -127,6 +133,9 @@ async def test_names_survive_a_file_that_is_not_unicode(vsphere, tmp_path):
     assert r"get VM \xe9: succeeded" in (tmp_path / "log").read_text()
 
 
-async def test_a_path_is_not_a_file():
-    with pytest.raises(InvalidSetting, match="open text file"):
-        await show_progress(file="progress.log").__aenter__()
+async def test_what_cannot_take_text_is_refused():
+    (closed := io.StringIO()).close()
+    for_reading = io.TextIOWrapper(io.BufferedReader(io.BytesIO()))
+    for file in ("progress.log", io.BytesIO(), closed, for_reading):
+        with pytest.raises(InvalidSetting, match="open text file"):
+            await show_progress(file=file).__aenter__()

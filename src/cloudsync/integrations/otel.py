@@ -123,7 +123,7 @@ class OpenTelemetry:
                 call.add_event("retry", _known(facts), at)
             case Finished() if call:
                 call.set_attribute("cloudsync.outcome", event.outcome)
-                _end(self._calls.pop(id), event.error, at)
+                _end(self._calls.pop(id), event.error if event.outcome == "failed" else None, at)
             case FinishedLate():
                 span = self._tracer.start_span(
                     "cloudsync late write",

@@ -1,6 +1,7 @@
 """A live display of the calls in a block. Only threads write it, so it cannot block the loop."""
 
 import asyncio
+import io
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -37,8 +38,7 @@ async def show_progress(*, file: TextIO | None = None) -> AsyncIterator[None]:
         file: where to show it. Standard error by default.
     """
     file = sys.stderr if file is None else file
-    if not (hasattr(file, "write") and hasattr(file, "isatty")):
-        raise InvalidSetting(f"file must be an open text file, got {type(file).__name__}")
+    _check(file)
     console = Console(file=file, highlight=False, markup=False, emoji=False)
     display = _Table(console) if file.isatty() and console.is_interactive else _Lines(file)
     try:
@@ -47,6 +47,14 @@ async def show_progress(*, file: TextIO | None = None) -> AsyncIterator[None]:
     finally:
         display.finish()
         await uninterrupted(asyncio.to_thread(display.output.wait))
+
+
+def _check(file: object) -> None:
+    binary = isinstance(file, io.RawIOBase | io.BufferedIOBase)
+    if binary or not (hasattr(file, "write") and hasattr(file, "isatty")):
+        raise InvalidSetting(f"file must be an open text file, got {type(file).__name__}")
+    if isinstance(file, io.TextIOWrapper | io.StringIO) and (file.closed or not file.writable()):
+        raise InvalidSetting("file must be an open text file, but it is closed or only for reading")
 
 
 class _Table:

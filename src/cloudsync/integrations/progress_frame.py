@@ -23,6 +23,7 @@ _STYLES = {
     "lock wait": "yellow",
     "abandoned": "yellow",
     "cancelled": "dim",
+    "skipped": "dim",
     "done": "green",
 }
 """In the order in which states claim rows when there are too few."""
@@ -106,6 +107,8 @@ def _state(call: Call) -> str:
         return call.state
     if call.finished.outcome == "succeeded":
         return "done"
+    if call.finished.outcome == "skipped":
+        return "skipped"
     if call.finished.error or (call.late and call.late.error):
         return "failed"
     return "abandoned" if call.in_progress else "cancelled"

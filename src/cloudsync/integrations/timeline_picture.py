@@ -98,8 +98,8 @@ def _axis(scale: _Scale, bottom: float) -> Iterator[str]:
 
 def _bar(bar: Bar, scale: _Scale, y: float) -> str:
     start, end = bar.stretches[0].start, bar.stretches[-1].end
-    well = bar.outcome == "succeeded"
-    note = format_seconds(end - start) + ("" if well else f", {bar.outcome}")
+    well = bar.outcome in ("succeeded", "skipped")
+    note = format_seconds(end - start) + ("" if bar.outcome == "succeeded" else f", {bar.outcome}")
     story = f"{bar.name}: {note}" + (f": {bar.error}" if bar.error else "")
     parts = [
         f"<g><title>{_text(story)}</title>",
