@@ -13,6 +13,12 @@ def no_other_database(monkeypatch):
         monkeypatch.delenv(name)
 
 
+@pytest.fixture(autouse=True)
+def a_stall_is_no_refusal(monkeypatch):
+    """So that `timeout=0` means "if it is free", however long the server takes to say."""
+    monkeypatch.setattr("cloudsync.locks.caller_hold._ANSWER_WITHIN", 120)
+
+
 @pytest.fixture(scope="session")
 def postgres():
     if not (program("initdb") and program("postgres")):

@@ -91,6 +91,9 @@ class Crowd:
             self.journal.on_leave(section)
         with self.workers.pop(0) as worker:
             worker.kill()
+
+    def replace_a_holder(self):
+        self.kill_a_holder()
         self.start()
 
     def freeze_a_holder_until_overtaken(self):
@@ -112,14 +115,14 @@ def test_no_deadlock_and_no_overlap_without_the_loser_being_told(postgres, tmp_p
         for _ in range(PROCESSES):
             crowd.start()
         crowd.all_advance()
-        for mishap in (crowd.kill_a_holder, crowd.freeze_a_holder_until_overtaken, crash):
+        for mishap in (crowd.replace_a_holder, crowd.freeze_a_holder_until_overtaken, crash):
             mishap()
             crowd.all_advance()
         crowd.kill_a_holder()
         for worker in crowd.workers:
             worker.stdin.close()
         # Every task must get the keys that it last asked for.
-        assert [worker.wait(120) for worker in crowd.workers] == [0] * PROCESSES
+        assert [worker.wait(120) for worker in crowd.workers] == [0] * (PROCESSES - 1)
     finally:
         for worker in crowd.workers:
             with worker:

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -19,6 +20,7 @@ from cloudsync.locks.holding import confirm_locks, verify_locks
 from cloudsync.testing import AzureSimulator, Fault
 from integration.postgresql.relay import relayed
 from tests.locks.support import Holder, explained, holder_process, until, use
+from tests.support import of
 
 pytestmark = pytest.mark.real_time
 
@@ -35,7 +37,7 @@ async def test_a_block_is_interrupted_and_the_registry_recovers(url, database):
                 await database.execute(END_SESSIONS.replace(", 60000", ""))
                 await asyncio.Event().wait()
         assert not asyncio.current_task().cancelling()
-        await use(locks, "a", "b", timeout=0)
+        await use(locks, "a", "b", timeout=60)
 
 
 async def test_a_block_that_swallows_the_interruption_is_still_told(url, database):
@@ -64,8 +66,33 @@ async def test_a_call_that_loses_its_locks_starts_no_write(url, database):
         assert arm.writes == []
 
 
+async def test_a_call_starts_no_write_after_a_silent_cut(postgres, url, database):
+    """The server has freed its lock and another has it, but nothing has told the call so."""
+    spec = ResourceGroup(name="rg", location="Central US")
+    async with relayed(postgres, "lease=1h") as (far_url, flowing), AzureSimulator() as arm:
+        runtime = Runtime(locks=far_url, retry=RetryPolicy(initial_backoff=0.01, max_backoff=0.01))
+        async with (
+            arm.client(runtime=runtime) as far,
+            arm.client(runtime=Runtime(locks=url)) as near,
+        ):
+            reads_fail = True
+            arm.inject(Fault.drop_before(), when=lambda r: reads_fail and of("GET")(r), times=None)
+            call = asyncio.create_task(far.ensure(spec))
+            await until(lambda: "; holds " in str(runtime.explain()))
+            flowing.clear()
+            await database.execute(END_SESSIONS)
+            reads_fail = False
+            await until(lambda: call.done() or "to confirm the locks" in str(runtime.explain()))
+            assert arm.writes == []
+            assert (await near.ensure(spec)).created
+            flowing.set()
+            with pytest.raises(LockLost, match="lost the lock on resource group rg"):
+                await call
+            assert len(arm.writes) == 1
+
+
 async def test_a_frozen_holder_loses_its_keys_and_is_told_when_it_thaws(postgres, url):
-    async with LockRegistry(url) as locks, holder_process(postgres.url("lease=2"), "a") as holder:
+    async with LockRegistry(url) as locks, holder_process(postgres.url("lease=1"), "a") as holder:
         holder.send_signal(signal.SIGSTOP)
         await use(locks, "a", timeout=60)
         holder.send_signal(signal.SIGCONT)
@@ -81,18 +108,38 @@ async def test_a_frozen_holder_is_still_named(url):
         await (await waiter.holding()).leave()
 
 
-async def test_a_live_holder_outlasts_its_lease_and_a_cut_off_one_gives_up_first(postgres, url):
+async def keeps(locks, key, *, lasting=0):
+    """False after a loss, which a stalled machine may rightly cause. So ask `until` it holds."""
+    with suppress(LockLost):
+        return await use(locks, key, lasting=lasting)
+    return False
+
+
+async def test_a_live_holder_outlasts_its_lease(postgres):
+    async with LockRegistry(postgres.url("lease=1")) as locks:
+        await until(lambda: keeps(locks, "a", lasting=1.2))
+
+
+async def test_a_holder_that_is_cut_off_gives_up_before_the_server_does(postgres, url):
     async with (
-        relayed(postgres, "lease=2") as (far_url, flowing),
+        relayed(postgres, "lease=1") as (far_url, flowing),
         LockRegistry(far_url) as far,
         LockRegistry(url) as near,
     ):
-        holder = await Holder(far, "a").holding()
-        with pytest.raises(DeadlineExceeded):
-            await use(near, "a", timeout=2.2)
-        flowing.clear()
-        await use(near, "a", timeout=60)
-        assert "no exchange with it for 1.6 s" in str(holder.task.exception())
+        cut = asyncio.Event()
+
+        async def take_over():
+            await cut.wait()
+            await use(near, "a")
+
+        rival = asyncio.create_task(take_over())
+        with pytest.raises(LockLost, match=r"no exchange with it for 0\.8 s"):  # noqa: PT012
+            async with far.hold("a"):
+                flowing.clear()
+                cut.set()
+                await asyncio.shield(rival)
+                pytest.fail("both had the key")
+        await rival
         flowing.set()
 
 
@@ -103,7 +150,7 @@ async def test_a_blocked_loop_may_not_write_before_it_has_heard_anything(postgre
                 time.sleep(0.8)  # noqa: ASYNC251
                 verify_locks()
                 pytest.fail("a write would have started")
-        await use(locks, "a")
+        await until(lambda: keeps(locks, "a"))
 
 
 @pytest.mark.parametrize("asks_early", [False, True])

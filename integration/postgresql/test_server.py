@@ -106,7 +106,9 @@ async def test_a_full_lock_table_fails_only_those_who_ask(url, database):
         ("/locks", "/other", InvalidSetting, 'database "other" does not exist'),
         ("?", "?sslmode=maybe", InvalidSetting, "sslmode"),
         ("?", "?sslmode=require", ConnectionFailed, "SSL"),
-        ("?", "?leese=3", ConnectionFailed, "leese"),
+        ("?", "?leese=3", InvalidSetting, "leese"),
+        ("?", "?statement_timeout=soon", InvalidSetting, "statement_timeout"),
+        ("?", "?sslmode=verify-ca&sslrootcert=/no/ca.pem", InvalidSetting, "sslrootcert, '/no/ca"),
     ],
 )
 async def test_failures_name_their_cause_and_never_the_password(

@@ -15,7 +15,7 @@ from contextlib import suppress
 import anyio
 import pytest
 
-from cloudsync import DeadlineExceeded, LockOrderError, LockRegistry, Runtime
+from cloudsync import DeadlineExceeded, InvalidSetting, LockOrderError, LockRegistry, Runtime
 from cloudsync.azure import ResourceGroup, Subnet, VirtualNetwork
 from cloudsync.cli.locks import locks as locks_command
 from cloudsync.testing import AzureSimulator, Fault
@@ -70,7 +70,10 @@ class EveryStore(Registries):
         for locks in (one, two) * 5:
             await use(locks, "a", "b", timeout=0)
 
-    async def test_a_bystander_gets_past_a_request_that_waits_for_another_key(self, one, two):
+    async def test_a_bystander_gets_past_a_request_that_waits_for_another_key(
+        self, one, two, monkeypatch
+    ):
+        monkeypatch.setattr("cloudsync.locks.table.MIN_PATIENCE", 0.1)
         long = await Holder(one, "b").holding()
         wide = await Holder(two, "a", "b").waiting()
         await use(one, "a")
@@ -103,6 +106,11 @@ class EveryStore(Registries):
             for locks, key in [(one, "a"), (one, "m"), (two, "m")]:
                 with pytest.raises(LockOrderError):
                     await use(locks, key)
+
+    async def test_a_registry_is_refused_on_a_second_event_loop(self, one):
+        for work in (use(one, "a"), one.__aenter__()):
+            with pytest.raises(InvalidSetting, match="in use on another event loop"):
+                await asyncio.to_thread(asyncio.run, work)
 
     async def test_any_text_is_a_key(self, one, two):
         keys = ["'; --", "\0", "\ud800", "é" * 10_000, "A", "a"]

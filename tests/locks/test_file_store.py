@@ -3,6 +3,7 @@ import os
 import signal
 import socket
 import sys
+from contextlib import nullcontext
 
 import pytest
 
@@ -14,11 +15,11 @@ from cloudsync import (
     LockRegistry,
     Runtime,
 )
-from cloudsync.azure import Subnet
+from cloudsync.azure import PublicIP, Subnet
 from cloudsync.cli.locks import locks as locks_command
 from cloudsync.locks.keys import Key, Rank
 from cloudsync.testing import Fault
-from tests.locks.support import churn, use
+from tests.locks.support import Holder, churn, holder_process, until, use
 from tests.support import after, of
 
 POLL = 0.25
@@ -182,6 +183,42 @@ async def test_a_holder_is_told_if_the_lock_file_is_deleted(registries, tmp_path
     assert second >= 10
 
 
+@pytest.mark.parametrize("lost", [True, False])
+async def test_a_call_that_outlives_its_hold_stops_only_if_that_was_lost(
+    arm, azure, group, registries, tmp_path, lost
+):
+    async def background():
+        first = asyncio.create_task(azure.ensure(PublicIP(group=group, name="first")))
+        await asyncio.wait([first])
+        await azure.ensure(PublicIP(group=group, name="later"))
+        return first.exception()
+
+    arm.inject(Fault.reply(429, "{}", headers={"Retry-After": "60"}))
+    with pytest.raises(LockLost) if lost else nullcontext():
+        async with registries[0].hold("deploy"):
+            task = asyncio.create_task(background())
+            await asyncio.sleep(10)
+            if lost:
+                (tmp_path / "cloudsync.lock").unlink()
+    assert isinstance(await task, LockLost if lost else type(None))
+    written = [request.target.rpartition("/")[2] for request in arm.writes]
+    assert written == (["rg", "later"] if lost else ["rg", "first", "later"])
+
+
+@pytest.mark.real_time
+async def test_a_frozen_waiter_that_keeps_others_from_a_free_key_is_named(registries, tmp_path):
+    one, two, _ = registries
+    holder = await Holder(one, "b").holding()
+    turnstile = 2 * Key(Rank.CALLER, "b").digest + 1
+    async with holder_process(tmp_path.as_uri(), "a", "b") as frozen:
+        await until(lambda: one._store._file.holder(turnstile))
+        frozen.send_signal(signal.SIGSTOP)
+        await asyncio.to_thread(os.waitid, os.P_PID, frozen.pid, os.WSTOPPED | os.WNOWAIT)
+        await holder.leave()
+        with pytest.raises(DeadlineExceeded, match=f"free, but process {frozen.pid} is next"):
+            await use(two, "b", timeout=0)
+
+
 @pytest.mark.parametrize("url", ["file://~/my locks", "file:///~/my%20locks"])
 async def test_the_folder_may_start_at_home(url, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -191,12 +228,20 @@ async def test_the_folder_may_start_at_home(url, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "url",
-    ["/tmp/locks", "file://relative/dir", "redis://me:hunter2@host", "password=hunter2 x://", ""],
+    [
+        *("/tmp/locks", "redis://me:hunter2@host", "password=hunter2 x://", ""),
+        *("file://relative/dir", "file://me:hunter2@host/dir", "file://~no-one/x", "file:///a%00"),
+    ],
 )
 def test_other_urls_are_refused_without_quoting_them(url):
     with pytest.raises(InvalidSetting, match="file:///absolute/dir") as caught:
         LockRegistry(url)
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_parameter_is_not_taken_for_part_of_the_folder(tmp_path):
+    with pytest.raises(InvalidSetting, match="takes no parameters"):
+        LockRegistry(f"{tmp_path.as_uri()}?lease=10")
 
 
 async def test_a_folder_that_cannot_be_made_is_named(tmp_path):

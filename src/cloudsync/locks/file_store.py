@@ -68,8 +68,12 @@ class FileStore:
             raise LockLost(f"cannot lock {self.path}: {error}") from error
 
     def holder(self, byte: int) -> str:
-        pid = self._file.holder(byte) if self._file else None
-        return f"held by process {pid}" if pid else "another process is ahead"
+        if self._file and (pid := self._file.holder(byte)):
+            return f"held by process {pid}"
+        # A waiter that is frozen in the turnstile keeps everyone from a key that is free.
+        if self._file and (pid := self._file.holder(byte + 1)):
+            return f"free, but process {pid} is next in line"
+        return "another process is ahead"
 
 
 class FileLease:

@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from cloudsync.core.errors import LockLost, LockOrderError
-from cloudsync.core.progress import LiveWait, Progress, now
+from cloudsync.core.progress import LiveWait, Progress, next_id, now
 from cloudsync.locks.keys import Lock
 from cloudsync.locks.store import Lease
 from cloudsync.locks.table import Claim, LockTable
@@ -15,6 +15,12 @@ T = TypeVar("T")
 
 # Tasks inherit their creator's context, so those started inside a hold count as inside it.
 _enclosing: ContextVar[tuple["Holding", ...]] = ContextVar("cloudsync_holds", default=())
+
+
+class _Loss(NamedTuple):
+    reason: str
+    at: int
+    """Calls with a lower id began while the hold lasted."""
 
 
 class Holding:
@@ -38,6 +44,7 @@ class Holding:
         self._lease = lease
         self._progress = progress
         self._held = False
+        self._loss: _Loss | None = None
         outer: tuple[Claim, ...] = ()
         for each in _enclosing.get():
             if each._held and each._table is table:
@@ -58,7 +65,7 @@ class Holding:
         await self._granted()
         if lease := self._lease:
             await self._acquire_stored(lease)
-            while not _intact(lease):
+            while _why_lost(lease):
                 # Nothing was done under the keys that were lost, so nobody need be told.
                 lease.keep_only(())
                 await self._acquire_stored(lease)
@@ -92,7 +99,7 @@ class Holding:
     def _now_held(self) -> None:
         self._held = True
         self._progress.holds[self] = [lock.label for lock in self._locks.values()]
-        _enclosing.set((*_still_held(), self))
+        _enclosing.set((*_still_binding(), self))
         if self._lease:
             self._lease.announce()
 
@@ -101,7 +108,10 @@ class Holding:
             self._held = False
             del self._progress.holds[self]
             # Not `reset`: an exit stack or a fixture may leave in another context.
-            _enclosing.set(_still_held())
+            _enclosing.set(_still_binding())
+            self.when_lost(None)
+            if self._lease and (reason := _why_lost(self._lease)):
+                self._loss = _Loss(reason, next_id())
         if outer := self._claim.outer:
             outer[-1].owner.inside.pop(self._claim, None)
         try:
@@ -185,30 +195,34 @@ class Holding:
         return None
 
 
-def _still_held() -> tuple[Holding, ...]:
+def _still_binding() -> tuple[Holding, ...]:
     holdings = _enclosing.get()
-    return holdings and tuple([each for each in holdings if each._held])
+    return holdings and tuple([each for each in holdings if each._held or each._loss])
 
 
-def _intact(lease: Lease) -> bool:
+def _why_lost(lease: Lease) -> str | None:
     try:
         lease.verify()
-    except LockLost:
-        return False
-    return True
+    except LockLost as error:
+        return error.message
+    return None
 
 
 async def confirm_locks() -> None:
     """Like `verify_locks`, but it also catches a loss that a server has not reported."""
-    for holding in _still_held():
+    for holding in _enclosing.get():
         if confirmation := holding.confirmation():
             await confirmation
 
 
 def verify_locks() -> None:
     """Raise `LockLost` unless every hold around the current task still excludes others."""
-    for holding in _enclosing.get():
+    holdings = _enclosing.get()
+    for holding in holdings:
         holding.verify()
+        # A loss ends the block, but not the calls of tasks that were started in it.
+        if (loss := holding._loss) and holdings[-1]._progress.id < loss.at:
+            raise LockLost(loss.reason)
 
 
 def outside_holds(function: Callable[[T], object], argument: T) -> None:

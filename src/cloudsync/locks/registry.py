@@ -2,17 +2,19 @@
 
 import asyncio
 import re
-from collections.abc import Iterable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 from typing import Self
 from urllib.parse import unquote
+from weakref import ref
 
 from cloudsync.core.durations import Duration, to_seconds
 from cloudsync.core.errors import InvalidSetting
 from cloudsync.core.progress import Progress
 from cloudsync.core.reminders import Reminders
 from cloudsync.core.tasks import uninterrupted
+from cloudsync.core.text import redact
 from cloudsync.locks.caller_hold import CallerHold
 from cloudsync.locks.file_store import FileStore
 from cloudsync.locks.holding import Holding
@@ -38,8 +40,10 @@ class LockRegistry:
         self._opening = asyncio.Lock()
         self._callers: dict[int, Progress] = {}
         self._reminders = Reminders(lambda: self._callers)
+        self._loop: Callable[[], asyncio.AbstractEventLoop | None] = lambda: None
 
     async def __aenter__(self) -> Self:
+        self._keep_to_one_loop()
         async with self._opening:
             if self._store and not self._open:
                 await self._store.open()
@@ -80,10 +84,22 @@ class LockRegistry:
     def _holding(
         self, locks: Iterable[Lock], progress: Progress, *, in_order: bool = True
     ) -> Holding:
+        self._keep_to_one_loop()
         if self._store and not self._users:
             raise InvalidSetting("a LockRegistry with a URL must be entered with `async with`")
         lease = self._store.lease(progress) if self._store else None
         return Holding(self._table, lease, locks, progress, in_order=in_order)
+
+    def _keep_to_one_loop(self) -> None:
+        """One loop cannot wake another's waiters, and a server's session is served by one."""
+        if (loop := asyncio.get_running_loop()) is (earlier := self._loop()):
+            return
+        if self._open or (earlier and earlier.is_running()):
+            raise InvalidSetting(
+                "this LockRegistry or Runtime is in use on another event loop. Give each loop "
+                "its own, and name the same lock store in all"
+            )
+        self._loop = ref(loop)
 
 
 def _caller_lock(key: str, *, exclusive: bool) -> Lock:
@@ -97,10 +113,7 @@ def store_at(url: str) -> Store:
     if separator and scheme.lower() in ("postgresql", "postgres"):
         return _postgresql_store(rest)
     if separator and scheme.lower() == "file":
-        path = unquote(rest.removeprefix("localhost"))
-        folder = Path(path[1:] if path.startswith("/~") else path).expanduser()
-        if folder.is_absolute():
-            return FileStore(folder)
+        return _file_store(rest)
     # Only the scheme is quoted, because the rest of a database URL can hold a password.
     named = separator and re.fullmatch(r"[\w+.-]+", scheme)
     found = f"a URL that starts {scheme}://" if named else "text with no scheme"
@@ -108,6 +121,19 @@ def store_at(url: str) -> Store:
         "the lock store must be file:///absolute/dir, file://~/dir or "
         f"postgresql://user@host/database, got {found}"
     )
+
+
+def _file_store(address: str) -> Store:
+    if re.search("[?#]", address):
+        # As part of the folder's name, they would part this process from all that omit them.
+        raise InvalidSetting("a lock folder's URL takes no parameters: percent-encode any ? or #")
+    path = unquote(address.removeprefix("localhost"))
+    with suppress(RuntimeError, ValueError):  # No such user's home, or no valid path.
+        folder = Path(path[1:] if path.startswith("/~") else path).expanduser()
+        if folder.is_absolute():
+            return FileStore(folder)
+    url = redact(f"file://{address}", ())
+    raise InvalidSetting(f"a lock folder must be file:///absolute/dir or file://~/dir, got {url!r}")
 
 
 def _postgresql_store(address: str) -> Store:

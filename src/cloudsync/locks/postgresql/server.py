@@ -1,7 +1,9 @@
 """Reading the URL, connecting, and refusing servers on which locks would not exclude."""
 
 import asyncio
+import os
 import re
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -26,6 +28,16 @@ _CLOSE_WITHIN = 2.0
 _DEFAULT_LEASE, _SHORTEST_LEASE, _LONGEST_LEASE = 30.0, 1.0, 86_400.0
 _OLDEST_VERSION = 14  # The first with idle_session_timeout.
 _POOLER_PROBES = 4
+_FILES = ("sslrootcert", "sslcert", "sslkey", "sslcrl")
+_NOT_ALLOWED = (asyncpg.InvalidAuthorizationSpecificationError, asyncpg.InsufficientPrivilegeError)
+_MISTAKES = (
+    ValueError,
+    OverflowError,
+    asyncpg.InvalidCatalogNameError,
+    # asyncpg sends the parameters that it does not know to the server, as settings.
+    asyncpg.UndefinedObjectError,
+    asyncpg.InvalidParameterValueError,
+)
 
 
 class Server:
@@ -59,6 +71,7 @@ class Server:
         # libpq's, and common in URLs, but asyncpg would send it to the server as a setting.
         limit = to_seconds(options.pop("connect_timeout", 0), "connect_timeout")
         self._connect_within = limit or ANSWER_WITHIN
+        self._files = {name: options[name] for name in _FILES if options.get(name)}
         self._url = f"postgresql://{parts.netloc}{parts.path}?{urlencode(options)}"
 
     async def connect(self) -> Connection:
@@ -82,9 +95,9 @@ class Server:
             raise
         except Exception as error:
             kind: type[CloudsyncError] = ConnectionFailed
-            if isinstance(error, asyncpg.InvalidAuthorizationSpecificationError):
+            if isinstance(error, _NOT_ALLOWED):
                 kind = AuthenticationFailed
-            elif isinstance(error, ValueError | OverflowError | asyncpg.InvalidCatalogNameError):
+            elif isinstance(error, _MISTAKES) and not isinstance(error, ssl.SSLError):
                 kind = InvalidSetting
             message = f"cannot use the lock store {self.name}: {self.describe(error)}"
             raise kind(message, code=getattr(error, "sqlstate", None)) from None
@@ -96,7 +109,16 @@ class Server:
 
     async def _dial(self) -> Connection:
         # With no cache, statements are unnamed and leave nothing in a pooler's sessions.
-        return await asyncpg.connect(self._url, statement_cache_size=0, timeout=None)
+        try:
+            return await asyncpg.connect(self._url, statement_cache_size=0, timeout=None)
+        except (FileNotFoundError, PermissionError, IsADirectoryError):
+            self._check_files()  # The TLS library does not say which file it means.
+            raise
+
+    def _check_files(self) -> None:
+        for name, path in self._files.items():
+            if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+                raise InvalidSetting(f"cannot read the lock store's {name}, {path!r}") from None
 
     async def _check(self, connection: Connection) -> None:
         if (version := connection.get_server_version().major) < _OLDEST_VERSION:
