@@ -1,8 +1,10 @@
 import asyncio
+import gc
 import itertools
 import logging
 import threading
 import time
+import weakref
 from collections import Counter
 from unittest.mock import Mock
 
@@ -70,18 +72,42 @@ async def test_a_listener_that_blocks_holds_up_no_call_and_misses_nothing(arm, g
     assert "now runs in a thread" in caplog.text
 
 
-def test_a_listener_that_is_slow_now_and_then_stays_on_the_loop(monkeypatch):
-    clock, threads = [0], set()
+@pytest.mark.parametrize(("seconds", "on_the_loop"), [(0.5, 300), (5, 31)])
+def test_a_listener_that_is_slow_now_and_then_stays_on_the_loop_unless_it_stalls_it(
+    monkeypatch, seconds, on_the_loop
+):
+    clock, threads = [0], []
     monkeypatch.setattr(listeners, "time", Mock(perf_counter=lambda: clock[0]))
 
     def function(number):
-        clock[0] += 5 * (number % 30 == 0)
-        threads.add(threading.current_thread())
+        clock[0] += seconds * (number % 30 == 0)
+        threads.append(threading.current_thread())
 
     listener = listeners.Listener(function)
     for number in range(300):
         listener(number)
-    assert (threads, clock) == ({threading.current_thread()}, [50])
+    assert threads.count(threading.current_thread()) == on_the_loop
+
+
+def test_a_backlog_that_gets_no_thread_raises_nothing_and_catches_up(monkeypatch):
+    backlog, done = listeners.Backlog("it"), []
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", Mock(side_effect=RuntimeError("no new thread")))
+        backlog.add(lambda: done.append(1))
+        backlog.wait()
+    backlog.add(lambda: done.append(2))
+    backlog.wait(60)
+    assert done == [1, 2]
+
+
+def test_a_loop_for_each_job_leaves_nothing_behind():
+    async def job():
+        await use(Runtime().locks, "a")
+        return weakref.ref(asyncio.get_running_loop())
+
+    *earlier, _ = [asyncio.run(job()) for _ in range(3)]
+    gc.collect()
+    assert [loop() for loop in earlier] == [None, None]
 
 
 def test_a_backlog_is_bounded_and_says_what_it_drops(monkeypatch, caplog):

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from cloudsync.events import Event
@@ -18,6 +19,8 @@ _log = logging.getLogger("cloudsync")
 # One slow call proves nothing: the garbage collector or the scheduler may have struck during it.
 _SLOW_SECONDS = 0.02
 _STRIKES, _AMONG_CALLS = 3, 50
+# A listener that posts only failures to a slow service blocks seldom, but for long.
+_STALL_SECONDS, _STALLS = 1.0, 2
 _MOST_QUEUED = 100_000
 _PATIENCE_AT_EXIT = 5
 
@@ -29,6 +32,7 @@ class Listener:
         self._function = function
         self._calls = 0
         self._slow_calls: deque[int] = deque(maxlen=_STRIKES)
+        self._stalls = 0
         self._failures = 0
         self._backlog: Backlog | None = None
 
@@ -39,8 +43,8 @@ class Listener:
         began = time.perf_counter()  # The loop's clock may be simulated, and then stands still.
         self._tell(event)
         self._calls += 1
-        if time.perf_counter() - began >= _SLOW_SECONDS:
-            self._note_slow_call()
+        if (seconds := time.perf_counter() - began) >= _SLOW_SECONDS:
+            self._note_slow_call(seconds)
 
     def _tell(self, event: Event) -> None:
         try:
@@ -51,9 +55,11 @@ class Listener:
                 times = f" {self._failures} times" if self._failures > 1 else ""
                 _log.exception("the on_event listener failed%s", times)
 
-    def _note_slow_call(self) -> None:
+    def _note_slow_call(self, seconds: float) -> None:
         self._slow_calls.append(self._calls)
-        if len(self._slow_calls) == _STRIKES and self._calls - self._slow_calls[0] < _AMONG_CALLS:
+        self._stalls += seconds >= _STALL_SECONDS
+        recent = sum(self._calls - call < _AMONG_CALLS for call in self._slow_calls)
+        if recent == _STRIKES or self._stalls == _STALLS:
             self._backlog = Backlog("the on_event listener")
             _log.warning("the on_event listener blocks the event loop, so it now runs in a thread")
 
@@ -79,9 +85,11 @@ class Backlog:
             self._jobs.append(job)
             if not (self._thread and self._thread.is_alive()):
                 name = f"cloudsync: {self._name}"
-                self._thread = threading.Thread(target=self._work, name=name, daemon=True)
-                _unfinished.add(self)
-                self._thread.start()
+                thread = threading.Thread(target=self._work, name=name, daemon=True)
+                with suppress(RuntimeError):  # No thread is to be had. The next job asks again.
+                    thread.start()
+                    self._thread = thread
+                    _unfinished.add(self)
 
     def wait(self, seconds: float = _PATIENCE_AT_EXIT) -> None:
         """Block until all jobs are done, but not for ever: one of them may hang."""

@@ -95,5 +95,9 @@ _defaults: WeakKeyDictionary[asyncio.AbstractEventLoop, Runtime] = WeakKeyDictio
 def default_runtime() -> Runtime:
     loop = asyncio.get_running_loop()
     if loop not in _defaults:
+        # A runtime can refer to its loop, and would then keep both for ever.
+        for reference in _defaults.keyrefs():
+            if (other := reference()) and other.is_closed():
+                _defaults.pop(other, None)
         _defaults[loop] = Runtime(locks=LockRegistry(setting("CLOUDSYNC_LOCKS")))
     return _defaults[loop]
