@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import re
+import runpy
 import sys
 import uuid
 from contextlib import asynccontextmanager, suppress
@@ -17,7 +19,7 @@ from cloudsync.testing import AzureSimulator, OpenNebulaSimulator, VSphereSimula
 from cloudsync.vsphere import VirtualMachine
 from integration.temporal.worker import worker
 from integration.temporal.workflows import Clone, WithContext
-from tests.support import sent
+from tests.support import sent, use_env
 
 pytestmark = pytest.mark.real_time
 
@@ -207,7 +209,8 @@ async def test_the_deadline_is_ours_and_explains_itself(temporal, start, queue, 
         error = await failure_of(await start(Clone, "ubuntu", {"timeout": 0.5}))
     holder.cancel()
     assert (error.type, error.non_retryable) == ("DeadlineExceeded", True)
-    assert error.message.startswith("ensure VM web: timed out after")
+    # The second is for a machine so slow that the time is up before the worker begins.
+    assert re.match("ensure VM web: timed out after|timed out .* before attempt 1", error.message)
 
 
 async def test_a_secret_reaches_the_cloud_and_not_the_history(temporal, start, queue):
@@ -224,20 +227,18 @@ async def test_a_secret_reaches_the_cloud_and_not_the_history(temporal, start, q
     assert PASSWORD.encode() not in history
 
 
-async def test_the_example_provisions_three_clouds(temporal, temporal_server):
+async def test_the_example_provisions_three_clouds(temporal, temporal_server, monkeypatch):
     async with (
         AzureSimulator(time_scale=FAST) as arm,
         VSphereSimulator(time_scale=FAST) as vcenter,
         OpenNebulaSimulator(time_scale=FAST) as oned,
     ):
         env = arm.env() | vcenter.env() | oned.env() | {"DB_PASSWORD": PASSWORD}
-        command = "examples/temporal_run.py", "ubuntu", "ubuntu", "public", "--temporal"
-
-        async def run(*more):
-            async with python(*command, temporal_server[1], *more, env=env, stdout=-1) as example:
-                return (await example.communicate())[0].decode().splitlines()
-
-        assert await run() == [
+        script = str(ROOT / "examples/temporal_run.py")
+        command = script, "ubuntu", "ubuntu", "public", "--temporal", temporal_server[1]
+        async with python(*command, env=env, stdout=asyncio.subprocess.PIPE) as example:
+            output, _ = await example.communicate()
+        assert output.decode().splitlines() == [
             "Azure: web 10.0.1.0/24",
             f"vSphere: cloudsync-example-web {vcenter.vms()[0].addresses[0]}",
             "OpenNebula: cloudsync-example-db 10.0.0.10",
@@ -246,5 +247,9 @@ async def test_the_example_provisions_three_clouds(temporal, temporal_server):
         assert b"cloudsync-secret:DB_PASSWORD" in history
         assert PASSWORD.encode() not in history
 
-        await run("--delete")
+        # In this process, because another would spend seconds on loading three vendors' SDKs.
+        use_env(monkeypatch, env)
+        monkeypatch.syspath_prepend(ROOT / "examples")
+        monkeypatch.setattr(sys, "argv", [*command, "--delete"])
+        await asyncio.to_thread(runpy.run_path, script, run_name="__main__")
         assert (arm.resources(), vcenter.vms(), oned.vms()[0]["STATE"]) == ([], [], "6")

@@ -13,14 +13,14 @@ from temporalio.exceptions import ApplicationError
 from temporalio.testing import ActivityEnvironment
 
 from cloudsync import REMOVE, Exactly, InvalidSetting, InvalidSpec, Result, opennebula
-from cloudsync.azure import GenericResource, Subnet, VirtualNetwork
+from cloudsync.azure import Azure, GenericResource, Subnet, VirtualNetwork
 from cloudsync.azure import VirtualMachine as AzureVm
 from cloudsync.integrations.temporal import activities, payloads, secret
 from cloudsync.integrations.temporal.in_workflow import request_for
 from cloudsync.testing import Fault
 from cloudsync.vsphere import VirtualMachine as VSphereVm
 from tests.integrations.support import behind_a_gateway
-from tests.support import after, no_writes, now
+from tests.support import after, no_writes, now, use_env
 
 PASSWORD = "correct-horse-battery"
 
@@ -145,11 +145,17 @@ async def from_a_vault(name):
     return SecretStr({"db": PASSWORD}[name])
 
 
-@pytest.mark.parametrize("secrets", [{"db": PASSWORD}, from_a_vault])
-async def test_the_worker_fills_secrets_in_and_gives_none_back(oned, nebula, ensure, secrets):
+@pytest.mark.parametrize(
+    ("secrets", "in_history"),
+    [({"db": PASSWORD}, False), (from_a_vault, False), ({"db": PASSWORD}, True)],
+)
+async def test_the_worker_fills_secrets_in_and_gives_none_back(
+    oned, nebula, ensure, secrets, in_history
+):
     await nebula.ensure(database(DB_URL=f"postgresql://app:{PASSWORD}@db"))
     await nebula.ensure(opennebula.VirtualMachine(name="db", attributes={"NOTE": PASSWORD}))
-    result = await ensure(nebula, request(database(DB_PASSWORD=secret("db"))), secrets=secrets)
+    document = request(database(DB_PASSWORD=secret("db")), in_history=in_history)
+    result = await ensure(nebula, document, secrets=secrets)
     assert oned.vms()[0]["TEMPLATE"]["CONTEXT"]["DB_PASSWORD"] == PASSWORD
     assert PASSWORD not in json.dumps(result)
     assert result["attributes"]["NOTE"] == "cloudsync-withheld"
@@ -173,6 +179,25 @@ async def test_a_vault_that_is_down_is_tried_again(nebula, ensure):
     assert (error.type, error.non_retryable) == ("OSError", False)
 
 
+async def test_a_vault_that_hangs_is_cut_off_at_the_deadline(nebula, ensure):
+    document = request(database(TOKEN=secret("db")), "1m")
+    error = await failure_of(ensure(nebula, document, secrets=lambda _: asyncio.sleep(10_000)))
+    assert (error.message, now()) == ("timed out while waiting for the worker's secrets", 60)
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"kind": None}, {"spec": "db"}, {"timeout": "soon"}, {"options": {"cascade": True}}]
+)
+async def test_a_malformed_request_is_fatal(oned, nebula, ensure, wrong):
+    error = await failure_of(ensure(nebula, request(database()) | wrong))
+    assert (error.type, error.non_retryable, oned.requests) == ("InvalidSetting", True, [])
+
+
+async def test_a_request_needs_only_a_kind_and_a_spec(nebula, ensure):
+    document = {name: request(database())[name] for name in ("kind", "spec")}
+    assert (await ensure(nebula, document))["created"]
+
+
 async def test_the_worker_does_not_trust_the_workflow_with_its_secrets(oned, nebula, ensure):
     document = request(database(MOTD="hello"))
     document["spec"]["context"]["MOTD"] = secret("db")
@@ -186,6 +211,7 @@ async def test_the_worker_does_not_trust_the_workflow_with_its_secrets(oned, neb
     [
         (Fault.reply(401), "AuthenticationFailed", True),
         (Fault.drop_before(), "ConnectionFailed", False),
+        (Fault.reply(404), "ConnectionFailed", True),
     ],
 )
 async def test_only_what_another_attempt_can_mend_is_retried(
@@ -194,6 +220,19 @@ async def test_only_what_another_attempt_can_mend_is_retried(
     oned.inject(fault, times=None)
     error = await failure_of(ensure(nebula, request(database())))
     assert (error.type, error.non_retryable) == (kind, fatal)
+
+
+async def test_an_untrusted_certificate_is_fatal(arm, vcenter, ensure, monkeypatch):
+    use_env(monkeypatch, arm.env())
+    monkeypatch.delenv("AZURE_CA_FILE")
+    for unopened, spec in [
+        (vcenter.client(ca_file=None), VSphereVm(name="web")),
+        (vcenter.client(ca_file=None, thumbprint="0" * 64), VSphereVm(name="web")),
+        (Azure.from_env(), VirtualNetwork(group="rg", name="n")),  # It fails at the login.
+    ]:
+        async with unopened as client:
+            error = await failure_of(ensure(client, request(spec)))
+        assert (error.type, error.non_retryable) == ("ConnectionFailed", True)
 
 
 async def test_a_client_that_closes_under_an_attempt_leaves_it_to_the_next(vcenter, ensure):
@@ -223,6 +262,17 @@ async def test_a_later_attempt_has_only_the_time_that_is_left(vsphere, activity,
     spec = VSphereVm(name="web", template="ubuntu")
     error = await failure_of(ensure(vsphere, request(spec, "1m")))
     assert error.message.startswith("ensure VM web: timed out after 10 s; waiting 10 s for")
+
+
+@pytest.mark.parametrize(("attempt", "cause"), [(1, "no worker took it"), (7, "earlier attempts")])
+async def test_an_attempt_with_no_time_left_says_where_it_went(
+    vsphere, activity, ensure, attempt, cause
+):
+    started = activity.info.scheduled_time + timedelta(seconds=70)
+    activity.info = dataclasses.replace(activity.info, started_time=started, attempt=attempt)
+    error = await failure_of(ensure(vsphere, request(VSphereVm(name="web"), "1m")))
+    assert error.message.startswith(f"timed out after 1 min, before attempt {attempt}; ")
+    assert (cause in error.message, error.non_retryable) == (True, True)
 
 
 async def test_a_workers_set_up_is_checked(vcenter, vsphere):

@@ -23,6 +23,7 @@ from cloudsync.core.errors import CloudsyncError
 from cloudsync.core.explanation import format_seconds
 from cloudsync.core.settings import setting
 from cloudsync.core.text import printable, redact
+from cloudsync.integrations.diagnosis import is_untrusted
 
 _PROBE = "cloudsync-check"
 _COLOURS = {"ok": "green", "FAILED": "bold red", "not set": "dim"}
@@ -184,7 +185,7 @@ def _fix(target: _Target, error: CloudsyncError) -> str | None:
         return "check AZURE_SUBSCRIPTION_ID, and that AZURE_TENANT_ID is its tenant"
     if isinstance(error, AuthenticationFailed):
         return f"check {target.login}"
-    if isinstance(error, ConnectionFailed) and "certificate" in error.message.lower():
+    if is_untrusted(error):
         return target.trust
     if isinstance(error, ConnectionFailed | DeadlineExceeded):
         return f"check {target.address}"

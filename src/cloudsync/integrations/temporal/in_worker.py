@@ -10,9 +10,12 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from cloudsync.core.client import Client
-from cloudsync.core.errors import CloudsyncError, ConnectionFailed, InvalidSetting, LockLost
+from cloudsync.core.errors import CloudsyncError, DeadlineExceeded, InvalidSetting, LockLost
+from cloudsync.core.explanation import format_seconds
+from cloudsync.core.progress import now
 from cloudsync.core.specs import Spec
 from cloudsync.core.text import redact
+from cloudsync.integrations.diagnosis import is_outage
 from cloudsync.integrations.following import Block
 from cloudsync.integrations.temporal import payloads
 from cloudsync.integrations.temporal.payloads import Json
@@ -65,20 +68,21 @@ class _Served:
         hidden: list[str] = []
         try:
             with Block() as block, _heartbeats(block, hidden):
-                client, spec = await self._read(request)
+                request = payloads.checked(request, deleting=deleting)
+                deadline = now() + _time_left(request["timeout"])
+                client, spec = await self._read(request, deadline)
                 hidden += spec._secrets()
-                options = {"timeout": _time_left(request["timeout"]), **request["options"]}
+                options = {"timeout": max(0, deadline - now()), **request["options"]}
                 if deleting:
                     return await client.delete(spec, **options)
                 result = await client.ensure(spec, **options)
-                document = result.model_dump(mode="json", fallback=repr)
-                return document if request["secrets_in_history"] else withheld(document, hidden)
+                return withheld(result.model_dump(mode="json", fallback=repr), hidden)
         except Exception as error:
             closed = client is not None and client._session is None
             failure = _failure(error, hidden, closed=closed)
         raise failure  # Out here, because Temporal stores the whole chain of causes.
 
-    async def _read(self, request: Json) -> tuple[Client[Any], Any]:
+    async def _read(self, request: Json, deadline: float) -> tuple[Client[Any], Any]:
         if request["kind"] not in self._kinds:
             raise InvalidSetting(
                 f"the worker on the task queue {activity.info().task_queue!r} has no client for "
@@ -86,13 +90,29 @@ class _Served:
             )
         client, kind = self._kinds[request["kind"]]
         check(kind.model_validate(request["spec"]), request["spec"], in_history=True)
-        return client, kind.model_validate(await filled_in(request["spec"], self._secrets))
+        try:
+            async with asyncio.timeout_at(deadline) as limit:
+                return client, kind.model_validate(await filled_in(request["spec"], self._secrets))
+        except TimeoutError:
+            if limit.expired():
+                raise DeadlineExceeded("timed out while waiting for the worker's secrets") from None
+            raise
 
 
 def _time_left(timeout: float) -> float:
     """Both times are the server's, so this worker's clock does not matter."""
     info = activity.info()
-    return max(0, timeout - max(0, (info.started_time - info.scheduled_time).total_seconds()))
+    left = timeout - max(0, (info.started_time - info.scheduled_time).total_seconds())
+    if left <= 0:
+        cause = (
+            f"no worker took it from the task queue {info.task_queue!r}"
+            if info.attempt == 1
+            else "the earlier attempts failed or lost their worker: see the workers' logs"
+        )
+        raise DeadlineExceeded(
+            f"timed out after {format_seconds(timeout)}, before attempt {info.attempt}; {cause}"
+        )
+    return left
 
 
 @contextmanager
@@ -128,5 +148,5 @@ def _failure(error: Exception, hidden: list[str], *, closed: bool) -> Applicatio
         message,
         {fact: getattr(error, fact) for fact in facts},
         type=kind,
-        non_retryable=not (closed or isinstance(error, ConnectionFailed | LockLost)),
+        non_retryable=not (closed or isinstance(error, LockLost) or is_outage(error)),
     )

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import cloudsync
-from cloudsync.core.errors import InvalidSpec
+from cloudsync.core.client import write_timeout
+from cloudsync.core.errors import InvalidSetting, InvalidSpec
 from cloudsync.core.specs import Spec
 
 ENSURE, DELETE = "cloudsync.ensure", "cloudsync.delete"
@@ -39,3 +40,16 @@ def name_of(spec: object) -> str:
 def dump_spec(spec: Spec) -> Json:
     """Only the fields that were given, so that a worker of an earlier release can read it."""
     return spec.model_dump(mode="json", exclude_unset=True)
+
+
+def checked(request: object, *, deleting: bool) -> Json:
+    """A request with its defaults. A workflow in another language writes its own."""
+    given: Json = request if isinstance(request, dict) else {}
+    kind, spec, options = given.get("kind"), given.get("spec"), given.get("options", {})
+    if not (isinstance(kind, str) and isinstance(spec, dict)):
+        raise InvalidSetting('the activity takes one object, with a "kind" and a "spec"')
+    known = {"adopt", "cascade" if deleting else "allow_restart"}
+    if not (isinstance(options, dict) and options.keys() <= known):
+        raise InvalidSetting(f'"options" is an object with any of {" and ".join(sorted(known))}')
+    timeout = write_timeout(given.get("timeout"))
+    return {"kind": kind, "spec": spec, "timeout": timeout, "options": options}
