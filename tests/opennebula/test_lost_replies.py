@@ -175,3 +175,12 @@ async def test_a_vm_is_never_changed_from_a_followers_stale_copy(oned, nebula):
     await call(oned, "one.vm.update", 0, "B=2", 1)
     await nebula.ensure(change(attributes={"A": REMOVE}))
     assert oned.vms()[0]["USER_TEMPLATE"].keys() == {"B", "CLOUDSYNC_MARK"}
+
+
+async def test_a_vm_that_the_follower_lacks_is_not_taken_for_absent(oned, nebula):
+    oned.lag_reads(3600)
+    await call(oned, "one.vm.allocate", "NAME=web CPU=1 MEMORY=1", True)
+    assert (await nebula.ensure(change(labels=["x"]), timeout=10)).labels == ("x",)
+    async with oned.client() as other:
+        assert await other.delete(BASE, adopt=True, timeout=10)
+    assert [live(oned), await nebula.get(change())] == [[], None]

@@ -11,6 +11,7 @@ from cloudsync.core.retry import retrying
 from cloudsync.core.session import Session
 from cloudsync.opennebula.documents import Document, id_list
 from cloudsync.opennebula.kinds import VM
+from cloudsync.opennebula.states import Phase, status
 from cloudsync.opennebula.wire import Wire
 
 K = TypeVar("K")
@@ -19,6 +20,7 @@ T = TypeVar("T")
 PAGE = 200
 """How many whole VMs to ask for at once. Parsing more would hold up the event loop."""
 _NAMES_TRUSTED = 30
+_IDS_AHEAD = 1000
 
 
 class _Rounds(Generic[K, T]):
@@ -53,14 +55,15 @@ class _Names:
 
     Ids only count up, so the VMs after the newest that we know are all that can have been made
     since. Only a whole listing shows an old VM that somebody has renamed or handed over.
+    And a listing is the follower's own, so to insist is also to ask the leader for the next ids.
     """
 
     def __init__(self, session: Session, wire: Wire, whose: int) -> None:
         self._wire = wire
         self._whose = whose
-        self._ids: dict[str, list[int]] = {}
+        self._ids: dict[str, set[int]] = {}
         self._newest = -1
-        self._listed_at = -math.inf
+        self._listed_at = self._insisted_at = -math.inf
         self._rounds = _Rounds(session, f"the VMs' names (filter {whose})", self._refresh)
 
     async def ids(self, op: Operation, name: str, *, insist: bool) -> list[int]:
@@ -68,20 +71,27 @@ class _Names:
         await self._rounds.ask(op, False)
         # A second for each hundred VMs keeps many misses from listing a large pool for each.
         trusted = min(len(self._ids) // 100, _NAMES_TRUSTED)
-        if insist and name not in self._ids and began - self._listed_at >= trusted:
+        if insist and name not in self._ids and began - self._insisted_at >= trusted:
             await self._rounds.ask(op, True)
-        return self._ids.get(name, [])
+        return sorted(self._ids.get(name, ()))
 
     async def _refresh(self, shared: Operation, insisted: set[bool]) -> None:
         began = now()
         whole = True in insisted or began - self._listed_at > _NAMES_TRUSTED
         first = -1 if whole else self._newest + 1
         pool: Document = await self._wire.send(shared, *VM.listing(self._whose, first))
+        found = pool.members()
+        newest = max(found, default=-1 if whole else self._newest)
+        if True in insisted:
+            ahead = id_list(range(newest + 1, newest + 1 + _IDS_AHEAD))
+            found |= (await self._wire.send(shared, "one.vmpool.infoset", ahead, False)).members()
+            self._insisted_at = now()
         if whole:
-            self._ids, self._newest, self._listed_at = {}, -1, began
-        for id, vm in pool.members().items():
-            self._ids.setdefault(vm.name, []).append(id)
-            self._newest = max(self._newest, id)
+            self._ids, self._listed_at = {}, began
+        self._newest = newest
+        for id, vm in found.items():
+            if status(vm).phase is not Phase.GONE:
+                self._ids.setdefault(vm.name, set()).add(id)
 
 
 class VmReads:
