@@ -99,3 +99,18 @@ def test_which_keys_name_a_secret():
         map(names_a_secret, ["db_pass", "adminPassword", "START_SCRIPT", "api-key", "TOKEN"])
     )
     assert not any(map(names_a_secret, ["description", "subscription", "bypass", "SSH_PUBLIC_KEY"]))
+
+
+@pytest.mark.parametrize(
+    "quoted",
+    [
+        r"p\"w<\u00e9 &-long",
+        'p"w&lt;é &amp;-long',
+        "p&quot;w&lt;é &amp;-long",
+        r"p\&quot;w&lt;é &amp;-long",
+        "p%22w%3C%C3%A9+%26-long",
+        "cCJ3PMOpICYtbG9uZw==",
+    ],
+)
+def test_a_secret_is_masked_as_a_request_would_have_spelled_it(quoted):
+    assert redact(f"bad value {quoted}.", ['p"w<é &-long']) == "bad value ***."

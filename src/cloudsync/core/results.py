@@ -1,13 +1,13 @@
 """What the verbs return."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
-from cloudsync.core.text import printable
+from cloudsync.core.text import MASK, names_a_secret, printable
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,12 @@ class Result(BaseModel):
 
     def __hash__(self) -> int:
         return hash((type(self), self.id))
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        for name, value in super().__repr_args__():
+            if isinstance(value, dict):
+                value = {key: MASK if names_a_secret(key) else each for key, each in value.items()}
+            yield name, value
 
     @property
     def raw(self) -> Any:

@@ -1,8 +1,12 @@
 """Making text from users and servers safe to show."""
 
+import base64
+import html
+import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 MASK = "***"
 
@@ -13,6 +17,16 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _LISTED = 10
+_ESCAPES: tuple[Callable[[str], str], ...] = (
+    lambda text: json.dumps(text)[1:-1],
+    lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
+    lambda text: text.replace('"', '\\"'),
+    lambda text: html.escape(text, quote=False),
+    lambda text: html.escape(text).replace("&#x27;", "&apos;"),
+    html.escape,
+    lambda text: quote(text, safe="", errors="replace"),
+    lambda text: quote_plus(text, errors="replace"),
+)
 
 
 def printable(text: str) -> str:
@@ -25,11 +39,23 @@ def printable(text: str) -> str:
 def redact(text: str, secrets: Iterable[str]) -> str:
     """Mask secrets that a server or a library quoted back, and the login in any URL."""
     text = re.sub(r"(?<=://)[^/\s]+@", f"{MASK}@", text)
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
-        # Masking every "a" would both garble the message and spell out the secret.
-        edge = r"(?<!\w){}(?!\w)" if len(secret) < 8 else "{}"
-        text = re.sub(edge.format(re.escape(secret)), MASK, text)
+    quotable = (secret for secret in secrets if 0 < len(secret) <= len(text))
+    spellings = {spelling for secret in quotable for spelling in _spellings(secret)}
+    for secret in sorted(spellings, key=lambda each: (-len(each), each)):
+        if len(secret) >= 8:
+            text = text.replace(secret, MASK)
+        elif secret in text:
+            # Masking every "a" would both garble the message and spell out the secret.
+            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", MASK, text)
     return text
+
+
+def _spellings(secret: str) -> set[str]:
+    """A server may quote our request as it came, and formats nest, as a template does in XML."""
+    found = {secret}
+    for _ in range(2):
+        found |= {escape(each) for each in found for escape in _ESCAPES}
+    return found | {base64.b64encode(secret.encode(errors="replace")).decode()}
 
 
 def names_a_secret(key: str) -> bool:
