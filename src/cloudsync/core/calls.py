@@ -27,7 +27,7 @@ class Caller(ABC, Generic[S]):
             raise InvalidSetting(f"runtime must be a Runtime, got {type(runtime).__name__}")
         self._runtime = runtime
         self._session: S | None = None
-        self._calls: set[Operation] = set()
+        self._calls: dict[Operation, None] = {}  # Ordered, so that a close is repeatable.
         self._may_clean_up: set[asyncio.Event] = set()
         self._demands = Demands()
         self._exit_stack = AsyncExitStack()
@@ -74,7 +74,7 @@ class Caller(ABC, Generic[S]):
     ) -> T:
         session = self._opened()
         op = session.new_operation(name)
-        self._calls.add(op)
+        self._calls[op] = None
         if cleanup is None:
             return await self._run(session, op, work, timeout)
         self._may_clean_up.add(over := asyncio.Event())
@@ -99,7 +99,7 @@ class Caller(ABC, Generic[S]):
         session.runtime._operations[op.id] = op
 
         def forget() -> None:
-            self._calls.discard(op)
+            self._calls.pop(op, None)
             del session.runtime._operations[op.id]
 
         return await op.run(

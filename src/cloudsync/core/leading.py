@@ -6,6 +6,7 @@ from typing import Any
 
 from cloudsync.core.batching import Seat
 from cloudsync.core.errors import CloudsyncError, LockLost
+from cloudsync.core.progress import now
 from cloudsync.core.resource import LookAgain, Step
 from cloudsync.locks.holding import verify_locks
 from cloudsync.locks.keys import Lock
@@ -32,13 +33,14 @@ class Leader:
         # Whoever sits down during the read has perhaps just seen something newer.
         if not (companions := seat.companions()):
             return False
+        read_at = now()
         self._parent = await seat.member.read_parent()
         if self._parent is None:
             for each in (seat, *companions):
                 each.go_alone()
             return False
         for rider in companions:
-            await self._board(rider)
+            await self._board(rider, read_at)
         seat.run.state = seat.member.within(self._parent)
         return True
 
@@ -74,7 +76,7 @@ class Leader:
             seat.go_alone()
         return bool(suspects)
 
-    async def _board(self, rider: Seat) -> None:
+    async def _board(self, rider: Seat, read_at: float) -> None:
         run = rider.run
         if rider not in rider.queue:
             return
@@ -87,7 +89,7 @@ class Leader:
         if rider.step is None:
             run.state = state
             rider.serve()
-        elif run.may_send(rider.step) and await self._also_hold(rider.locks):
+        elif run.may_send(rider.step, read_at) and await self._also_hold(rider.locks):
             self.riders.append(rider)
 
     async def _also_hold(self, locks: Sequence[Lock]) -> bool:

@@ -13,12 +13,12 @@ class Tasks:
     """A client's tasks. Each hands its own errors to whoever waits for it."""
 
     def __init__(self) -> None:
-        self._running: set[asyncio.Task[Any]] = set()
+        self._running: dict[asyncio.Task[Any], None] = {}  # Stopped in the order they began.
 
     def start(self, coroutine: Coroutine[Any, Any, T], *, name: str) -> asyncio.Task[T]:
         task = asyncio.create_task(coroutine, name=name)
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
+        self._running[task] = None
+        task.add_done_callback(self._running.pop)
         return task
 
     async def race(self, *coroutines: Coroutine[Any, Any, None], name: str) -> None:

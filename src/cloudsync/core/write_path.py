@@ -108,9 +108,9 @@ class _Sent:
     successes: int
     lost: CloudsyncError | None
 
-    def too_recent_for(self, step: Step) -> bool:
-        """Whether it is too early to say that it has had no effect."""
-        return now() - self.at < (step.look_for if self.lost else step.shows_within)
+    def too_recent_for(self, step: Step, read_at: float) -> bool:
+        """Whether a read that began then is too early to show that it has had no effect."""
+        return read_at - self.at < (step.look_for if self.lost else step.shows_within)
 
 
 @dataclass
@@ -141,11 +141,12 @@ class Run(Generic[State]):
                 await wait()
         self.op.settle()
 
-    def may_send(self, step: Step) -> bool:
+    def may_send(self, step: Step, read_at: float) -> bool:
         """For a leader to ask. In case of doubt the answer is no, and it decides in its turn."""
         if not (sent := self._sent.get(_key(step))):
             return True
-        return step.repeatable and sent.successes < step.attempts and not sent.too_recent_for(step)
+        allowed = step.repeatable and sent.successes < step.attempts
+        return allowed and not sent.too_recent_for(step, read_at)
 
     async def _take_turn(
         self, locks: Sequence[Lock], seat: Seat | None
@@ -164,6 +165,7 @@ class Run(Generic[State]):
 
     async def _write_until_done(self, leader: Leader | None) -> None:
         while True:
+            read_at = now()
             if not (leader and await leader.look()):
                 found = await self.target.read()
                 self.state = None if found is None else await self.target.settled(found)
@@ -171,7 +173,7 @@ class Run(Generic[State]):
             if step is None:
                 return
             if sent := self._sent.get(_key(step)):
-                if sent.too_recent_for(step):
+                if sent.too_recent_for(step, read_at):
                     with self.op.waiting("working", f"the effect of '{step.name}' to show"):
                         await asyncio.sleep(poll_gap(self.op.policy, now() - sent.at))
                     continue

@@ -1,5 +1,6 @@
 """Resource groups, and the base of everything that lives in one."""
 
+import asyncio
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,7 +17,7 @@ from cloudsync.azure.session import AzureSession
 from cloudsync.core.errors import OperationFailed
 from cloudsync.core.fields import Name, reference
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import Options
+from cloudsync.core.resource import LookAgain, Options
 
 
 class LocatedResult(AzureResult):
@@ -70,6 +71,7 @@ class GroupedSpec(AzureSpec):
 
 class _Group(ArmResource[ResourceGroup, ResourceGroupResult]):
     located_like_its_group = False
+    has_etag = False
 
     def edit(self, draft: Draft) -> None:
         draft.require(location=self.spec.location)
@@ -79,11 +81,16 @@ class _Group(ArmResource[ResourceGroup, ResourceGroupResult]):
         members = self.session.wire.pages(self.op, self.session.wire.url_of(self.id, "resources"))
         listed = [ArmId.parse(member["id"]) async for member in members]
         # That list lags both ways: it lacks what is new, and shows what has gone.
-        found = {id.top.key: id.top for id in self.session.recent.just_created_under(self.id)}
-        found.pop(self.id.key, None)
-        for id in listed:
-            if found or not await self._is_gone(self.session.recent.readable(id)):
+        new = [id for id in self.session.recent.just_created_under(self.id) if id.path]
+        found: dict[str, ArmId] = {}
+        for id in [*map(self.session.recent.readable, listed), *new]:
+            if found or not await self._is_gone(id):
                 found[id.top.key] = id.top
+        if new and not found:
+            # Either another has deleted them, or they have yet to show. Only time will tell.
+            with self.op.waiting("working", f"{new[0].label}, which is new, to show or stay gone"):
+                await asyncio.sleep(self.op.policy.max_poll_interval)
+            raise LookAgain
         return list(found.values())
 
     async def _is_gone(self, id: ArmId) -> bool:

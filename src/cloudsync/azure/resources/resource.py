@@ -24,7 +24,7 @@ from cloudsync.core.merging import REMOVE
 from cloudsync.core.operation import Operation
 from cloudsync.core.progress import now
 from cloudsync.core.read_path import poll
-from cloudsync.core.resource import Options, Resource, Step, not_empty
+from cloudsync.core.resource import LATE_LANDING, Options, Resource, Step, not_empty
 from cloudsync.core.results import Change
 from cloudsync.core.watching import Judge
 from cloudsync.locks.keys import Lock
@@ -43,6 +43,8 @@ class ArmResource(Resource[Body, R], Generic[S, R]):
     listed_in_full: ClassVar[bool] = True
     """Whether a list shows all that its result needs."""
     located_like_its_group: ClassVar[bool] = True
+    has_etag: ClassVar[bool] = True
+    """Whether we know that it has one, before it exists."""
     answers_in_full: ClassVar[bool] = False
     """Whether the reply to a PUT that ends at once is as good as a read."""
 
@@ -134,14 +136,17 @@ class ArmResource(Resource[Body, R], Generic[S, R]):
         return self.step_to(self.draft(state), state)
 
     def step_to(self, draft: Draft, state: Body | None) -> Step | None:
+        # Only a version check refuses a lost write that lands late. Without one, wait for it.
+        checked = self.has_etag if state is None else bool(if_match(state))
+        step = partial(Step, look_for=0 if checked else LATE_LANDING)
         put = partial(self._put, draft.body, state)
         if state is None:
-            return Step("create", put, draft.changes, creates=True, shows_within=REPLICATION_LAG)
+            return step("create", put, draft.changes, creates=True, shows_within=REPLICATION_LAG)
         if has_failed(state):
             repair = Change("provisioning_state", provisioning_state(state), "Succeeded")
-            return Step("repair", put, [*draft.changes, repair], attempts=1)
+            return step("repair", put, [*draft.changes, repair], attempts=1)
         send = partial(self.patch, draft, state) if self.patches else put
-        return Step("update", send, draft.changes) if draft.changes else None
+        return step("update", send, draft.changes) if draft.changes else None
 
     async def next_removal(self, state: Body) -> Step:
         send = partial(self._delete, state)

@@ -1,0 +1,72 @@
+"""Writes that land long after their connection dropped, and reads that trail the truth."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from cloudsync import OperationFailed
+from cloudsync.azure import ManagedDisk, NetworkSecurityGroup, ResourceGroup
+from cloudsync.testing import Fault
+from tests.support import apart, now
+
+WITHOUT_ETAG = [
+    ResourceGroup(name="other", location="westus2"),
+    ManagedDisk(group="rg", name="disk", size_gb=8),
+]
+
+
+@pytest.mark.parametrize("spec", WITHOUT_ETAG, ids=["group", "disk"])
+@pytest.mark.parametrize("exists", [True, False])
+async def test_a_late_write_without_an_etag_undoes_nothing(arm, azure, group, spec, exists):
+    if exists:
+        await azure.ensure(spec)
+    arm.inject(Fault.land_late(14), when=lambda request: request.writes)
+    for key in "ab":
+        result = await azure.ensure(spec.model_copy(update={"tags": {key: "x"}}))
+    await asyncio.sleep(60)
+    assert arm.resource(result.id)["tags"] == {"a": "x", "b": "x"}
+
+
+async def test_a_lost_write_with_an_etag_is_sent_again_at_once(arm, azure, network):
+    arm.inject(Fault.drop_before(), when=lambda request: request.writes)
+    start = now()
+    await azure.ensure(network.model_copy(update={"tags": {"a": "x"}}))
+    assert now() - start < 5
+
+
+async def test_a_group_can_go_once_another_has_deleted_what_we_just_made(arm, azure, group):
+    made = await azure.ensure(NetworkSecurityGroup(group=group, name="nsg"))
+    async with arm.client(runtime=apart()) as other:
+        await other.delete(made)
+    assert await azure.delete(group)
+    assert arm.resources() == []
+
+
+async def test_a_group_stays_if_what_we_just_made_has_yet_to_show(arm, azure, group):
+    arm.hide_next_create(50)
+    with pytest.raises(TimeoutError):
+        await azure.ensure(NetworkSecurityGroup(group=group, name="nsg"), timeout=0.1)
+    await asyncio.sleep(1)
+    with pytest.raises(OperationFailed, match="still holds NSG rg/nsg"):
+        await azure.delete(group)
+
+
+async def test_a_slow_read_does_not_count_as_time_spent_looking(arm, azure, group):
+    """It shows how things stood when it began, however late its reply comes."""
+    arm.inject(Fault.land_late(10), when=lambda request: request.writes)
+    decode = arm._decode
+
+    def slow_after_the_write(incoming):
+        call, is_slow = decode(incoming), len(arm.writes) == 2 and arm.requests[-1].writes
+
+        async def run():
+            reply = await call.run()
+            await asyncio.sleep(20 * is_slow)
+            return reply
+
+        return replace(call, run=run)
+
+    arm._decode = slow_after_the_write
+    await azure.ensure(group.model_copy(update={"tags": {"a": "x"}}))
+    assert [request.faulted for request in arm.writes] == [False, True]
