@@ -184,3 +184,13 @@ async def test_a_vm_that_the_follower_lacks_is_not_taken_for_absent(oned, nebula
     async with oned.client() as other:
         assert await other.delete(BASE, adopt=True, timeout=10)
     assert [live(oned), await nebula.get(change())] == [[], None]
+
+
+async def test_a_follower_that_has_the_wrong_names_is_not_believed(oned, nebula):
+    """A real leader that died had given an id to one VM, and its successor to another."""
+    await call(oned, "one.vm.allocate", "NAME=a CPU=1 MEMORY=1", True)
+    oned.lag_reads(3600)
+    await call(oned, "one.vm.rename", 0, "b")
+    await call(oned, "one.vm.allocate", "NAME=a CPU=1 MEMORY=1", True)
+    found = await asyncio.gather(*(nebula.get(VirtualMachine(name=name)) for name in "ab"))
+    assert [vm and vm.id for vm in found] == [1, 0]

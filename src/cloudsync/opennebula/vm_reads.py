@@ -20,7 +20,8 @@ T = TypeVar("T")
 PAGE = 200
 """How many whole VMs to ask for at once. Parsing more would hold up the event loop."""
 _NAMES_TRUSTED = 30
-_IDS_AHEAD = 1000
+# A leader that died can hold its last few ids under other names than its successor gave them.
+_IDS_BEHIND, _IDS_AHEAD = 100, 1000
 
 
 class _Rounds(Generic[K, T]):
@@ -67,12 +68,10 @@ class _Names:
         self._rounds = _Rounds(session, f"the VMs' names (filter {whose})", self._refresh)
 
     async def ids(self, op: Operation, name: str, *, insist: bool) -> list[int]:
-        began = now()
-        await self._rounds.ask(op, False)
         # A second for each hundred VMs keeps many misses from listing a large pool for each.
         trusted = min(len(self._ids) // 100, _NAMES_TRUSTED)
-        if insist and name not in self._ids and began - self._insisted_at >= trusted:
-            await self._rounds.ask(op, True)
+        if not insist or now() - self._insisted_at >= trusted:
+            await self._rounds.ask(op, insist)
         return sorted(self._ids.get(name, ()))
 
     async def _refresh(self, shared: Operation, insisted: set[bool]) -> None:
@@ -83,7 +82,7 @@ class _Names:
         found = pool.members()
         newest = max(found, default=-1 if whole else self._newest)
         if True in insisted:
-            ahead = id_list(range(newest + 1, newest + 1 + _IDS_AHEAD))
+            ahead = id_list(range(max(0, newest - _IDS_BEHIND), newest + 1 + _IDS_AHEAD))
             found |= (await self._wire.send(shared, "one.vmpool.infoset", ahead, False)).members()
             self._insisted_at = now()
         if whole:
@@ -107,7 +106,7 @@ class VmReads:
         return found[id] if id in found else await self._wire.read(op, "one.vm.info", id)
 
     async def ids_named(self, op: Operation, name: str, whose: int, *, insist: bool) -> list[int]:
-        """Some may be gone or renamed by now. To `insist` is to look harder before finding none."""
+        """Some may be gone or renamed by now. To `insist` is to look again, harder."""
         if whose not in self._names:
             self._names[whose] = _Names(self._session, self._wire, whose)
         return await self._names[whose].ids(op, name, insist=insist)

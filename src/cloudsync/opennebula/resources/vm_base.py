@@ -47,14 +47,16 @@ class VmBase(OwnedResource[VirtualMachine, VirtualMachineResult]):
         # Fleets are made from names that are not found, so a create must not pay for insisting.
         insist = not self._seen and (self._deleting or not self.spec._could_create)
         whose = MINE if owner == me else VISIBLE
-        ids = await self.session.vms.ids_named(self.op, name, whose, insist=insist)
 
         def is_meant(vm: Document) -> bool:
             its_owner = vm.number("UID")
             for_another = its_owner == me != owner and has_mark(vm, owner)
             return vm.name == name and (its_owner == owner or for_another)
 
-        namesakes = [vm for id in ids if (vm := await self.read_id(id)) and is_meant(vm)]
+        for harder in (False, True) if insist else (False,):
+            ids = await self.session.vms.ids_named(self.op, name, whose, insist=harder)
+            if namesakes := [vm for id in ids if (vm := await self.read_id(id)) and is_meant(vm)]:
+                break
         self._seen |= bool(namesakes)
         held = sorted(filter(self.is_unreleased, namesakes), key=lambda vm: vm.id)
         others = [vm for vm in namesakes if vm not in held]
