@@ -30,6 +30,11 @@ WHERE application_name LIKE 'cloudsync %' AND pid IN (SELECT pid FROM pg_locks)
 """
 
 
+@pytest.fixture(autouse=True)
+def short_leases(monkeypatch):
+    monkeypatch.setattr("cloudsync.locks.postgresql.server._SHORTEST_LEASE", 0)
+
+
 async def test_a_block_is_interrupted_and_the_registry_recovers(url, database):
     async with LockRegistry(url) as locks:
         with pytest.raises(LockLost, match="lost the lock on 'a' in postgresql://127"):  # noqa: PT012
@@ -116,13 +121,13 @@ async def keeps(locks, key, *, lasting=0):
 
 
 async def test_a_live_holder_outlasts_its_lease(postgres):
-    async with LockRegistry(postgres.url("lease=1")) as locks:
-        await until(lambda: keeps(locks, "a", lasting=1.2))
+    async with LockRegistry(postgres.url("lease=0.5")) as locks:
+        await until(lambda: keeps(locks, "a", lasting=0.6))
 
 
 async def test_a_holder_that_is_cut_off_gives_up_before_the_server_does(postgres, url):
     async with (
-        relayed(postgres, "lease=1") as (far_url, flowing),
+        relayed(postgres, "lease=0.5") as (far_url, flowing),
         LockRegistry(far_url) as far,
         LockRegistry(url) as near,
     ):
@@ -133,7 +138,7 @@ async def test_a_holder_that_is_cut_off_gives_up_before_the_server_does(postgres
             await use(near, "a")
 
         rival = asyncio.create_task(take_over())
-        with pytest.raises(LockLost, match=r"no exchange with it for 0\.8 s"):  # noqa: PT012
+        with pytest.raises(LockLost, match=r"no exchange with it for 0\.4 s"):  # noqa: PT012
             async with far.hold("a"):
                 flowing.clear()
                 cut.set()
@@ -144,10 +149,10 @@ async def test_a_holder_that_is_cut_off_gives_up_before_the_server_does(postgres
 
 
 async def test_a_blocked_loop_may_not_write_before_it_has_heard_anything(postgres):
-    async with LockRegistry(postgres.url("lease=1")) as locks:
+    async with LockRegistry(postgres.url("lease=0.5")) as locks:
         with pytest.raises(LockLost, match="event loop blocked"):  # noqa: PT012
             async with locks.hold("a"):
-                time.sleep(0.8)  # noqa: ASYNC251
+                time.sleep(0.4)  # noqa: ASYNC251
                 verify_locks()
                 pytest.fail("a write would have started")
         await until(lambda: keeps(locks, "a"))

@@ -1,10 +1,12 @@
 """The commands, run as a user runs them."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -13,7 +15,8 @@ from cloudsync import cli
 CLOUDSYNC = sys.executable, "-m", "cloudsync"
 
 
-def test_the_printed_environment_points_a_shell_at_the_simulators(tmp_path):
+@pytest.mark.filterwarnings("ignore:Cyclopts application invoked without tokens")
+def test_the_printed_environment_points_a_shell_at_the_simulators(tmp_path, main, capsys):
     (odd := tmp_path / "it's a $folder").mkdir()
     env = os.environ | {"HOME": str(tmp_path), "TMPDIR": str(odd), "VSPHERE_THUMBPRINT": "0" * 64}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "env": env}
@@ -23,11 +26,17 @@ def test_the_printed_environment_points_a_shell_at_the_simulators(tmp_path):
             while (line := server.stdout.readline()).startswith(("export ", "unset ")):
                 script += line
             assert "simulated on 127.0.0.1" in line
-            shell = ["sh", "-c", f'{script}"$@"', "sh", *CLOUDSYNC, "check", "--timeout", "2m"]
-            check = subprocess.run(shell, check=False, **pipes)
+            # `check` runs here, where the vendors' SDKs are loaded already.
+            dump = sys.executable, "-c", "import json, os; print(json.dumps(dict(os.environ)))"
+            shell = subprocess.run(["sh", "-c", f'{script}"$@"', "sh", *dump], check=True, **pipes)
+            variables = json.loads(shell.stdout)
+            assert "AZURE_CLIENT_SECRET" in variables, "or a default credential would be sought"
+            with patch.dict(os.environ, variables, clear=True):
+                status = main("check", "--timeout", "2m")
         finally:
             server.send_signal(signal.SIGTERM)
-    assert (check.returncode, check.stdout.count(" ok ")) == (0, 3), check.stdout
+    findings = capsys.readouterr().out
+    assert (status, findings.count(" ok ")) == (0, 3), findings
     assert (server.returncode, list(Path(odd).iterdir())) == (0, [])
 
 

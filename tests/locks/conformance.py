@@ -142,7 +142,8 @@ class EveryStore(Registries):
         assert served.total() >= 50
         await use(one, *"abcdefgh", timeout=60)
 
-    async def test_a_wait_is_explained_down_to_the_cloud(self, one, two):
+    async def test_a_wait_is_explained_down_to_the_cloud(self, one, two, monkeypatch):
+        monkeypatch.setattr("cloudsync.locks.file_notes._REFRESH", 0.05)
         group = ResourceGroup(name="rg", location="Central US")
         network = VirtualNetwork(group=group, name="net", address_space=["10.0.0.0/16"])
         async with AzureSimulator() as arm, arm.client(runtime=Runtime(locks=one)) as azure:
