@@ -170,3 +170,14 @@ async def test_an_anti_affinity_rule_merges_its_vms_and_needs_two(vcenter, vsphe
             await vsphere.ensure(AntiAffinityRule(name="r", vms=Exactly(["a"])))
         with pytest.raises(InvalidSpec, match="is a VM-host rule, not"):
             await vsphere.ensure(AntiAffinityRule(name="zone-a-rule", enabled=False))
+
+
+@pytest.mark.parametrize("verb", ["ensure", "delete"])
+async def test_an_item_that_another_process_adds_or_removes_first_is_no_error(vcenter, verb):
+    group = VmGroup(name="new")
+    async with vcenter.client(runtime=apart()) as one, vcenter.client(runtime=apart()) as other:
+        await (one.ensure if verb == "delete" else one.get)(group)
+        await other.get(group)
+        await asyncio.gather(*(getattr(each, verb)(group) for each in (one, other)))
+        assert bool(await one.get(group)) == (verb == "ensure")
+    assert len(vcenter.writes) == 2 + (verb == "delete")

@@ -10,6 +10,7 @@ from pyVmomi import vim
 
 from cloudsync.core.batching import Member
 from cloudsync.core.errors import CloudsyncError, InvalidSpec, NotFound
+from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import LATE_LANDING, Step
 from cloudsync.core.results import Change
@@ -183,9 +184,17 @@ class ClusterEditor:
 
     async def send(self, draft: Draft) -> None:
         # `modify=False` would reset all that the spec leaves out.
-        arguments = {"spec": draft.finish(), "modify": True}
+        spec = draft.finish()
+        arguments = {"spec": spec, "modify": True}
         what, method = "edit the cluster", "ReconfigureComputeResource_Task"
-        await self._session.invoke(self._op, what, method, self.ref, arguments)
+        try:
+            await self._session.invoke(self._op, what, method, self.ref, arguments)
+        except Failure as failure:
+            # The same fault means a bad item, or one that was added or removed since our read.
+            only_edits = all(e.operation == "edit" for e in (*spec.groupSpec, *spec.rulesSpec))
+            if failure.error.code != "InvalidArgument" or only_edits:
+                raise
+            raise Failure(Verdict.CONFLICT, failure.error, patience=10) from None
 
 
 class ClusterEdit(Member[Cluster, Cluster]):
