@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from cloudsync import REMOVE, Exactly, NeedsRestart, OperationFailed, Runtime
+from cloudsync import REMOVE, Exactly, NeedsRestart, OperationFailed, Runtime, Stack
 from cloudsync.events import Writing
 from cloudsync.testing import VSphereSimulator
 from cloudsync.vsphere import (
@@ -119,6 +119,25 @@ async def site(request):
         site = Site(client, events, **places)
         async with site.leftovers:
             yield site
+
+
+async def test_a_stack(site):
+    name = f"{site.prefix}-stack"
+    folder, pool = Folder(name=name), ResourcePool(name=name, cluster=site.cluster)
+    network = DistributedPortGroup(name=name, switch=site.switch, description="Front end")
+    tag = Tag(category=TagCategory(name=name), name=name)
+    vm = site.vm("stacked", folder=folder, pool=pool, tags=[tag])
+    stack, emptied = Stack(name), Stack(name)
+    stack.add(site.client, vm, network)
+    emptied.add(site.client)
+    async with stack.temporary() as result:
+        assert [(each.status, each.result.name[:9]) for each in result.outcomes] == [
+            ("created", site.prefix)
+        ] * 6
+        assert not await stack.plan()
+        found = {each.spec.id for each in (await emptied.plan()).items}
+        assert found == {each.result.id for each in result.outcomes}
+    assert [await site.client.get(each.result) for each in result.outcomes] == [None] * 6
 
 
 async def test_a_vm(site):

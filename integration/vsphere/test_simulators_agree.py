@@ -121,6 +121,18 @@ def life_of_a_vm(client, server):
     yield client.find("/dc/vm/web"), fault_of(lambda: client.read(vm, "name"))
 
 
+def custom_attributes(client, server):
+    manager, folder = client.content.customFieldsManager, client.find("/dc/vm").CreateFolder("f")
+    field = manager.AddCustomFieldDef("mark", vim.Folder)
+    for kind in (vim.Folder, None, vim.ResourcePool):
+        yield fault_of(lambda kind=kind: manager.AddCustomFieldDef("mark", kind))
+    yield [(each.name, each.managedObjectType) for each in client.read(manager, "field")]
+    yield fault_of(lambda: manager.SetField(folder, 10**6, "value"))
+    manager.SetField(folder, field.key, "value")
+    finish(folder.Rename("renamed"))
+    yield [(each.key == field.key, each.value) for each in client.read(folder, "customValue")]
+
+
 def group_edits(client, server):
     a, b = client.clone("a").result, client.clone("b").result
     for operation, name, vm in [
@@ -211,6 +223,7 @@ async def ours():
     [
         inventory,
         life_of_a_vm,
+        custom_attributes,
         group_edits,
         pools_snapshots_and_templates,
         customization,

@@ -26,6 +26,7 @@ from cloudsync.vsphere.resources.vm_handle import DEFAULT_GRACE
 from cloudsync.vsphere.resources.vm_power import Cycle, PowerChange
 from cloudsync.vsphere.resources.vm_result import VirtualMachineResult
 from cloudsync.vsphere.session import Settings, VSphereSession
+from cloudsync.vsphere.stacks import VSphereStacks
 
 S = TypeVar("S", bound=VSphereSpec)
 
@@ -211,6 +212,9 @@ class VSphere(Client[VSphereSession]):
 
     def __repr__(self) -> str:
         return f"VSphere(url={str(self._endpoint.url)!r}, username={self._settings.username!r})"
+
+    def _stack_support(self) -> VSphereStacks:
+        return VSphereStacks(str(self._endpoint.url), self._settings)
 
     def _open(self, runtime: Runtime) -> VSphereSession:
         return VSphereSession(runtime, self._endpoint, self._settings)

@@ -12,24 +12,15 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from pyVmomi import vim
-
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import LookAgain
 from cloudsync.core.retry import retrying
 from cloudsync.vsphere import tasks
 from cloudsync.vsphere.codec import Ref
-from cloudsync.vsphere.properties import Query
-from cloudsync.vsphere.reading import Reader, Shape
+from cloudsync.vsphere.reading import Reader
 from cloudsync.vsphere.watcher import Watcher
 from cloudsync.vsphere.wire import Wire
-
-_IN_PROGRESS = Shape(
-    "the tasks of a template",
-    Query({vim.VirtualMachine: ["recentTask"], vim.Task: tasks.SUMMARY}, [tasks.RECENT]),
-    tasks.unfinished,
-)
 
 
 @dataclass(frozen=True)
@@ -65,7 +56,7 @@ class _Places:
             return
         free = self._free[where]
         what = f"one of the {self._limit} places for clones {self._what} {where._moId}"
-        with op.waiting("throttle" if free.locked() else "reply", what):
+        with op.waiting("blocked" if free.locked() else "reply", what):
             await free.acquire()
         try:
             yield
@@ -106,7 +97,7 @@ class Clones:
 
     async def wait_for_unexplained(self, op: Operation, source: Ref) -> bool:
         """Whether there were any. Those that start later cannot be the one that we look for."""
-        in_progress = await self._reader.require(op, _IN_PROGRESS, source)
+        in_progress = await self._reader.require(op, tasks.IN_PROGRESS, source)
         user = (await retrying(op, lambda: self._wire.login(op))).user.lower()
         suspects = [
             task.ref

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from pyVmomi import vim
+
 from cloudsync.core.errors import NotFound
 from cloudsync.core.operation import Operation
 from cloudsync.core.retry import retrying
@@ -57,6 +59,12 @@ class Reader:
         found = await retrying(op, lambda: retrieve_existing(self._wire, op, refs, shape.query))
         present = (found[ref._moId] for ref in refs if ref._moId in found)
         return [shape.build(own.checked(), found) for own in present]
+
+    async def absent(self, op: Operation, entities: Sequence[Ref]) -> set[str]:
+        """The ids of those that no longer exist. One that we may not read still does."""
+        query = Query({vim.ManagedEntity: ["name"]})
+        found = await retrying(op, lambda: retrieve_existing(self._wire, op, entities, query))
+        return {ref._moId for ref in entities} - found.keys()
 
 
 def _own(own: Properties, found: Any) -> Properties:

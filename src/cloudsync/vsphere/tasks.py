@@ -9,7 +9,8 @@ from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
 from cloudsync.vsphere.classifier import classify
 from cloudsync.vsphere.codec import Ref
-from cloudsync.vsphere.properties import Found, Properties
+from cloudsync.vsphere.properties import Found, Properties, Query
+from cloudsync.vsphere.reading import Shape
 from cloudsync.vsphere.watcher import Watcher
 
 RECENT = vim.ManagedEntity, "recentTask"
@@ -20,6 +21,13 @@ SUMMARY = ("info.state", "info.descriptionId", "info.reason")
 def unfinished(entity: Properties, found: Found) -> list[Properties]:
     recent = (found.get(ref._moId) for ref in entity.get("recentTask") or ())
     return [task for task in recent if task and _progress(task)]
+
+
+IN_PROGRESS = Shape(
+    "the tasks in progress",
+    Query({vim.ManagedEntity: ["recentTask"], vim.Task: SUMMARY}, [RECENT]),
+    unfinished,
+)
 
 
 def is_clone(task: Properties) -> bool:

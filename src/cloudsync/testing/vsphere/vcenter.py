@@ -5,6 +5,7 @@ from typing import Any
 from pyVmomi import vim, vmodl
 
 from cloudsync.testing.vsphere import vm_config
+from cloudsync.testing.vsphere.attributes import CustomFieldsManager
 from cloudsync.testing.vsphere.cluster import Cluster
 from cloudsync.testing.vsphere.customization import EventManager
 from cloudsync.testing.vsphere.guest import Guests
@@ -27,6 +28,7 @@ class VCenter(Managed):
             rootFolder=self.root.ref,
             searchIndex=SearchIndex(self.root).ref,
             eventManager=EventManager(world).ref,
+            customFieldsManager=CustomFieldsManager(world).ref,
             taskManager=self.tasks.ref,
             propertyCollector=vmodl.query.PropertyCollector("propertyCollector"),
             viewManager=vim.view.ViewManager("ViewManager"),

@@ -30,6 +30,7 @@ class ItemSpec(VSphereSpec):
     _info: ClassVar[Any]
     """vCenter's type for it."""
     _filters = ClusterFilters
+    _parent_fields: ClassVar[tuple[str, ...]] = ("cluster",)
 
     id: Annotated[Name, Field(pattern=f"{ID_PATTERN}/.")] | None = None
     """The cluster's id and the name, as in `domain-c8/zone-a`."""
@@ -171,6 +172,11 @@ class Item(ClusterEdit, Resource[Cluster, R], Generic[R]):
         self._next = "remove", self._item(state)
         send = partial(self.send_together, state, [self])
         return Step("delete", send, look_for=LATE_LANDING, shows_within=10)
+
+    async def wait_for_late_create(self) -> bool:
+        if busy := self._cluster is not None and bool(self._cluster.busy_with):
+            await self.editor.settled(await self.editor.read())
+        return busy
 
     def result(self, state: Cluster) -> R:
         result: R = self._spec._result_for(state, self._item(state))

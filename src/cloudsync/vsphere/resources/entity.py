@@ -167,13 +167,6 @@ class Handle(Target[E]):
 
 
 class EntityResource(Handle[E], Resource[E, R_co], Generic[E, R_co]):
-    async def locks(self, *, deleting: bool) -> Sequence[Lock]:
-        locks = await super().locks(deleting=deleting)
-        holds_others = issubclass(self._identity._type, (vim.Folder, vim.ResourcePool))
-        if deleting and holds_others and (ref := await self.find()):
-            return [*locks, await self.contents_lock(ref, exclusive=True)]
-        return locks
-
     async def describe(self, refs: Sequence[Ref]) -> list[str]:
         """For a message about what it holds."""
         return [

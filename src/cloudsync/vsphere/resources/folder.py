@@ -15,10 +15,9 @@ from cloudsync.core.resource import Options, Step, StepAside, not_empty
 from cloudsync.core.results import Change
 from cloudsync.core.text import listing
 from cloudsync.vsphere.codec import Ref
-from cloudsync.vsphere.inventory import escape
+from cloudsync.vsphere.resources.container import Container
 from cloudsync.vsphere.resources.entity import (
     Entity,
-    EntityResource,
     EntitySpec,
     entity_shape,
     matching,
@@ -42,7 +41,7 @@ class Folder(EntitySpec):
     _result = FolderResult
     _filters = Filters
     _type = vim.Folder
-    _shape = entity_shape(vim.Folder, "childEntity")
+    _shape = entity_shape(vim.Folder, "childEntity", "customValue")
     _parent_fields = ("parent",)
 
     parent: Annotated["Folder | FolderResult | str", reference(str)] | None = None
@@ -72,19 +71,22 @@ async def find_folder(session: VSphereSession, op: Operation, folder: object) ->
     return await resolve(session, op, vim.Folder, "folder", folder)
 
 
-class _Folder(EntityResource[Entity, FolderResult]):
-    async def next_write(self, state: Entity | None) -> Step | None:
-        if state is not None:
-            return None
-        name = self.name_to_create()
-        changes = [Change("name", None, name)]
-        return self.step("create", "CreateFolder", self.parent, changes, name=escape(name))
+class _Folder(Container[FolderResult]):
+    def contents(self, state: Entity) -> Sequence[Ref]:
+        return state.own.get("childEntity") or ()
+
+    def create(self, stored_name: str) -> Step:
+        changes = [Change("name", None, self.name_to_create())]
+        return self.step("create", "CreateFolder", self.parent, changes, name=stored_name)
+
+    def rename(self, ref: Ref, stored_name: str) -> Step:
+        return self.step("name it", "Rename_Task", ref, newName=stored_name)
 
     async def next_removal(self, state: Entity) -> Step:
         if not isinstance(state.parent, vim.Folder):
             raise OperationFailed("it is one of vCenter's own folders, which cannot be deleted")
-        if not (contents := state.own.get("childEntity")):
-            return self.step("destroy", "Destroy_Task", state.ref)
+        if not (contents := self.contents(state)):
+            return await self.remove_twin() or self.step("destroy", "Destroy_Task", state.ref)
         if not self.options.cascade:
             raise not_empty(await self.describe(contents))
         if others := [c for c in contents if not isinstance(c, (vim.Folder, vim.VirtualMachine))]:

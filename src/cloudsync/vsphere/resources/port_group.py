@@ -1,21 +1,23 @@
 """Port groups of distributed switches."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import Field, Strict
 from pyVmomi import vim
 
-from cloudsync.core.errors import OperationFailed
+from cloudsync.core.errors import NotFound, OperationFailed
 from cloudsync.core.fields import Name, reference
 from cloudsync.core.listing import Page
+from cloudsync.core.marks import bears_exactly
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options, Step, in_use
 from cloudsync.core.results import Change
 from cloudsync.core.text import listing
+from cloudsync.vsphere import marks, tasks
 from cloudsync.vsphere.codec import Ref
-from cloudsync.vsphere.inventory import escape
+from cloudsync.vsphere.inventory import escape, unescape
 from cloudsync.vsphere.resources.entity import (
     Entity,
     EntityResource,
@@ -24,10 +26,11 @@ from cloudsync.vsphere.resources.entity import (
     matching,
     page_of,
 )
-from cloudsync.vsphere.resources.spec import Filters, VSphereResult, XmlText, differing
+from cloudsync.vsphere.resources.spec import Filters, Unmarked, VSphereResult, XmlText, differing
 from cloudsync.vsphere.session import VSphereSession
 
 SWITCH = "config.distributedVirtualSwitch"
+DESCRIPTION = "config.description"
 
 _Group = vim.dvs.DistributedVirtualPortgroup
 _Vmware = vim.dvs.VmwareDistributedVirtualSwitch
@@ -74,7 +77,7 @@ class DistributedPortGroup(EntitySpec):
     vlan: Annotated[int, Strict(), Field(ge=0, le=4094)] | None = None
     ports: Annotated[int, Strict(), Field(ge=0, le=60000)] | None = None
     """In a group that grows by itself, the least that it is to have."""
-    description: XmlText | None = None
+    description: Annotated[XmlText, Unmarked] | None = None
 
     def _bind(self, session: VSphereSession, op: Operation, options: Options) -> "_PortGroup":
         return _PortGroup(self, session, op, options)
@@ -104,6 +107,15 @@ async def _find_switch(session: VSphereSession, op: Operation, switch: str | Non
     )
 
 
+def is_marked(own: Mapping[str, Any], stack: str) -> bool:
+    ours = _mark(own.get(SWITCH), unescape(own["name"]), stack)
+    return bears_exactly(marks.in_description(own.get(DESCRIPTION)), ours)
+
+
+def _mark(switch: Ref | None, name: str, stack: str) -> str:
+    return marks.mark(DistributedPortGroup._kind, getattr(switch, "_moId", ""), name, stack)
+
+
 class _PortGroup(EntityResource[Entity, DistributedPortGroupResult]):
     async def next_write(self, state: Entity | None) -> Step | None:
         wanted = {field: getattr(self._identity, field) for field in _FIELDS}
@@ -113,7 +125,8 @@ class _PortGroup(EntityResource[Entity, DistributedPortGroupResult]):
                 name=escape(name), type="earlyBinding", numPorts=8, autoExpand=True
             )
             changes = differing({"name": name, **wanted}, {})
-            spec = _changed(spec, changes)
+            stack = self.options.stack
+            spec = _changed(spec, changes, stack and _mark(self.parent, name, stack))
             return self.step("create", "AddDVPortgroup_Task", self.parent, changes, spec=[spec])
         current = dict(_result(state))
         if state.own.get("config.autoExpand") and (wanted["ports"] or 0) < current["ports"]:
@@ -121,7 +134,7 @@ class _PortGroup(EntityResource[Entity, DistributedPortGroupResult]):
         if not (changes := differing(wanted, current)):
             return None
         spec = _Group.ConfigSpec(**{name: state.own.get(f"config.{name}") for name in _KEPT})
-        spec = _changed(spec, changes)
+        spec = _changed(spec, changes, marks.in_description(spec.description))
         return self.step("update", "ReconfigureDVPortgroup_Task", state.ref, changes, spec=spec)
 
     async def next_removal(self, state: Entity) -> Step:
@@ -129,14 +142,30 @@ class _PortGroup(EntityResource[Entity, DistributedPortGroupResult]):
             raise in_use(OperationFailed(f"it is used by {listing(users)}. Move those first"))
         return self.step("destroy", "Destroy_Task", state.ref)
 
+    async def wait_for_late_create(self) -> bool:
+        if self.parent is None:
+            return False
+        try:
+            in_progress = await self.session.reader.require(self.op, tasks.IN_PROGRESS, self.parent)
+        except NotFound:
+            return False
+        for task in in_progress:
+            if "addportgroup" in (about := task.get("info.descriptionId", "")).lower():
+                await tasks.wait_out(self.session.watcher, self.op, task.ref, about)
+        return True  # One may also have ended since we looked.
+
+    def bears_our_mark(self, state: Entity) -> bool:
+        return self.options.stack is not None and is_marked(state.own, self.options.stack)
+
     def result(self, state: Entity) -> DistributedPortGroupResult:
         return _result(state)
 
 
-def _changed(spec: Any, changes: Sequence[Change]) -> Any:
+def _changed(spec: Any, changes: Sequence[Change], mark: str | None) -> Any:
     new = {change.field: change.after for change in changes}
     spec.numPorts = new.get("ports", spec.numPorts)
-    spec.description = new.get("description", spec.description)
+    if "description" in new or (mark and not spec.description):
+        spec.description = marks.with_mark(new.get("description"), mark)
     if "vlan" in new:
         ports = copy.copy(spec.defaultPortConfig) or _Vmware.VmwarePortConfigPolicy()
         ports.vlan = _Vmware.VlanIdSpec(vlanId=new["vlan"], inherited=False)
@@ -152,5 +181,5 @@ def _result(state: Entity) -> DistributedPortGroupResult:
         switch=state.parent and state.parent._moId,
         vlan=vlan.vlanId if isinstance(vlan, _Vmware.VlanIdSpec) else None,
         ports=state.own.get("config.numPorts") or 0,
-        description=state.own.get("config.description") or "",
+        description=marks.without_mark(state.own.get(DESCRIPTION)),
     )._with_raw(state.as_vendor_object)

@@ -15,10 +15,9 @@ from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options, Step, not_empty
 from cloudsync.core.results import Change
 from cloudsync.vsphere.codec import Ref
-from cloudsync.vsphere.inventory import escape
+from cloudsync.vsphere.resources.container import Container
 from cloudsync.vsphere.resources.entity import (
     Entity,
-    EntityResource,
     EntitySpec,
     entity_shape,
     matching,
@@ -62,7 +61,7 @@ class ResourcePool(EntitySpec):
     _result = ResourcePoolResult
     _filters = ClusterFilters
     _type = vim.ResourcePool
-    _shape = entity_shape(vim.ResourcePool, "config", "vm", "resourcePool")
+    _shape = entity_shape(vim.ResourcePool, "config", "vm", "resourcePool", "customValue")
     _parent_fields = ("parent", "cluster")
 
     parent: Annotated["ResourcePool | ResourcePoolResult | str", reference(str)] | None = None
@@ -115,33 +114,41 @@ class ResourcePool(EntitySpec):
 PoolReference = Annotated[ResourcePool | ResourcePoolResult | str, reference(str)]
 
 
-class _Pool(EntityResource[Entity, ResourcePoolResult]):
-    async def next_write(self, state: Entity | None) -> Step | None:
+class _Pool(Container[ResourcePoolResult]):
+    def contents(self, state: Entity) -> Sequence[Ref]:
+        return [*(state.own.get("vm") or ()), *(state.own.get("resourcePool") or ())]
+
+    def create(self, stored_name: str) -> Step:
+        config, changes = self._wanted(None)
+        changes.insert(0, Change("name", None, self.name_to_create()))
+        return self.step(
+            "create", "CreateResourcePool", self.parent, changes, name=stored_name, spec=config
+        )
+
+    def rename(self, ref: Ref, stored_name: str) -> Step:
+        return self.step("name it", "UpdateConfig", ref, name=stored_name)
+
+    def update(self, state: Entity) -> Step | None:
+        config, changes = self._wanted(state)
+        # It carries the `changeVersion` that we read.
+        step = self.step("update", "UpdateConfig", state.ref, changes, config=config)
+        return step if changes else None
+
+    def _wanted(self, state: Entity | None) -> tuple[Any, list[Change]]:
         config = state.own["config"] if state else _defaults()
         current, changes = _settings(config), []
         for field, before in current.items():
             wanted = getattr(self._identity, field)
             if wanted is not None and (after := None if wanted is REMOVE else wanted) != before:
                 changes.append(Change(field, before if state else None, after))
-        config = _changed(config, {change.field: change.after for change in changes})
-        if state is None:
-            name = self.name_to_create()
-            changes.insert(0, Change("name", None, name))
-            return self.step(
-                "create", "CreateResourcePool", self.parent, changes, name=escape(name), spec=config
-            )
-        if not changes:
-            return None
-        # It carries the `changeVersion` that we read.
-        return self.step("update", "UpdateConfig", state.ref, changes, config=config)
+        return _changed(config, {change.field: change.after for change in changes}), changes
 
     async def next_removal(self, state: Entity) -> Step:
         if not isinstance(state.parent, vim.ResourcePool):
             raise OperationFailed("it is a cluster's root pool, which cannot be deleted")
-        contents = [*(state.own.get("vm") or ()), *(state.own.get("resourcePool") or ())]
-        if contents and not self.options.cascade:
+        if (contents := self.contents(state)) and not self.options.cascade:
             raise not_empty(await self.describe(contents))
-        return self.step("destroy", "Destroy_Task", state.ref)
+        return await self.remove_twin() or self.step("destroy", "Destroy_Task", state.ref)
 
     def result(self, state: Entity) -> ResourcePoolResult:
         return _result(state)

@@ -15,6 +15,7 @@ from cloudsync.core.results import Change, Result
 from cloudsync.core.specs import Part, Spec
 from cloudsync.vsphere.codec import Ref
 from cloudsync.vsphere.encoding import NOT_XML
+from cloudsync.vsphere.marks import check_description
 from cloudsync.vsphere.session import VSphereSession
 
 
@@ -35,6 +36,7 @@ ID_PATTERN = r"^\w[\w:.-]*"
 Id = Annotated[Name, Field(pattern=f"{ID_PATTERN}$")]
 EntityName = Annotated[Name, Field(max_length=80), AfterValidator(_entity_name)]
 XmlText = Annotated[Text, AfterValidator(_xml_text)]
+Unmarked = AfterValidator(check_description)
 
 
 class VSphereResult(Result):

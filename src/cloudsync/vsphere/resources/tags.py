@@ -6,15 +6,24 @@ from functools import partial
 from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
+from pyVmomi import vim
 
 from cloudsync.core.errors import InvalidSpec, NotFound
 from cloudsync.core.fields import Name, Text, Values, reference
 from cloudsync.core.listing import Page
+from cloudsync.core.marks import bears_exactly
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import LATE_LANDING, Options, Resource, Step, not_empty
 from cloudsync.core.results import Change
 from cloudsync.locks.keys import Lock
-from cloudsync.vsphere.resources.spec import Filters, VSphereResult, VSphereSpec, differing
+from cloudsync.vsphere import marks
+from cloudsync.vsphere.resources.spec import (
+    Filters,
+    Unmarked,
+    VSphereResult,
+    VSphereSpec,
+    differing,
+)
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.tagging import CATEGORY, TAG, Record
 
@@ -25,7 +34,7 @@ class _Spec(VSphereSpec):
     _path: ClassVar[str]
 
     name: Annotated[Name, Field(max_length=256)] | None = None
-    description: Text | None = None
+    description: Annotated[Text, Unmarked] | None = None
 
     @abstractmethod
     async def _find(self, session: VSphereSession, op: Operation) -> Record | None: ...
@@ -135,6 +144,15 @@ async def find_tag(session: VSphereSession, op: Operation, tag: object) -> Recor
     return found[0]
 
 
+def is_marked(record: Record, stack: str) -> bool:
+    ours = _mark(record.get("category_id"), record["name"], stack)
+    return bears_exactly(marks.in_description(record.get("description")), ours)
+
+
+def _mark(category: str | None, name: str, stack: str) -> str:
+    return marks.mark((Tag if category else TagCategory)._kind, category or "", name, stack)
+
+
 async def _category_id(session: VSphereSession, op: Operation, category: object) -> str:
     spec = category if isinstance(category, TagCategory) else TagCategory(name=str(category))
     if (record := await spec._find(session, op)) is None:
@@ -166,8 +184,19 @@ class _Labelled(Resource[Record, R], Generic[R]):
             raise not_empty(contents)
         return self._step("delete", "DELETE", state, None, ())
 
+    def bears_our_mark(self, state: Record) -> bool:
+        return self._options.stack is not None and is_marked(state, self._options.stack)
+
     @abstractmethod
     async def _contents(self, state: Record) -> list[str]: ...
+
+    def _first_description(self, category: str | None = None) -> str:
+        spec, stack = self._spec, self._options.stack
+        return marks.with_mark(spec.description, stack and _mark(category, spec.name, stack))
+
+    def _next_description(self, state: Record) -> str:
+        mark = marks.in_description(state.get("description"))
+        return marks.with_mark(self._spec.description, mark)
 
     def _to_create(self, **fields: Any) -> list[Change]:
         if self._spec.name is None:
@@ -192,15 +221,16 @@ class _Category(_Labelled[TagCategoryResult]):
             changes = self._to_create(cardinality=spec.cardinality, object_types=spec.object_types)
             body = {
                 "name": spec.name,
-                "description": spec.description or "",
+                "description": self._first_description(),
                 "cardinality": (spec.cardinality or "single").upper(),
                 "associable_types": spec.object_types or [],
             }
             return self._step("create", "POST", None, {"create_spec": body}, changes)
-        now, update = _category(state), {}
+        now = _category(state)
+        update: dict[str, Any] = {}
         changes = differing({"description": spec.description}, dict(now))
         if changes:
-            update["description"] = spec.description
+            update["description"] = self._next_description(state)
         if spec.cardinality not in (None, now.cardinality):
             update["cardinality"] = spec.cardinality.upper()
             changes.append(_widening("cardinality", now, spec, spec.cardinality == "multiple"))
@@ -230,16 +260,19 @@ class _Tag(_Labelled[TagResult]):
         if state is None:
             changes = self._to_create()
             category = await _category_id(self._session, self._op, spec.category)
-            new = {"name": spec.name, "description": spec.description or ""}
+            new = {"name": spec.name, "description": self._first_description(category)}
             body = {"create_spec": new | {"category_id": category}}
             return self._step("create", "POST", None, body, changes)
         changes = differing({"description": spec.description}, dict(_tag(state)))
-        body = {"update_spec": {"description": spec.description}}
+        body = {"update_spec": {"description": self._next_description(state)}}
         return self._step("update", "PATCH", state, body, changes) if changes else None
 
     async def _contents(self, state: Record) -> list[str]:
         bearers = await self._session.tagging.bearers(self._op, state["id"])
-        return [f"tagged object {id}" for id in bearers]
+        # Tagging is a service of its own, which can go on listing a VM that has been deleted.
+        vms = [vim.VirtualMachine(id) for id, type in bearers.items() if type == "VirtualMachine"]
+        gone = await self._session.reader.absent(self._op, vms)
+        return [f"tagged object {id}" for id in bearers if id not in gone]
 
     def result(self, state: Record) -> TagResult:
         return _tag(state)
@@ -259,7 +292,7 @@ def _category(record: Record) -> TagCategoryResult:
     return TagCategoryResult(
         id=record["id"],
         name=record["name"],
-        description=record.get("description", ""),
+        description=marks.without_mark(record.get("description")),
         cardinality=record["cardinality"].lower(),
         object_types=tuple(map(_plain, record.get("associable_types") or ())),
     )._with_raw(record.copy)
@@ -270,5 +303,5 @@ def _tag(record: Record) -> TagResult:
         id=record["id"],
         name=record["name"],
         category=record["category_id"],
-        description=record.get("description", ""),
+        description=marks.without_mark(record.get("description")),
     )._with_raw(record.copy)

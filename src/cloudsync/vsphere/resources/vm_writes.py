@@ -1,6 +1,7 @@
 """Bringing a VM to its spec: cloned powered off, configured, placed, and only then powered on."""
 
 from collections.abc import Awaitable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ from cloudsync.core.errors import CloudsyncError, NotFound, OperationFailed
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.marks import bears_exactly
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import LookAgain, Options, Step, not_ours
+from cloudsync.core.resource import LookAgain, Options, Step, in_use, not_ours
 from cloudsync.core.results import Change
 from cloudsync.core.watching import Judge
 from cloudsync.vsphere.clones import Cloning, Order
@@ -83,10 +84,15 @@ class Vm(VmHandle, EntityResource[VmState, VirtualMachineResult]):
         untouched, self._untouched = self._untouched, None
         return untouched or await super().read()
 
-    async def next_write(self, state: VmState | None) -> Step | None:
+    async def settled(self, state: VmState) -> VmState | None:
+        found: VmState | None = state
         # vCenter can list a VM that is still being cloned, as yet with no configuration.
-        in_the_making = self._cloning.may_be_running and self._spec.template and self.shape is SHAPE
-        if state is None or (in_the_making and state.is_a_shell):
+        if self.shape is SHAPE and state.is_a_shell and await self.wait_for_late_create():
+            found = await self.read()
+        return found and await super().settled(found)
+
+    async def next_write(self, state: VmState | None) -> Step | None:
+        if state is None:
             return await self._create()
         plan = await self._plan(state)
         self.options.permit(plan.changes)
@@ -111,16 +117,18 @@ class Vm(VmHandle, EntityResource[VmState, VirtualMachineResult]):
     async def next_removal(self, state: VmState) -> Step:
         self._check_ours(state)
         meant = self._spec.is_template and state.is_marked(CREATED)
+        meant = meant or (self.options.stack is not None and self.bears_our_mark(state))
         if state.is_template and not (self.options.adopt or meant):
             raise OperationFailed(f"{state.name} is a template. Pass adopt=True to delete it")
         # Destroying a VM deletes every disk that is attached to it, or to one of its snapshots.
         if borrowed := state.borrowed_disks:
             snapshots = await self.session.reader.values(self.op, state.ref, "snapshot")
             if state.is_template or getattr(snapshots.get("snapshot"), "rootSnapshotList", None):
-                raise OperationFailed(
+                refusal = OperationFailed(
                     f"{borrowed[0].backing.fileName} was not made with {state.name}, and cannot be "
                     "detached from a template or from snapshots. Undo those first"
                 )
+                raise in_use(refusal)
         if state.power == "on":
             return self.power_off(state, [Change("power", "on", "off")])
         if borrowed:
@@ -132,10 +140,9 @@ class Vm(VmHandle, EntityResource[VmState, VirtualMachineResult]):
     async def wait_for_late_create(self) -> bool:
         if self._spec.template is None or self.parent is None:
             return False
-        try:
-            return await self.session.clones.wait_for_unexplained(self.op, await self._source())
-        except NotFound:
-            return False
+        with suppress(NotFound):
+            await self.session.clones.wait_for_unexplained(self.op, await self._source())
+        return True  # One may also have ended since we looked.
 
     async def ready(self, state: VmState) -> VmState:
         if self.shape is BRIEF:

@@ -1,0 +1,79 @@
+"""Searching a whole vCenter for what bears a stack's mark."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from pyVmomi import vim
+
+from cloudsync.core.errors import NotFound, OperationFailed
+from cloudsync.core.marks import bears_exactly
+from cloudsync.core.operation import Operation
+from cloudsync.core.retry import retrying
+from cloudsync.vsphere.inventory import unescape
+from cloudsync.vsphere.properties import Properties, Query, retrieve_existing
+from cloudsync.vsphere.resources import container, port_group, tags, vm_state
+from cloudsync.vsphere.resources.folder import Folder
+from cloudsync.vsphere.resources.port_group import DistributedPortGroup
+from cloudsync.vsphere.resources.resource_pool import ResourcePool
+from cloudsync.vsphere.resources.spec import VSphereSpec
+from cloudsync.vsphere.resources.tags import Tag, TagCategory
+from cloudsync.vsphere.resources.vm import VirtualMachine
+from cloudsync.vsphere.session import VSphereSession
+
+_PAGE = 300
+
+
+class Search:
+    def __init__(self, session: VSphereSession, op: Operation, stack: str) -> None:
+        self._session = session
+        self._op = op
+        self._stack = stack
+
+    async def containers(self) -> list[tuple[VSphereSpec, int]]:
+        """Folders and pools, each with how many of its kind it lies in."""
+        found: list[tuple[VSphereSpec, int]] = []
+        for kind in (Folder, ResourcePool):
+            every = [own async for own in self._every(kind._type, "parent", "customValue")]
+            parents = {own.ref._moId: getattr(own.get("parent"), "_moId", "") for own in every}
+            for own in every:
+                if container.is_marked(kind._kind, own, self._stack):
+                    found.append((kind(id=own.ref._moId), _depth(own.ref._moId, parents)))
+        return found
+
+    async def others(self) -> list[VSphereSpec]:
+        found: list[VSphereSpec] = []
+        async for own in self._every(vim.VirtualMachine, "parent", "config.extraConfig"):
+            folder = (own.get("parent") or own.ref)._moId
+            ours = vm_state.mark(folder, unescape(own["name"]), self._stack)
+            if bears_exactly(vm_state.extra_config(own).get(vm_state.CREATED), ours):
+                found.append(VirtualMachine(id=own.ref._moId))
+        paths = port_group.SWITCH, port_group.DESCRIPTION
+        async for own in self._every(DistributedPortGroup._type, *paths):
+            if port_group.is_marked(own, self._stack):
+                found.append(DistributedPortGroup(id=own.ref._moId))
+        for kind in (TagCategory, Tag):
+            with suppress(OperationFailed, NotFound):  # A role need not allow tagging at all.
+                for record in await self._session.tagging.every(self._op, kind._path):
+                    if tags.is_marked(record, self._stack):
+                        found.append(kind(id=record["id"]))
+        return found
+
+    async def _every(self, type: Any, *paths: str) -> AsyncIterator[Properties]:
+        """What may not be read shows no mark, and must not fail the search."""
+        session, op, query = self._session, self._op, Query({type: ("name", *paths)})
+        refs = await session.inventory.every(op, type, (await session.wire.content(op)).rootFolder)
+        for start in range(0, len(refs), _PAGE):
+            page = refs[start : start + _PAGE]
+            found = await retrying(op, partial(retrieve_existing, session.wire, op, page, query))
+            for own in found.values():
+                if "name" in own:
+                    yield own
+
+
+def _depth(id: str, parents: dict[str, str]) -> int:
+    above = set()
+    while (id := parents[id]) in parents and id not in above:
+        above.add(id)
+    return len(above)
