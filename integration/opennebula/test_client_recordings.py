@@ -120,7 +120,9 @@ async def test_removing_context_keys_sends_what_made_the_real_guest_notice(recor
 
 async def test_an_image_is_made_persistent_and_deleted(recording):
     r = recording("opennebula/image")
-    async with replaying(r[11], r[11], r[13], r[16]) as (_, nebula):
+    unseen = xmlrpc.client.dumps(([True, "<VM_POOL/>", 0],), methodresponse=True)
+    its_vm = {"method": POLLS["VM"], "reply": unseen}
+    async with replaying(r[11], r[11], r[13], r[16], its_vm) as (_, nebula):
         image = await nebula.ensure(Image(id=1, datastore="default", persistent=True))
         with pytest.raises(OperationFailed, match="used by VM 0"):
             await nebula.delete(Image(id=1))

@@ -16,6 +16,7 @@ from cloudsync import (
     NeedsRestart,
     NotFound,
     OperationFailed,
+    Stack,
 )
 from cloudsync.opennebula import (
     AddressRange,
@@ -446,3 +447,39 @@ async def test_raw_calls(zone, nebula, machine):
         await nebula.call("one.vm.info", 2**31 - 1)
     with pytest.raises(AlreadyExists, match="adopt=True"):
         await nebula.ensure(machine("renamed", disks=[0]))
+
+
+async def test_a_stack(zone, nebula, tenant, image, lan, machine):
+    guard = SecurityGroup(name=zone.name("guard"), rules=[SSH])
+    ranges = [AddressRange(first="198.51.100.10", size=4)]
+    own = VirtualNetwork(
+        name=zone.name("own"), ranges=ranges, held=["198.51.100.13"], security_groups=[guard]
+    )
+    part = VirtualNetwork(name=zone.name("part"), reserve_from=lan, size=2)
+    disk = Image(name=zone.name("disk"), clone_from=image)
+    gift = Image(name=zone.name("gift"), clone_from=image, owner=tenant[0])
+    spread = VmGroup(name=zone.name("spread"), roles=[Role(name="web")])
+    base = Template(name=zone.name("base"), disks=[disk], vm_group=spread, role="web")
+    web = machine(template=base, nics=[own.name, part])
+    stack = Stack(zone.name("stack"))
+    stack.add(nebula, own, gift, Snapshot(vm=web, name="first"))
+    assert {item.action for item in (await stack.plan()).items} == {"create"}
+
+    zone.server.inject(Fault.drop_after(), when=of("one.image.clone"))
+    made = await stack.apply(timeout="10m")
+    with no_writes(zone.server):
+        assert not await stack.plan()
+        await stack.apply()
+    empty = Stack(stack.name)
+    empty.add(nebula)
+    assert [item.action for item in (await empty.plan()).items] == ["dropped"] * 8
+
+    copy = await nebula.ensure(Image(name=zone.name("copy"), clone_from=made[disk]))
+    theirs = await nebula.ensure(machine("theirs", template=made[base]))
+    kept = (await stack.destroy(prune=True, timeout="10m")).kept
+    assert {each.spec for each in kept} == {disk, spread}
+    assert await nebula.delete(theirs)
+    assert not (await empty.destroy(prune=True, timeout="10m")).kept
+    kinds = (VirtualMachine, Template, VmGroup, Image, VirtualNetwork, SecurityGroup)
+    left = {each.name for kind in kinds for each in await zone.leftovers(nebula, kind)}
+    assert left == {image.name, lan.name, copy.name}

@@ -10,6 +10,7 @@ from cloudsync.core.errors import (
     OperationFailed,
 )
 from cloudsync.core.failures import Failure, Verdict
+from cloudsync.core.resource import in_use
 
 _CODES = {
     256: "AUTHENTICATION",
@@ -32,6 +33,9 @@ _MAYBE_RUN = re.compile(r"libcurl failed|RPC call timed out")
 _WRONG_STATE = re.compile(r"in state\b|for state\b|wrong state", re.IGNORECASE)
 # A context that does not parse is quoted whole, secrets included.
 _QUOTED_CONTEXT = re.compile(r"(?<=Error parsing): .*(?=\. syntax error)", re.DOTALL)
+_IN_USE = re.compile(
+    r"\[one\.\w+\.delete\] .*(VMs using it|leases in use|active clone operations)", re.DOTALL
+)
 _FOLLOWER_LAG = 10
 
 
@@ -56,6 +60,8 @@ def classify(code: int, message: str) -> Failure:
     # In both cases our read missed something. A new one finds it, or waits for the state to pass.
     if "NAME is already taken" in message:
         return failure(Verdict.CONFLICT, AlreadyExists, _FOLLOWER_LAG)
+    if _IN_USE.match(message):
+        return Failure(Verdict.FATAL, in_use(OperationFailed(message, code=_CODES.get(code))))
     if _WRONG_STATE.search(message):
         return failure(Verdict.BUSY, patience=_FOLLOWER_LAG)
     return failure(Verdict.FATAL, NotFound if "does not exist" in message else OperationFailed)

@@ -9,6 +9,7 @@ from cloudsync.core.runtime import Runtime
 from cloudsync.core.settings import flag, read_lines, required_text, setting
 from cloudsync.opennebula.resources.spec import OpenNebulaSpec
 from cloudsync.opennebula.session import OpenNebulaSession
+from cloudsync.opennebula.stacks import OpenNebulaStacks
 from cloudsync.opennebula.verbs import Verbs
 
 _PORT = 2633
@@ -71,6 +72,10 @@ class OpenNebula(Verbs):
 
     def __repr__(self) -> str:
         return f"OpenNebula(url={str(self._endpoint.url)!r}, username={self._username!r})"
+
+    def _stack_support(self) -> OpenNebulaStacks:
+        url = self._endpoint.url
+        return OpenNebulaStacks((url.host, url.port), self._username)
 
     def _open(self, runtime: Runtime) -> OpenNebulaSession:
         return OpenNebulaSession(runtime, self._endpoint, self._username, self._password)

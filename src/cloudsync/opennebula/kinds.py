@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 MINE, VISIBLE = -3, -2
+READ_LAG = 60
+"""For how long we believe an acknowledged write over a follower that does not show it."""
 
 
 @dataclass(frozen=True)
@@ -35,5 +37,6 @@ MANAGED = (VM, IMAGE, NETWORK, TEMPLATE, SECURITY_GROUP, VM_GROUP)
 
 HOST = Kind("host", "host", owned=False)
 USER = Kind("user", "user", owned=False)
+ROUTER = Kind("router", "vrouter")
 DATASTORE = Kind("datastore", "datastore", owned=False)
 GROUP = Kind("group", "group", owned=False)

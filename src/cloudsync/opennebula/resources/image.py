@@ -5,14 +5,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
-from cloudsync.core.errors import InvalidSpec, OperationFailed
+from cloudsync.core.errors import InvalidSpec
 from cloudsync.core.fields import AnyCase, Count, Flag
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import LookAgain, Options, Step
 from cloudsync.core.results import Change
-from cloudsync.core.text import listing
 from cloudsync.opennebula.documents import Document
-from cloudsync.opennebula.kinds import DATASTORE, IMAGE
+from cloudsync.opennebula.kinds import DATASTORE, IMAGE, VM
 from cloudsync.opennebula.resources.describing import described
 from cloudsync.opennebula.resources.resource import OwnedResource
 from cloudsync.opennebula.resources.spec import (
@@ -23,6 +22,7 @@ from cloudsync.opennebula.resources.spec import (
     Word,
     refers_to,
 )
+from cloudsync.opennebula.resources.usage import User, still_used
 from cloudsync.opennebula.resources.writes import Write, immutable, refused
 from cloudsync.opennebula.session import OpenNebulaSession
 from cloudsync.opennebula.states import Phase, status
@@ -115,7 +115,7 @@ class _Image(OwnedResource[Image, ImageResult]):
         if spec.path:
             draft.put("PATH", [spec.path])  # Not among the changes: a URL can hold a login.
         draft.set_text("format", "FORMAT", spec.format)
-        return self.allocate(name, draft, datastore.id)
+        return await self.allocate(name, draft, datastore.id)
 
     async def _clone(self, name: str) -> Step:
         source, datastore = await self.resolve(IMAGE, self.spec.clone_from), _SOURCE_S_DATASTORE
@@ -147,26 +147,21 @@ class _Image(OwnedResource[Image, ImageResult]):
                 writes.append(immutable(field, getattr(have, field), getattr(spec, field)))
         if spec.persistent not in (None, have.persistent):
             changes = [Change("persistent", have.persistent, spec.persistent)]
-            refusal = _in_use(state, "change whether it is persistent")
+            users = self.users(state)
+            refusal = still_used(users, "persistent cannot change: it") if users else None
             params = state.id, spec.persistent
             writes.append(
                 self.step("set persistent", "persistent", *params, changes=changes, refusal=refusal)
             )
         return [*writes, self.update(state, self.draft(state))]
 
-    async def next_removal(self, state: Document) -> Step:
-        if refusal := _in_use(state, "delete it"):
-            raise refusal
-        return self.step("delete", "delete", state.id)
+    def is_created_bare(self) -> bool:
+        return self.spec.clone_from is not None
+
+    def users(self, state: Document) -> list[User]:
+        vms = [User(VM, id) for id in state.numbers("VMS/ID")]
+        return vms + [User(IMAGE, id, "the clone") for id in state.numbers("CLONES/ID")]
 
 
 def _type_of(image: Document) -> str:
     return dict(enumerate(_TYPES)).get(image.number("TYPE"), image.text("TYPE"))
-
-
-def _in_use(image: Document, action: str) -> OperationFailed | None:
-    users = [f"VM {id}" for id in image.numbers("VMS/ID")]
-    users += [f"the clone {id}" for id in image.numbers("CLONES/ID")]
-    return (
-        OperationFailed(f"cannot {action} while it is used by {listing(users)}") if users else None
-    )

@@ -1,5 +1,6 @@
 """Listing any kind of object."""
 
+from collections.abc import AsyncIterator
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
@@ -31,6 +32,18 @@ async def page(
     found = await session.vms.some(op, ids[:PAGE], whole=True)
     present = [found[id] for id in sorted(found) if _matches(kind, found[id], filters)]
     return present, ids[PAGE:] or None
+
+
+async def each(
+    session: OpenNebulaSession, op: Operation, kind: Kind, filters: "Filters"
+) -> AsyncIterator[Document]:
+    rest: list[int] | None = None
+    while True:
+        members, rest = await page(session, op, kind, filters, rest)
+        for member in members:
+            yield member
+        if rest is None:
+            return
 
 
 async def _choose(

@@ -19,6 +19,7 @@ from cloudsync.opennebula.resources.draft import Draft
 from cloudsync.opennebula.resources.ranges import AddressRange, Ipv4
 from cloudsync.opennebula.resources.resource import ONLY_ONCE, OwnedResource
 from cloudsync.opennebula.resources.spec import BY_ID_OR_NAME, OwnedResult, OwnedSpec, Stored
+from cloudsync.opennebula.resources.usage import User
 from cloudsync.opennebula.resources.writes import Write, immutable, refused
 from cloudsync.opennebula.session import OpenNebulaSession
 from cloudsync.opennebula.states import Phase, status
@@ -100,7 +101,7 @@ class _Network(OwnedResource[VirtualNetwork, VirtualNetworkResult]):
         changes = [Change(f"ranges.{each.first}", None, each.size) for each in wanted]
         draft.put("AR", [each._vector() for each in wanted], *changes)
         draft.put("VN_MAD", [spec.driver or "bridge"])
-        return self.allocate(name, draft, _DEFAULT_CLUSTER)
+        return await self.allocate(name, draft, _DEFAULT_CLUSTER)
 
     async def plan(self, state: Document) -> list[Write | None]:
         spec = self.spec
@@ -143,10 +144,14 @@ class _Network(OwnedResource[VirtualNetwork, VirtualNetworkResult]):
         changes = [Change("size", size, spec.size)]
         return [self.step("reserve more", "reserve", parent, text, changes=changes, **ONLY_ONCE)]
 
-    async def next_removal(self, state: Document) -> Step:
+    def is_created_bare(self) -> bool:
+        return self.spec.reserve_from is not None
+
+    def users(self, state: Document) -> list[User]:
+        return ranges.users_of(state.all("AR_POOL/AR/LEASES/LEASE"))
+
+    def removal(self, state: Document) -> Step:
         leases = state.all("AR_POOL/AR/LEASES/LEASE")
-        if refusal := ranges.in_use([each for each in leases if not ranges.is_held(each)], "it"):
-            raise refusal
         if leases and not self.options.cascade:
             raise not_empty([f"the held address {x.text('IP') or x.text('MAC')}" for x in leases])
         if leases:

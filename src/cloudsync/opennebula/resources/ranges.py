@@ -11,10 +11,11 @@ from cloudsync.core.fields import Count, Name
 from cloudsync.core.merging import Exactly, unwrap
 from cloudsync.core.results import Change
 from cloudsync.core.specs import Part
-from cloudsync.core.text import listing
 from cloudsync.opennebula import templates
 from cloudsync.opennebula.documents import Document
+from cloudsync.opennebula.kinds import NETWORK, ROUTER, VM
 from cloudsync.opennebula.resources.resource import ONLY_ONCE, OwnedResource
+from cloudsync.opennebula.resources.usage import User, still_used
 from cloudsync.opennebula.resources.writes import Write, refused
 
 _COMPUTED = ("MAC_END", "IP_END", "USED_LEASES", "LEASES", "ALLOCATED")
@@ -68,15 +69,20 @@ def is_held(lease: Document) -> bool:
     return lease.text("VM") == _HELD
 
 
-def in_use(leases: Sequence[Document], what: str) -> OperationFailed | None:
-    kinds = {"VM": "VM", "VNET": "the reservation", "VROUTER": "the router"}
-    users = dict.fromkeys(
-        f"the held address {x.text('IP')}" if is_held(x) else f"{label} {x.text(key)}"
-        for x in leases
-        for key, label in kinds.items()
-        if x.text(key)
+def users_of(leases: Sequence[Document]) -> list[User]:
+    kinds = {"VM": VM, "VNET": NETWORK, "VROUTER": ROUTER}
+    users = (
+        User(kind, lease.number(key), "the reservation" if kind is NETWORK else None)
+        for lease in leases
+        for key, kind in kinds.items()
+        if lease.text(key) and not is_held(lease)
     )
-    return OperationFailed(f"{what} is still used by {listing(users)}") if users else None
+    return list(dict.fromkeys(users))
+
+
+def in_use(leases: Sequence[Document], what: str) -> OperationFailed | None:
+    held = [f"the held address {lease.text('IP')}" for lease in leases if is_held(lease)]
+    return still_used(users, what) if (users := [*users_of(leases), *held]) else None
 
 
 def check(ranges: Ranges, held: Held, present: Sequence[AddressRange]) -> None:

@@ -1,54 +1,33 @@
-"""Finding, locking and waiting for any owned object. A kind adds its writes."""
+"""The writes that all owned objects have. A kind adds its own."""
 
 from abc import abstractmethod
-from collections.abc import Awaitable, Iterable, Sequence
-from typing import Any, Generic, TypeVar, cast
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
 
 from cloudsync.core.errors import NotFound, OperationFailed
-from cloudsync.core.explanation import WaitKind
 from cloudsync.core.failures import Failure
-from cloudsync.core.marks import mark_for
-from cloudsync.core.operation import Operation
-from cloudsync.core.resource import LATE_LANDING, Options, Resource, Step
+from cloudsync.core.resource import LATE_LANDING, Step
 from cloudsync.core.results import Change
-from cloudsync.core.watching import Judge
-from cloudsync.locks.keys import Lock
 from cloudsync.opennebula import templates
 from cloudsync.opennebula.documents import Document
-from cloudsync.opennebula.kinds import GROUP, MINE, USER, VISIBLE, Kind
+from cloudsync.opennebula.kinds import GROUP, READ_LAG, USER
+from cloudsync.opennebula.marks import MARK, mark_on
 from cloudsync.opennebula.resources.describing import RIGHTS, permissions_of
 from cloudsync.opennebula.resources.draft import Draft
-from cloudsync.opennebula.resources.spec import OwnedResult, OwnedSpec, key_of, refers_to
+from cloudsync.opennebula.resources.finding import Finder, R, S
+from cloudsync.opennebula.resources.spec import refers_to
+from cloudsync.opennebula.resources.usage import Usage, User, still_used
 from cloudsync.opennebula.resources.writes import Write
-from cloudsync.opennebula.session import OpenNebulaSession, ambiguous
 from cloudsync.opennebula.states import Phase, describe, status
 
-S = TypeVar("S", bound=OwnedSpec)
-R = TypeVar("R", bound=OwnedResult)
-
-READ_LAG = 60
-"""For how long we believe an acknowledged write over a follower that does not show it."""
 ONLY_ONCE: dict[str, Any] = {"repeatable": False, "look_for": 30, "attempts": 1}
 """For a write that makes a duplicate when it is sent twice."""
 
 _UNCHANGED = -1
 
 
-class OwnedResource(Resource[Document, R], Generic[S, R]):
-    def __init__(
-        self, spec: S, session: OpenNebulaSession, op: Operation, options: Options
-    ) -> None:
-        self.spec = spec
-        self.kind = spec._api
-        self.session = session
-        self.op = op
-        self.options = options
-        self.id = spec.id
-        self.has_written = False
-        self._owner: int | None = None
-        self._last_read: Document | None = None
-        self._described: tuple[Document, R] | None = None
-
+class OwnedResource(Finder[S, R]):
     @abstractmethod
     async def create(self, name: str) -> Step: ...
 
@@ -56,90 +35,34 @@ class OwnedResource(Resource[Document, R], Generic[S, R]):
     async def plan(self, state: Document) -> Iterable[Write | None]:
         """All of its own writes that are still needed, in order."""
 
-    async def locks(self, *, deleting: bool) -> Sequence[Lock]:
-        if self.spec.name is not None:
-            return [self.session.lock(self.kind, await self.owner(), self.spec.name)]
-        if not (found := await self.read()):
-            return []
-        owners = {found.number("UID")}
-        if self.spec.owner is not None:
-            owners.add(await self.owner())
-        return [self.session.lock(self.kind, owner, found.name) for owner in owners]
+    def is_created_bare(self) -> bool:
+        """Whether its create takes no template, and so cannot write a mark."""
+        return False
 
-    async def owner(self) -> int:
-        if self._owner is None:
-            self._owner = await self.session.user_id(self.op, self.spec.owner)
-        return self._owner
+    def users(self, state: Document) -> Sequence[User]:
+        """What oned lists as using it."""
+        return ()
 
-    async def is_for_another(self) -> bool:
-        return await self.owner() != await self.session.user_id(self.op)
+    def removal(self, state: Document) -> Step:
+        """For when nothing uses it."""
+        return self.step("delete", "delete", state.id)
 
-    async def read(self) -> Document | None:
-        found = await self.read_id(self.id) if self.id is not None else None
-        if found is None and self.spec.name is not None:
-            found = await self.look_up(self.spec.name)
-        if found:
-            self.op.resource_id = str(found.id)
-        self._last_read = found
-        return found
+    def refusal_to_delete(self, users: Sequence[User]) -> OperationFailed:
+        return still_used(users)
 
-    async def look_up(self, name: str) -> Document | None:
-        places = [(MINE, name)]
-        if await self.is_for_another():
-            owner, interim = await self.owner(), await self.first_name(name)
-            places = [(owner, name), (owner, interim), (MINE, interim)]
-        for whose, called in places:
-            pool = await self.session.wire.pool(self.op, *self.kind.listing(whose))
-            if len(matches := pool.get(called, [])) > 1:
-                raise ambiguous(self.kind, matches)
-            if matches and (found := await self.read_id(matches[0].id)):
-                self.id = found.id
-                return found
-        return None
+    def remove_twin(self, twin: Document) -> Write:
+        return self.step(f"remove the twin {twin.id}", "delete", twin.id)
 
-    async def first_name(self, name: str) -> str:
-        """What to create it as. A stored format.
-
-        oned makes everything for its caller. Until it is handed over, another's object needs a
-        name that cannot be taken for one of our own, by us or by a rerun.
-        """
-        if not await self.is_for_another():
-            return name
-        mark = mark_for("opennebula", self.kind.prefix, str(await self.owner()), name)
-        return f"cloudsync-{mark.replace(':', '-')}"
-
-    async def read_id(self, id: int) -> Document | None:
-        found = await self.session.read(self.op, self.kind, id)
-        return found if found and status(found).phase is not Phase.GONE else None
-
-    async def settled(self, state: Document) -> Document | None:
-        found: Document | None = state
-        while found and status(found).phase is Phase.BUSY:
-            wait: WaitKind = "working" if self.has_written else "blocked"
-            await self.session.watcher.until_idle(self.op, self.kind, found, wait=wait)
-            found = await self.read()
-        return found
-
-    def watch(
-        self, state: Document, judge: Judge[Document | None], *, what: str, last_seen: str | None
-    ) -> Awaitable[Document | None]:
-        async def watching() -> Document | None:
-            def judge_if_visible(seen: Document | None) -> str | None:
-                if seen is None:
-                    return None
-                return judge(None if status(seen).phase is Phase.GONE else seen)
-
-            while True:
-                seen = await self.session.watcher.until(
-                    self.op, self.kind, state, judge_if_visible, what=what, last_seen=last_seen
-                )
-                if seen is not None:
-                    return seen
-                # A listing also leaves out what we may no longer see, which is not gone.
-                if judge(seen := await self.read_id(state.id)) is None:
-                    return seen
-
-        return watching()
+    async def next_removal(self, state: Document) -> Step:
+        if self.twin:
+            return self.remove_twin(self.twin)
+        users = list(self.users(state))
+        if self.options.stack:
+            users += await self._usage.referrers(state)
+        if users:
+            await self._usage.wait_for_leavers(state, users)
+            raise self.refusal_to_delete(users)
+        return self.removal(state)
 
     async def next_write(self, state: Document | None) -> Step | None:
         """Everything is checked before the first write, so that a bad spec changes nothing."""
@@ -148,6 +71,8 @@ class OwnedResource(Resource[Document, R], Generic[S, R]):
         writes = await self._whole_plan(state)
         self.options.permit(change for write in writes for change in write.changes)
         if refusal := next((write.refusal for write in writes if write.refusal), None):
+            if isinstance(refusal, OperationFailed) and refusal._in_use:
+                await self._usage.wait_for_leavers(state, self.users(state))
             raise refusal
         return self.pick(state, writes)
 
@@ -160,12 +85,6 @@ class OwnedResource(Resource[Document, R], Generic[S, R]):
         if state is not None and steps and not changes:
             return [Change("pending", None, steps[0].name)]
         return changes
-
-    def result(self, state: Document) -> R:
-        # The watcher hands out the same document for as long as it has not read a new one.
-        if not (self._described and self._described[0] is state):
-            self._described = state, cast(R, self.spec._describe(state))
-        return self._described[1]
 
     def step(
         self, name: str, verb: str, *params: object, changes: Sequence[Change] = (), **options: Any
@@ -204,24 +123,15 @@ class OwnedResource(Resource[Document, R], Generic[S, R]):
         message = f"{self.kind.label} {state.id} is in state {describe(state)}"
         return OperationFailed(message, code=status(state).name)
 
-    async def resolve(self, kind: Kind, reference: Any) -> Document:
-        """A spec's name is among its owner's objects; a plain name is among all that we see."""
-        whose = VISIBLE
-        if isinstance(reference, OwnedSpec):
-            owner = reference.owner
-            whose = MINE if owner is None else await self.session.user_id(self.op, owner)
-        return await self.session.find(self.op, kind, key_of(reference), whose=whose)
-
-    async def resolve_ids(self, kind: Kind, references: Iterable[Any]) -> set[int]:
-        return {(await self.resolve(kind, each)).id for each in references}
-
     def draft(self, state: Document | None) -> Draft:
         """The template that is stored, or an empty one, with the spec's attributes and labels."""
         draft = Draft(state.template(self.kind.attributes_at) if state else {})
         draft.merge_attributes(self.spec)
         return draft
 
-    def allocate(self, name: str, draft: Draft, *params: object) -> Write:
+    async def allocate(self, name: str, draft: Draft, *params: object) -> Write:
+        if self.options.stack:
+            draft.put(MARK, [await self.mark(str(self.spec.name))])
         text = templates.write({"NAME": [name], **draft.after})
         return self.step("create", "allocate", text, *params, changes=draft.changes, creates=True)
 
@@ -229,6 +139,11 @@ class OwnedResource(Resource[Document, R], Generic[S, R]):
         if not (edit := templates.update(draft.before, draft.after)):
             return None
         return self.step("update", "update", state.id, *edit, changes=draft.changes)
+
+    def note(self, state: Document, name: str, key: str, value: str, **options: Any) -> Write:
+        """Set one attribute for our own use."""
+        text = templates.write({key: [value]})
+        return self.step(name, "update", state.id, text, templates.APPEND, **options)
 
     async def hand_over(self, state: Document) -> list[Write]:
         spec, changes, owner, group = self.spec, [], _UNCHANGED, _UNCHANGED
@@ -239,11 +154,18 @@ class OwnedResource(Resource[Document, R], Generic[S, R]):
             found = await self.resolve(GROUP, spec.group)
             group = found.id
             changes.append(Change("group", state.text("GNAME"), found.name))
-        writes = [self.step("chown", "chown", state.id, owner, group, changes=changes)]
-        if spec.name is not None and state.name == await self.first_name(spec.name) != spec.name:
-            renaming = [Change("name", state.name, spec.name)]
+        chown = self.step("chown", "chown", state.id, owner, group, changes=changes)
+        writes = [chown] if changes else []
+        if spec.name is not None and state.name in await self.interim_names(spec.name):
+            mark, renaming = await self.mark(spec.name), [Change("name", state.name, spec.name)]
+            if self.bears_our_mark(state) and mark_on(self.kind, state) != mark:
+                writes.insert(0, self.note(state, "mark it", MARK, mark))
             writes.append(self.step("rename", "rename", state.id, spec.name, changes=renaming))
-        return [write for write in writes if write.changes]
+        return [self.remove_twin(self.twin), *writes] if self.twin else writes
+
+    @cached_property
+    def _usage(self) -> Usage:
+        return Usage(self.session, self.op, self.kind, self.options.stack)
 
     async def _creation(self) -> Step:
         if self.spec.name is None:
@@ -251,7 +173,9 @@ class OwnedResource(Resource[Document, R], Generic[S, R]):
         for kind, reference in ((USER, self.spec.owner), (GROUP, self.spec.group)):
             if reference is not None:
                 await self.resolve(kind, reference)
-        return await self.create(await self.first_name(self.spec.name))
+        interim = await self.interim_names(self.spec.name)
+        needs_one = self.is_created_bare() or await self.is_for_another()
+        return await self.create(interim[0] if interim and needs_one else self.spec.name)
 
     async def _whole_plan(self, state: Document) -> list[Write]:
         # Permissions go last, because they can take away our own right to do the rest.

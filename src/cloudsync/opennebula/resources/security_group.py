@@ -17,11 +17,12 @@ from cloudsync.core.results import Change
 from cloudsync.core.specs import Part
 from cloudsync.core.text import listing
 from cloudsync.opennebula.documents import Document
-from cloudsync.opennebula.kinds import NETWORK, SECURITY_GROUP
+from cloudsync.opennebula.kinds import NETWORK, SECURITY_GROUP, VM
 from cloudsync.opennebula.resources.describing import described, names_in
 from cloudsync.opennebula.resources.draft import Draft
 from cloudsync.opennebula.resources.resource import OwnedResource
 from cloudsync.opennebula.resources.spec import BY_ID_OR_NAME, OwnedResult, OwnedSpec
+from cloudsync.opennebula.resources.usage import User
 from cloudsync.opennebula.resources.writes import Write
 from cloudsync.opennebula.session import OpenNebulaSession
 from cloudsync.opennebula.templates import Vector, vectors
@@ -110,7 +111,7 @@ class _Group(OwnedResource[SecurityGroup, SecurityGroupResult]):
     """Its VMs, as last seen before our write."""
 
     async def create(self, name: str) -> Step:
-        return self.allocate(name, await self._with_rules(None))
+        return await self.allocate(name, await self._with_rules(None))
 
     async def plan(self, state: Document) -> list[Write | None]:
         if not self.has_written:
@@ -152,10 +153,8 @@ class _Group(OwnedResource[SecurityGroup, SecurityGroupResult]):
         done = await watcher.until(self.op, self.kind, state, judge, what=what, last_seen=seen)
         return done or state
 
-    async def next_removal(self, state: Document) -> Step:
-        if vms := _vms(state):
-            raise OperationFailed(f"it is still used by {listing(f'VM {id}' for id in vms)}")
-        return self.step("delete", "delete", state.id)
+    def users(self, state: Document) -> list[User]:
+        return [User(VM, id) for id in _vms(state)]
 
     async def _with_rules(self, state: Document | None) -> Draft:
         draft = self.draft(state)

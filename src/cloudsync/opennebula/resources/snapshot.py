@@ -64,6 +64,9 @@ class Snapshot(OpenNebulaSpec):
             raise ValueError("give either id=, or vm= and name=")
         return self
 
+    def _vm(self) -> object:
+        return int(self.id.partition("/")[0]) if self.id else self.vm
+
     def _bind(self, session: OpenNebulaSession, op: Operation, options: Options) -> "_Snapshot":
         return _Snapshot(self, session, op, options)
 
@@ -108,8 +111,7 @@ class _Snapshot(Resource[_Found, SnapshotResult]):
         self, spec: Snapshot, session: OpenNebulaSession, op: Operation, options: Options
     ) -> None:
         self.spec = spec
-        reference = int(spec.id.partition("/")[0]) if spec.id else spec.vm
-        self.owner = identity_of(reference)._bind(session, op, options)
+        self.owner = identity_of(spec._vm())._bind(session, op, options)
         self._vm: Document | None = None
         self._writing = False
 

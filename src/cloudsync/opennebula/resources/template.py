@@ -39,11 +39,8 @@ TemplateReference = Annotated[Template | TemplateResult | int | str, BY_ID_OR_NA
 class _Template(OwnedResource[Template, TemplateResult]):
     async def create(self, name: str) -> Step:
         await overlay(self, draft := self.draft(None), None)
-        return self.allocate(name, draft)
+        return await self.allocate(name, draft)
 
     async def plan(self, state: Document) -> list[Write | None]:
         await overlay(self, draft := self.draft(state), state)
         return [self.update(state, draft)]
-
-    async def next_removal(self, state: Document) -> Step:
-        return self.step("delete", "delete", state.id)

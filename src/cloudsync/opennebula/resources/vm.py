@@ -10,9 +10,10 @@ from cloudsync.core.results import Change
 from cloudsync.opennebula import literals, templates
 from cloudsync.opennebula.documents import Document
 from cloudsync.opennebula.kinds import HOST, TEMPLATE, VM
+from cloudsync.opennebula.marks import MARK, Identity, has_mark, mark_on
 from cloudsync.opennebula.resources import vm_devices
 from cloudsync.opennebula.resources.machine import membership, overlay, sections_for
-from cloudsync.opennebula.resources.vm_base import MARK, VmBase, has_mark, mark
+from cloudsync.opennebula.resources.vm_base import VmBase
 from cloudsync.opennebula.resources.vm_power import INTENT, PowerPlan
 from cloudsync.opennebula.resources.vm_settings import Settings, check_sections
 from cloudsync.opennebula.resources.writes import Write, immutable
@@ -53,7 +54,7 @@ class Vm(VmBase):
             draft.changes.append(Change("template", None, source.id))
         await overlay(self, draft, None)
         check_sections(draft, has_nics=bool(draft.after.get("NIC")))
-        draft.put(MARK, [mark(await self.owner(), name, self.options.stack)])
+        draft.put(MARK, [await self.mark(name)])
         if spec.power in ("off", "undeployed"):
             draft.put(INTENT, ["off"])
         params: tuple[object, ...]
@@ -71,10 +72,13 @@ class Vm(VmBase):
         if self.spec.owner is not None and self.is_ours(state):
             owner = await self.owner()
             if not has_mark(state, owner):
-                rest = state.text(f"USER_TEMPLATE/{MARK}").split(":")[2:]
-                new = ":".join([mark(owner, state.name), *rest])
+                rest = mark_on(VM, state).split(":")[2:]
+                new = ":".join([Identity(VM, owner, state.name).mark(), *rest])
                 writes.insert(0, self.note(state, "mark it", MARK, new))
-        return [self._terminate(self.twin), *writes] if self.twin else writes
+        return writes
+
+    def remove_twin(self, twin: Document) -> Write:
+        return self._terminate(twin)
 
     async def after(self, verb: str, id: int | None) -> None:
         if verb == "chown" and self.spec.name is None:

@@ -7,27 +7,22 @@ If a resend or a race made twins, one is kept, and the others are removed withou
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from cloudsync.core.errors import OperationFailed
-from cloudsync.core.marks import bears, bears_exactly, mark_for
+from cloudsync.core.marks import bears_exactly
 from cloudsync.core.progress import now
 from cloudsync.locks.keys import Lock
-from cloudsync.opennebula import templates
 from cloudsync.opennebula.documents import Document
-from cloudsync.opennebula.kinds import MINE, VISIBLE, VM
-from cloudsync.opennebula.resources.resource import READ_LAG, OwnedResource
+from cloudsync.opennebula.kinds import MINE, READ_LAG, VISIBLE, VM
+from cloudsync.opennebula.marks import Identity, has_mark, mark_on
+from cloudsync.opennebula.resources.resource import OwnedResource
 from cloudsync.opennebula.resources.vm_spec import VirtualMachine, VirtualMachineResult
 from cloudsync.opennebula.resources.writes import Write
 from cloudsync.opennebula.session import ambiguous
 from cloudsync.opennebula.states import Phase, describe, last_error, progress, status
-from cloudsync.opennebula.templates import APPEND, INTERNAL
-
-MARK = f"{INTERNAL}MARK"
 
 
 class VmBase(OwnedResource[VirtualMachine, VirtualMachineResult]):
-    twin: Document | None = None
     waits_until_idle = True
     _deleting = False
     _seen = False
@@ -39,8 +34,8 @@ class VmBase(OwnedResource[VirtualMachine, VirtualMachineResult]):
     async def settled(self, state: Document) -> Document | None:
         return await super().settled(state) if self.waits_until_idle else state
 
-    async def first_name(self, name: str) -> str:
-        return name  # Its mark says whose it is to be.
+    async def interim_names(self, name: str) -> list[str]:
+        return []  # Its mark says whose it is to be.
 
     async def look_up(self, name: str) -> Document | None:
         owner, me = await self.owner(), await self.session.user_id(self.op)
@@ -72,9 +67,10 @@ class VmBase(OwnedResource[VirtualMachine, VirtualMachineResult]):
         return any(has_mark(vm, owner) for owner in owners if owner is not None)
 
     def bears_our_mark(self, state: Document) -> bool:
+        if self.options.stack:
+            return super().bears_our_mark(state)
         owner = state.number("UID") if self._owner is None else self._owner
-        ours = mark(owner, state.name, self.options.stack)
-        return bears_exactly(state.text(f"USER_TEMPLATE/{MARK}"), ours)
+        return bears_exactly(mark_on(VM, state), Identity(VM, owner, state.name).mark())
 
     def is_unreleased(self, vm: Document) -> bool:
         """Whether it is one of ours that is still on hold from its creation."""
@@ -83,11 +79,6 @@ class VmBase(OwnedResource[VirtualMachine, VirtualMachineResult]):
 
     async def after(self, verb: str, id: int | None) -> None:
         """A VM's slow writes are `awaited`, and a new VM's work needs no lock."""
-
-    def note(self, vm: Document, name: str, key: str, value: str, **options: Any) -> Write:
-        """Set one attribute for our own use."""
-        text = templates.write({key: [value]})
-        return self.step(name, "update", vm.id, text, APPEND, **options)
 
     def awaited(
         self, vm: Document, write: Write, done: Callable[[Document], object], hint: str = ""
@@ -132,11 +123,3 @@ class VmBase(OwnedResource[VirtualMachine, VirtualMachineResult]):
             + (f". {hint}" if hint else ""),
             code="UNDONE",
         )
-
-
-def mark(owner: int, name: str, stack: str | None = None) -> str:
-    return mark_for("opennebula", "vm", str(owner), name, stack=stack)
-
-
-def has_mark(vm: Document, owner: int) -> bool:
-    return bears(vm.text(f"USER_TEMPLATE/{MARK}"), mark(owner, vm.name))

@@ -1,5 +1,6 @@
 """VM groups: roles, and which of their VMs must share a host or avoid one."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Literal
 
@@ -9,13 +10,13 @@ from cloudsync.core.errors import InvalidSpec, OperationFailed
 from cloudsync.core.fields import AnyCase, Children, Values, distinct
 from cloudsync.core.merging import unwrap
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import Options, Step, not_empty
+from cloudsync.core.resource import Options, Step, in_use, not_empty
 from cloudsync.core.results import Change
 from cloudsync.core.specs import Part
 from cloudsync.core.text import listing
 from cloudsync.opennebula import templates
 from cloudsync.opennebula.documents import Document, id_list, ids_in
-from cloudsync.opennebula.kinds import HOST, VM_GROUP
+from cloudsync.opennebula.kinds import HOST, VM, VM_GROUP
 from cloudsync.opennebula.resources.describing import described, names_in
 from cloudsync.opennebula.resources.draft import Draft
 from cloudsync.opennebula.resources.resource import OwnedResource
@@ -26,6 +27,7 @@ from cloudsync.opennebula.resources.spec import (
     OwnedResult,
     OwnedSpec,
 )
+from cloudsync.opennebula.resources.usage import User, still_used
 from cloudsync.opennebula.resources.writes import Write
 from cloudsync.opennebula.session import OpenNebulaSession
 from cloudsync.opennebula.templates import Vector
@@ -80,7 +82,7 @@ class _VmGroup(OwnedResource[VmGroup, VmGroupResult]):
         draft, roles = self._with_rules(None), unwrap(self.spec.roles or ())[0]
         changes = [Change(f"roles.{role.name}", None, role) for role in roles]
         draft.put("ROLE", [await self._vector(role) for role in roles], *changes)
-        return self.allocate(name, draft)
+        return await self.allocate(name, draft)
 
     async def plan(self, state: Document) -> list[Write | None]:
         """Rules may name only roles that exist, so roles come before them and go after them."""
@@ -101,11 +103,17 @@ class _VmGroup(OwnedResource[VmGroup, VmGroupResult]):
         return writes
 
     async def next_removal(self, state: Document) -> Step:
-        # oned would not object, and its VMs would lose their constraints without a word.
-        members = [f"VM {id}" for role in roles_of(state).values() for id in _members(role)]
-        if members and not self.options.cascade:
-            raise not_empty(members)
-        return self.step("delete", "delete", state.id)
+        if self.options.cascade and not self.twin:
+            return self.removal(state)
+        return await super().next_removal(state)
+
+    def users(self, state: Document) -> list[User]:
+        # oned would not object to a delete, and they would lose their constraints without a word.
+        return [User(VM, id) for role in roles_of(state).values() for id in _members(role)]
+
+    def refusal_to_delete(self, users: Sequence[User]) -> OperationFailed:
+        vms = [str(user) for user in users if user.kind is VM]
+        return not_empty(vms) if vms else still_used(users)
 
     async def _role(self, state: Document, role: Role, have: Vector | None) -> Write | None:
         vector = await self._vector(role)
@@ -162,5 +170,6 @@ def _members(role: Vector) -> list[int]:
 
 def _occupied(what: str, *roles: Vector) -> OperationFailed | None:
     if vms := [f"VM {id}" for role in roles for id in _members(role)]:
-        return OperationFailed(f"OpenNebula cannot change {what} while it has {listing(vms)}")
+        message = f"OpenNebula cannot change {what} while it has {listing(vms)}"
+        return in_use(OperationFailed(message))
     return None
