@@ -12,7 +12,7 @@ from cloudsync.core.stacking import StackSupport
 P = TypeVar("P", bound=Part)
 Alike = Callable[[str, Any, Any], bool]
 
-_CHILD_NAMES = ("name", "lun", "target", "first")
+_CHILD_NAMES = ("name", "lun", "slot", "target", "first")
 
 
 class _Conflict(Exception):
