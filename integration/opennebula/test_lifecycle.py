@@ -449,6 +449,17 @@ async def test_raw_calls(zone, nebula, machine):
         await nebula.ensure(machine("renamed", disks=[0]))
 
 
+async def test_a_vlan_s_new_mtu_reaches_its_vms(zone, ensure, machine):
+    attributes = {"PHYDEV": "eth0", "AUTOMATIC_VLAN_ID": "YES"}
+    name = zone.name("vlan")
+    vlan = await ensure(
+        VirtualNetwork(name=name, driver="802.1Q", ranges=[RANGE], attributes=attributes)
+    )
+    vm = await ensure(machine(nics=[vlan]))
+    vlan = await ensure(VirtualNetwork(name=name, attributes=attributes | {"MTU": "9000"}))
+    assert [vm.id] == vlan.raw.UPDATED_VMS.ID
+
+
 async def test_a_stack(zone, nebula, tenant, image, lan, machine):
     guard = SecurityGroup(name=zone.name("guard"), rules=[SSH])
     ranges = [AddressRange(first="198.51.100.10", size=4)]

@@ -174,7 +174,7 @@ async def test_removing_an_attribute_keeps_the_others_as_they_were(oned, nebula)
     await nebula.ensure(VirtualMachine(name="web", attributes={"A": REMOVE}))
     assert oned.vms()[0]["USER_TEMPLATE"] | {"A": "1"} == before
     await nebula.ensure(VirtualMachine(name="web", attributes=Exactly({})))
-    assert list(oned.vms()[0]["USER_TEMPLATE"]) == ["CLOUDSYNC_MARK"]
+    assert set(oned.vms()[0]["USER_TEMPLATE"]) == {"CLOUDSYNC_MARK", "SCHED_REQUIREMENTS", "V"}
 
 
 async def test_expansions_are_compared_by_their_result(oned, nebula):

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import model_validator
 
-from cloudsync.core.errors import InvalidSpec
+from cloudsync.core.errors import InvalidSpec, NotFound
 from cloudsync.core.fields import Count, Values
 from cloudsync.core.specs import Part
 from cloudsync.opennebula.documents import Document, id_list, ids_in
@@ -43,10 +43,26 @@ class Device(Part):
         given = {key: getattr(self, field) for field, key in self._keys.items()}
         return {key: str(value) for key, value in given.items() if value is not None}
 
-    def _comes_from(self, present: Vector) -> bool:
-        """Whether a VM's device has this one's source. It has both the id and the name."""
+    async def _with_its_source(
+        self, resource: OwnedResource[Any, Any], present: Sequence[Vector]
+    ) -> list[Vector]:
+        """Those of a VM's devices that have this one's source.
+
+        Each has the source's id, and the name that it had then. So the name may since have
+        changed, or may be that of another user's.
+        """
+        if (reference := self._reference()) is None:
+            return []
         key = self._source[0].upper()
-        return refers_to(self._reference(), present.get(f"{key}_ID", ""), present.get(key, ""))
+        named = [x for x in present if refers_to(reference, x.get(f"{key}_ID", ""), x.get(key, ""))]
+        says_whose = getattr(reference, "owner", None) is not None
+        if not present or isinstance(key_of(reference), int) or (named and not says_whose):
+            return named
+        try:
+            source = await resource.resolve(self._source[1], reference)
+        except NotFound:
+            return named
+        return [each for each in present if each.get(f"{key}_ID") == str(source.id)]
 
     async def _find_source(self, resource: OwnedResource[Any, Any]) -> Document | None:
         reference = self._reference()

@@ -8,7 +8,14 @@ from cloudsync.core.results import Change
 from cloudsync.opennebula.literals import Wanted, as_sent
 from cloudsync.opennebula.resources.describing import names_in
 from cloudsync.opennebula.resources.spec import OwnedSpec
-from cloudsync.opennebula.templates import INTERNAL, Template, Vector, first_vector, text_of
+from cloudsync.opennebula.templates import (
+    INTERNAL,
+    Template,
+    Vector,
+    first_vector,
+    text_of,
+    vectors,
+)
 
 _FROM_ONED = ("ERROR", "SCHED_MESSAGE")
 
@@ -28,8 +35,10 @@ class Draft:
             self.put(key, [wanted], Change(field, have or None, wanted))
 
     def merge_attributes(self, spec: OwnedSpec) -> None:
-        given = [key for field, key in spec._shorthands.items() if getattr(spec, field) is not None]
-        spared = {*spec._structured, *spec._filled_in, *given, *_FROM_ONED}
+        # `Exactly` is about what `attributes` alone can say: not sections, nor other fields' keys.
+        sections = [key for key in self.after if vectors(self.after, key)]
+        spared = {*spec._structured, *spec._filled_in, *spec._shorthands.values()}
+        spared |= {*sections, *_FROM_ONED}
         merged, changes = merge_entries(
             "attributes",
             {key: values[0] if len(values) == 1 else values for key, values in self.after.items()},

@@ -1,12 +1,13 @@
 """Images."""
 
+import re
 from dataclasses import replace
 from typing import Annotated, Literal, Self
 
-from pydantic import model_validator
+from pydantic import AfterValidator, model_validator
 
 from cloudsync.core.errors import InvalidSpec
-from cloudsync.core.fields import AnyCase, Count, Flag
+from cloudsync.core.fields import AnyCase, Count, Flag, Hidden
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import LookAgain, Options, Step
 from cloudsync.core.results import Change
@@ -34,6 +35,11 @@ _NEVER_PERSISTENT = ("cdrom", "kernel", "ramdisk", "context")
 ImageType = Literal["os", "cdrom", "datablock", "kernel", "ramdisk", "context"]
 
 
+def _hidden_if_signed(path: str) -> str:
+    """A URL can carry a login, or a token in its query."""
+    return Hidden(path) if re.match(r"\w+://([^/]*@|.*\?)", path) else path
+
+
 class ImageResult(OwnedResult):
     datastore: int
     type: str
@@ -52,7 +58,7 @@ class Image(OwnedSpec):
 
     clone_from: Annotated["Image | ImageResult | int | str", BY_ID_OR_NAME] | None = None
     """Create-only."""
-    path: Word | None = None
+    path: Annotated[Word, AfterValidator(_hidden_if_signed)] | None = None
     """Create-only. A file or URL that the front end can read."""
     size_mb: Count | None = None
     """Immutable. The size of an empty image."""

@@ -1,6 +1,7 @@
 """Virtual networks, and reservations from them."""
 
-from typing import Annotated, Self
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Self
 
 from pydantic import model_validator
 
@@ -18,6 +19,7 @@ from cloudsync.opennebula.resources.describing import described
 from cloudsync.opennebula.resources.draft import Draft
 from cloudsync.opennebula.resources.ranges import AddressRange, Ipv4
 from cloudsync.opennebula.resources.resource import ONLY_ONCE, OwnedResource
+from cloudsync.opennebula.resources.rollout import until_applied, vms_of
 from cloudsync.opennebula.resources.spec import BY_ID_OR_NAME, OwnedResult, OwnedSpec, Stored
 from cloudsync.opennebula.resources.usage import User
 from cloudsync.opennebula.resources.writes import Write, immutable, refused
@@ -25,6 +27,17 @@ from cloudsync.opennebula.session import OpenNebulaSession
 from cloudsync.opennebula.states import Phase, status
 
 _DEFAULT_CLUSTER = -1
+# The attributes that oned takes to the NICs of running VMs (VirtualNetwork.cc).
+_REACH_VMS = {
+    *("PHYDEV", "MTU", "VLAN_ID", "QINQ_TYPE", "CVLANS", "VLAN_TAGGED_ID", "OUTER_VLAN_ID"),
+    *("INBOUND_AVG_BW", "INBOUND_PEAK_BW", "INBOUND_PEAK_KB", "SPOOFCHK", "TRUST"),
+    *("OUTBOUND_AVG_BW", "OUTBOUND_PEAK_BW", "OUTBOUND_PEAK_KB"),
+}
+# oned reads these only in a create, and then keeps them as flags outside the template.
+_FLAGS = {
+    "AUTOMATIC_VLAN_ID": "VLAN_ID_AUTOMATIC",
+    "AUTOMATIC_OUTER_VLAN_ID": "OUTER_VLAN_ID_AUTOMATIC",
+}
 
 
 class VirtualNetworkResult(OwnedResult):
@@ -88,6 +101,9 @@ NetworkReference = Annotated[VirtualNetwork | VirtualNetworkResult | int | str, 
 
 
 class _Network(OwnedResource[VirtualNetwork, VirtualNetworkResult]):
+    _members: Sequence[int] = ()
+    _reaches_vms = False
+
     async def create(self, name: str) -> Step:
         spec, draft = self.spec, await self._settings(None)
         if spec.reserve_from is not None or spec.size is not None:
@@ -109,12 +125,23 @@ class _Network(OwnedResource[VirtualNetwork, VirtualNetworkResult]):
         if spec.driver not in (None, state.text("VN_MAD")):
             writes.append(immutable("driver", state.text("VN_MAD"), spec.driver))
         writes += await self._reservation(state)
-        update = self.update(state, await self._settings(state))
+        draft = await self._settings(state)
+        writes += _take_flags(state, draft)
+        update = self.update(state, draft)
+        if not self.has_written:
+            self._members = vms_of(state)
+        self._reaches_vms |= any(draft.before.get(k) != draft.after.get(k) for k in _REACH_VMS)
         # A change that running VMs could not take is mended by another change to the network.
         mended = update and status(state).name == "UPDATE_FAILURE"
         if status(state).phase is Phase.FAILED and not mended:
             writes.append(refused(self.failed(state), Change("state", status(state).name, "READY")))
         return [*writes, update, *ranges.plan(self, state, spec.ranges, spec.held)]
+
+    async def ready(self, state: Document) -> Document:
+        given: Mapping[str, Any] = unwrap(self.spec.attributes or {})[0]
+        if self._reaches_vms or any(given.get(key) is not None for key in _REACH_VMS):
+            return await until_applied(self, state, self._members, "attributes")
+        return state
 
     async def _settings(self, state: Document | None) -> Draft:
         draft = self.draft(state)
@@ -159,6 +186,18 @@ class _Network(OwnedResource[VirtualNetwork, VirtualNetworkResult]):
             text = templates.write({"LEASES": [{"MAC": mac}]})
             return self.step(f"release {mac}", "release", state.id, text)
         return self.step("delete", "delete", state.id)
+
+
+def _take_flags(network: Document, draft: Draft) -> list[Write]:
+    """Takes them out of the draft, where they would differ for ever, and compares them."""
+    refusals = []
+    for key, flag in _FLAGS.items():
+        if (want := templates.text_of(draft.after, key)) and key not in draft.before:
+            del draft.after[key]
+            draft.changes = [each for each in draft.changes if each.field != f"attributes.{key}"]
+            if (have := network.number(flag) == 1) != (want.upper() == "YES"):
+                refusals.append(immutable(f"attributes.{key}", "YES" if have else "NO", want))
+    return refusals
 
 
 def _parent_of(network: Document) -> int | None:

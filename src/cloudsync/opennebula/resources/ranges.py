@@ -127,14 +127,15 @@ def _range_writes(
     network: OwnedResource[Any, Any], state: Document, ranges: Ranges, leases: list[Document]
 ) -> Iterator[Write]:
     wanted, exactly = unwrap(ranges or ())
-    named, every = {each.first for each in wanted}, state.all("AR_POOL/AR")
+    named, every = {each.first for each in wanted}, state.all("AR_POOL/AR[IP]")
     by_worth = sorted(every, key=lambda each: (each.number("USED_LEASES"), -each.number("AR_ID")))
     present = {each.text("IP"): each for each in by_worth}
     for each in every:
-        # A twin is a request that landed late.
-        twin = each.text("IP") in named and each != present[each.text("IP")]
-        if twin or (exactly and each.text("IP") not in named):
-            name, id = each.text("IP") or each.text("MAC"), each.number("AR_ID")
+        name, id = each.text("IP"), each.number("AR_ID")
+        # A twin is a request that landed late. Others may share addresses on purpose.
+        repeats = name in named and each != present[name]
+        twin = repeats and _settings_of(each) == _settings_of(present[name])
+        if twin or (exactly and (repeats or name not in named)):
             its_leases = [lease for lease in each.all("LEASES/LEASE") if lease in leases]
             yield network.step(
                 f"remove range {id}",
@@ -154,6 +155,11 @@ def _range_writes(
             vector = {key: v for key, v in have.vector().items() if key not in _COMPUTED}
             text = templates.write({"AR": [vector | {"SIZE": str(want.size)}]})
             yield network.step("resize range", "update_ar", state.id, text, changes=changes)
+
+
+def _settings_of(each: Document) -> dict[str, str]:
+    skipped = (*_COMPUTED, "AR_ID", "NEXT_INDEX", "SIZE")
+    return {key: value for key, value in each.vector().items() if key not in skipped}
 
 
 def _number(address: str) -> int:

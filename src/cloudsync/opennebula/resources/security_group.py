@@ -7,20 +7,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, Strict, model_validator
 
-from cloudsync.core.errors import OperationFailed
 from cloudsync.core.fields import AnyCase, Children, Cidr, Values
 from cloudsync.core.merging import unwrap
 from cloudsync.core.operation import Operation
-from cloudsync.core.progress import now
 from cloudsync.core.resource import Options, Step
 from cloudsync.core.results import Change
 from cloudsync.core.specs import Part
-from cloudsync.core.text import listing
 from cloudsync.opennebula.documents import Document
 from cloudsync.opennebula.kinds import NETWORK, SECURITY_GROUP, VM
 from cloudsync.opennebula.resources.describing import described, names_in
 from cloudsync.opennebula.resources.draft import Draft
 from cloudsync.opennebula.resources.resource import OwnedResource
+from cloudsync.opennebula.resources.rollout import until_applied, vms_of
 from cloudsync.opennebula.resources.spec import BY_ID_OR_NAME, OwnedResult, OwnedSpec
 from cloudsync.opennebula.resources.usage import User
 from cloudsync.opennebula.resources.writes import Write
@@ -38,7 +36,6 @@ _MEANING = (
     "ICMPV6_TYPE",
 )
 _PORTS_IN_A_RULE = 15
-_UNLISTED_FOR = 5
 _ONLY_THOSE_THAT_FAILED = True
 
 
@@ -99,7 +96,7 @@ class SecurityGroup(OwnedSpec):
     @classmethod
     def _describe(cls, state: Document) -> SecurityGroupResult:
         rules = state.vectors("TEMPLATE/RULE")
-        return described(SecurityGroupResult, SECURITY_GROUP, state, rules=rules, vms=_vms(state))
+        return described(SecurityGroupResult, SECURITY_GROUP, state, rules=rules, vms=vms_of(state))
 
 
 SecurityGroupReference = Annotated[SecurityGroup | SecurityGroupResult | int | str, BY_ID_OR_NAME]
@@ -115,7 +112,7 @@ class _Group(OwnedResource[SecurityGroup, SecurityGroupResult]):
 
     async def plan(self, state: Document) -> list[Write | None]:
         if not self.has_written:
-            self._members = _vms(state)
+            self._members = vms_of(state)
         # An update goes out to all of its VMs, those that failed before among them.
         if update := self.update(state, await self._with_rules(state)):
             return [update]
@@ -129,32 +126,12 @@ class _Group(OwnedResource[SecurityGroup, SecurityGroupResult]):
         self._applied |= verb in ("update", "commit")
 
     async def ready(self, state: Document) -> Document:
-        last_busy = now()
-
-        def judge(group: Document | None) -> str | None:
-            nonlocal last_busy
-            if group is None:
-                return "not visible"
-            if behind := group.numbers("OUTDATED_VMS/ID") + group.numbers("UPDATING_VMS/ID"):
-                last_busy = now()
-                return f"{len(behind)} to go"
-            # A VM is on no list for a moment as its turn begins, and for good once it is deleted.
-            if set(self._members) - set(_vms(group)) and now() - last_busy < _UNLISTED_FOR:
-                return "1 to go"
-            if failed := group.numbers("ERROR_VMS/ID"):
-                vms = listing(f"VM {id}" for id in failed)
-                raise OperationFailed(f"the rules are stored, but could not be applied to {vms}")
-            return None
-
-        if self.spec.rules is None or (seen := judge(state)) is None:
+        if self.spec.rules is None:
             return state
-        what = f"the VMs of security group {state.id} to get its rules"
-        watcher = self.session.watcher
-        done = await watcher.until(self.op, self.kind, state, judge, what=what, last_seen=seen)
-        return done or state
+        return await until_applied(self, state, self._members, "rules")
 
     def users(self, state: Document) -> list[User]:
-        return [User(VM, id) for id in _vms(state)]
+        return [User(VM, id) for id in vms_of(state)]
 
     async def _with_rules(self, state: Document | None) -> Draft:
         draft = self.draft(state)
@@ -195,11 +172,6 @@ def _summary(rule: Vector) -> str:
         if rule.get(key)
     )
     return " ".join(words).lower()
-
-
-def _vms(group: Document) -> list[int]:
-    lists = ("UPDATED", "OUTDATED", "UPDATING", "ERROR")
-    return sorted({id for name in lists for id in group.numbers(f"{name}_VMS/ID")})
 
 
 # Last, because networks and security groups refer to each other.

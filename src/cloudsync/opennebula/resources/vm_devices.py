@@ -30,11 +30,12 @@ async def plan(resource: VmBase, vm: Document) -> list[Write]:
 
 async def _disks(resource: VmBase, vm: Document) -> list[Write]:
     (wanted, exactly), present = unwrap(resource.spec.disks or ()), vm.vectors("TEMPLATE/DISK")
-    pairs = pair(wanted, present, lambda at, x: _has_source(wanted[at], x))
+    kin = [await each._with_its_source(resource, present) for each in wanted]
+    pairs = pair(wanted, present, lambda at, x: x in kin[at])
     writes: list[Write] = []
     for position, disk in enumerate(wanted):
         if position in pairs:
-            writes += _change_disk(resource, vm, disk, present[pairs[position]])
+            writes += _change_disk(resource, vm, disk, present[pairs[position]], kin[position])
         else:
             writes.append(await _attach_disk(resource, vm, disk, position))
     for at, unwanted in enumerate(present):
@@ -48,9 +49,11 @@ async def _disks(resource: VmBase, vm: Document) -> list[Write]:
     return writes
 
 
-def _change_disk(resource: VmBase, vm: Document, disk: Disk, have: Vector) -> list[Write]:
+def _change_disk(
+    resource: VmBase, vm: Document, disk: Disk, have: Vector, kin: list[Vector]
+) -> list[Write]:
     field, size = f"disks.{have.get('TARGET')}", _size(have)
-    if disk.image is not None and not disk._comes_from(have):
+    if disk.image is not None and have not in kin:
         return [immutable(f"{field}.image", have.get("IMAGE"), key_of(disk.image))]
     if disk.target not in (None, have.get("TARGET")):
         return [immutable(f"{field}.target", have.get("TARGET"), disk.target)]
@@ -97,7 +100,8 @@ async def _nics(resource: VmBase, vm: Document) -> list[Write]:
     if resource.spec.nics is None:
         return []
     (wanted, exactly), present = unwrap(resource.spec.nics), vm.vectors("TEMPLATE/NIC")
-    pairs = pair(wanted, present, lambda at, x: _has_source(wanted[at], x))
+    kin = [await each._with_its_source(resource, present) for each in wanted]
+    pairs = pair(wanted, present, lambda at, x: x in kin[at])
     writes: list[Write] = []
     for position, nic in enumerate(wanted):
         if position in pairs:
@@ -156,10 +160,6 @@ def _detach(
 
 def _any(section: str, matches: Callable[[Vector], bool]) -> Callable[[Document], bool]:
     return lambda vm: any(map(matches, vm.vectors(f"TEMPLATE/{section}")))
-
-
-def _has_source(device: Device, present: Vector) -> bool:
-    return device._reference() is not None and device._comes_from(present)
 
 
 def _size(disk: Vector) -> int:

@@ -44,3 +44,11 @@ def ids(numbers: Iterable[int]) -> Document:
 
 def empty(*tags: str) -> Document:
     return {tag: {} for tag in tags}
+
+
+def progress_lists(vms: dict[int, str]) -> Document:
+    """How far a change has come with each VM of a security group or network."""
+    return {
+        f"{state}_VMS": ids(vm for vm, its_state in vms.items() if its_state == state)
+        for state in ("UPDATED", "OUTDATED", "UPDATING", "ERROR")
+    }

@@ -5,14 +5,22 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from cloudsync.testing.opennebula.database import Owned, Right
-from cloudsync.testing.opennebula.documents import Document, empty, ids
+from cloudsync.testing.opennebula.documents import Document, empty, ids, progress_lists
 from cloudsync.testing.opennebula.drivers import Job
 from cloudsync.testing.opennebula.errors import Code, Refusal
 from cloudsync.testing.opennebula.ranges import ON_HOLD, AddressRange, named_address
 from cloudsync.testing.opennebula.session import Session
 from cloudsync.testing.opennebula.syntax import parse
-from cloudsync.testing.opennebula.template import Template, Vector, comma_separated, id_list, number
+from cloudsync.testing.opennebula.template import (
+    Template,
+    Vector,
+    comma_separated,
+    id_list,
+    is_yes,
+    number,
+)
 
+_VLANS = ("VLAN_ID", "OUTER_VLAN_ID")
 _NO_DRIVER = "No VN_MAD in template for Virtual Network."
 
 
@@ -21,6 +29,7 @@ class NetworkState(IntEnum):
     LOCK_CREATE = 2
     LOCK_DELETE = 3
     ERROR = 5
+    UPDATE_FAILURE = 6
 
 
 @dataclass(kw_only=True, eq=False)
@@ -33,6 +42,15 @@ class Network(Owned):
     parent: "Network | None" = None
     ranges: dict[int, AddressRange] = field(default_factory=dict)
     next_range_id: int = 0
+    automatic: dict[str, bool] = field(default_factory=dict)
+    updates: dict[int, str] = field(default_factory=dict)
+    """Its VMs that are OUTDATED, UPDATING or in ERROR. The rest are UPDATED."""
+
+    @property
+    def vms(self) -> dict[int, str]:
+        holders = (holder for one in self.ranges.values() for holder in one.leases.values())
+        vms = [holder[1] for holder in holders if holder[0] == "VM" and holder != ON_HOLD]
+        return {vm: self.updates.get(vm, "UPDATED") for vm in vms}
 
     @property
     def used_leases(self) -> int:
@@ -57,7 +75,9 @@ class Network(Owned):
             raise Refusal(_NO_DRIVER)
         for key in ("BRIDGE", "BRIDGE_TYPE"):
             template.put(key, template.text(key) or self.template.text(key))
-        for key in ("PHYDEV", "VLAN_ID", "OUTER_VLAN_ID"):
+        for key in _VLANS:
+            template.pop(f"AUTOMATIC_{key}", None)
+        for key in ("PHYDEV", *_VLANS):
             template.setdefault(key, [""])
         self.template = template
 
@@ -72,10 +92,10 @@ class Network(Owned):
             "PARENT_NETWORK_ID": self.parent.id if self.parent else "",
             "TEMPLATE_ID": "",
             **{key: text(key) for key in ("VN_MAD", "PHYDEV", "VLAN_ID", "OUTER_VLAN_ID")},
-            "VLAN_ID_AUTOMATIC": 0,
-            "OUTER_VLAN_ID_AUTOMATIC": 0,
+            **{f"{key}_AUTOMATIC": int(self.automatic.get(key, False)) for key in _VLANS},
             "USED_LEASES": self.used_leases,
-            **empty("VROUTERS", "UPDATED_VMS", "OUTDATED_VMS", "UPDATING_VMS", "ERROR_VMS"),
+            **empty("VROUTERS"),
+            **progress_lists(self.vms),
             "TEMPLATE": self.template,
             "AR_POOL": {"AR": [one.document() for one in self.ranges.values()]},
         }
@@ -98,6 +118,10 @@ def allocate(session: Session, text: str, cluster_id: int = -1) -> int:
     template.put("BRIDGE", template.text("BRIDGE") or f"onebr{network.id}")
     template.put("BRIDGE_TYPE", template.text("BRIDGE_TYPE") or "linux")
     template.put("PHYDEV", template.text("PHYDEV"))
+    for key in _VLANS:
+        network.automatic[key] = is_yes(template.take(f"AUTOMATIC_{key}")) and not template.text(
+            key
+        )
     groups = id_list(template.text("SECURITY_GROUPS")) | {0}
     template.put("SECURITY_GROUPS", comma_separated(groups))
     session.drivers.start(session.db.add(network), _create(session, network))
@@ -206,7 +230,7 @@ def delete(session: Session, network_id: int) -> int:
 
 def _ready(session: Session, network_id: int) -> Network:
     network = session.get(Network, network_id)
-    if network.state is not NetworkState.READY:
+    if network.state not in (NetworkState.READY, NetworkState.UPDATE_FAILURE):
         raise Refusal(f"Virtual Network is in wrong state: {network.state.name}", Code.ACTION)
     return network
 

@@ -4,7 +4,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 
 from cloudsync.testing.opennebula.database import Owned, Right
-from cloudsync.testing.opennebula.documents import Document, ids
+from cloudsync.testing.opennebula.documents import Document, progress_lists
 from cloudsync.testing.opennebula.errors import Code, Refusal
 from cloudsync.testing.opennebula.session import Session
 from cloudsync.testing.opennebula.syntax import parse
@@ -27,11 +27,7 @@ class SecurityGroup(Owned):
         self.template = template
 
     def document(self) -> Document:
-        vms = {
-            f"{state}_VMS": ids(vm for vm, its_state in self.vms.items() if its_state == state)
-            for state in ("UPDATED", "OUTDATED", "UPDATING", "ERROR")
-        }
-        return super().document() | vms | {"TEMPLATE": self.template}
+        return super().document() | progress_lists(self.vms) | {"TEMPLATE": self.template}
 
 
 def _check_rules(template: Template) -> None:

@@ -125,7 +125,8 @@ class OpenNebulaSimulator(Simulator):
         A failed `"prolog"`, `"epilog"` or first `"boot"` leaves the VM in a failure state, and
         `"image"` or `"network"` (creating or deleting one) leaves that in ERROR. After the others
         the VM is back where it was, with the change undone unless it was an `"updateconf"`.
-        `"firewall"` is giving a security group's new rules to one VM.
+        `"firewall"` is giving a security group's new rules to one VM, and `"network"` is also
+        giving a network's new MTU or VLAN to one.
         The object gets an `ERROR` attribute only if there is a `message`.
         """
         if action is not None:
