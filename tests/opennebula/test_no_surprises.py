@@ -1,6 +1,7 @@
 """What others made, or what a spec cannot say, is neither lost nor wrongly called done."""
 
 import asyncio
+from contextlib import nullcontext
 
 import pytest
 
@@ -103,6 +104,18 @@ async def test_a_late_create_for_another_owner_leaves_no_twin(oned, nebula):
     assert len(oned.images()) == 3
     await nebula.ensure(spec)
     assert [each["ID"] for each in oned.images()[1:]] == [str(first.id)]
+
+
+@pytest.mark.parametrize("copy_fails", [False, True])
+async def test_twins_that_wait_for_their_image_are_known_as_twins(oned, nebula, copy_fails):
+    if copy_fails:
+        oned.fail_next_action("image")
+    await call(oned, "one.image.clone", 300, "slow")
+    oned.lag_reads(8)
+    oned.inject(Fault.drop_after(), when=of("one.vm.allocate"))
+    with pytest.raises(OperationFailed, match="CLONING_FAILURE") if copy_fails else nullcontext():
+        await nebula.ensure(web(host=0, disks=["slow"]))
+    assert [vm["STATE"] for vm in oned.vms()] == ["11" if copy_fails else "3", "6"]
 
 
 async def test_a_stale_list_of_users_refuses_nothing(oned, nebula):

@@ -166,6 +166,18 @@ async def test_a_plan_knows_a_clone_that_has_not_got_its_name_yet(oned, nebula):
     assert actions(await stack_of(nebula, *specs).plan()) == {"disk": "change", "web": "create"}
 
 
+async def test_a_plan_knows_that_a_role_is_yet_to_be_added(nebula):
+    await stack_of(nebula, SPREAD).apply()
+    stack = stack_of(nebula, vm(vm_group=but(SPREAD, roles=[Role(name="db")]), role="db"))
+    assert actions(await stack.plan()) == {"spread": "change", "web": "create"}
+
+
+async def test_a_plan_knows_that_a_held_vm_will_run_before_its_snapshot(oned, nebula):
+    spec = Snapshot(vm=vm(), name="first")
+    await cut_short(oned, lambda client: stack_of(client, spec).apply(), of("one.vm.allocate"))
+    assert actions(await stack_of(nebula, spec).plan()) == {"web": "change", "first": "create"}
+
+
 @pytest.mark.parametrize("then", ["apply", "destroy", "prune"])
 @pytest.mark.parametrize("spec", [DISK, PART, vm()], ids=lambda spec: spec.name)
 async def test_a_create_that_lands_late_leaves_no_twin(oned, nebula, spec, then):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from cloudsync.core.marks import bears, bears_exactly, mark_for
 from cloudsync.opennebula.documents import Document
 from cloudsync.opennebula.kinds import VM, Kind
-from cloudsync.opennebula.states import status
+from cloudsync.opennebula.states import was_never_placed
 from cloudsync.opennebula.templates import INTERNAL
 
 MARK = f"{INTERNAL}MARK"
@@ -46,8 +46,8 @@ def claim(kind: Kind, found: Document, stack: str) -> str | None:
         mark = interim[1].replace("-", ":")
         return mark if mark.split(":")[2] == mark_for(stack=stack).split(":")[2] else None
     owners = [found.number("UID")]
-    # A VM has no interim name. It is on hold until it has been handed over.
-    if kind is VM and status(found).name == "HOLD" and (parties := _parties(kind, found)):
+    # A VM has no interim name. It gets no host until it has been handed over.
+    if kind is VM and was_never_placed(found) and (parties := _parties(kind, found)):
         owners += [parties[1]] if parties[0] == owners[0] else []
     marks = (Identity(kind, owner, found.name).mark(stack) for owner in owners)
     return next((mark for mark in marks if bears_exactly(mark_on(kind, found), mark)), None)

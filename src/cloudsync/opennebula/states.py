@@ -145,6 +145,10 @@ def describe(document: Document) -> str:
     return f"{now.name}: {reason}" if reason else now.name
 
 
+def was_never_placed(vm: Document) -> bool:
+    return not vm.all("HISTORY_RECORDS/HISTORY")
+
+
 def last_error(vm: Document) -> str:
     """A driver's last message. It stays after later successes, so only a new one tells."""
     return vm.text("USER_TEMPLATE/ERROR")

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, Strict, model_validator
 
-from cloudsync.core.errors import InvalidSpec
+from cloudsync.core.errors import NotFound
 from cloudsync.core.fields import Children, Count, Entries, Removable, distinct
 from cloudsync.core.merging import REMOVE, Exactly, unwrap
 from cloudsync.core.results import Change
@@ -138,7 +138,7 @@ async def membership(resource: OwnedResource[Any, Any]) -> Vector:
     group, role = await resource.resolve(VM_GROUP, resource.spec.vm_group), resource.spec.role
     if role not in roles_of(group):
         known = listing(roles_of(group)) or "none"
-        raise InvalidSpec(f"VM group {group.id} has no role {role!r}. Its roles are: {known}")
+        raise NotFound(f"VM group {group.id} has no role {role!r}. Its roles are: {known}")
     return {"VMGROUP_ID": str(group.id), "ROLE": role}
 
 

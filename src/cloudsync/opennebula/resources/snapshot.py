@@ -158,6 +158,12 @@ class _Snapshot(Resource[_Found, SnapshotResult]):
         )
         return self.owner.awaited(vm, write, self._matches)
 
+    async def differences(self, state: _Found | None) -> Sequence[Change]:
+        # The state that its VM is in now is not the one that an apply will have brought it to.
+        if state is None and self._vm and self.spec.name and self.owner.options.stack:
+            return [Change("name", None, self.spec.name)]
+        return await super().differences(state)
+
     async def next_removal(self, state: _Found) -> Step:
         def gone(vm: Document) -> bool:
             return all(each.ids != state.ids for each in _snapshots(vm))

@@ -19,7 +19,14 @@ from cloudsync.opennebula.resources.resource import OwnedResource
 from cloudsync.opennebula.resources.vm_spec import VirtualMachine, VirtualMachineResult
 from cloudsync.opennebula.resources.writes import Write
 from cloudsync.opennebula.session import ambiguous
-from cloudsync.opennebula.states import Phase, describe, last_error, progress, status
+from cloudsync.opennebula.states import (
+    Phase,
+    describe,
+    last_error,
+    progress,
+    status,
+    was_never_placed,
+)
 
 
 class VmBase(OwnedResource[VirtualMachine, VirtualMachineResult]):
@@ -53,7 +60,7 @@ class VmBase(OwnedResource[VirtualMachine, VirtualMachineResult]):
             if namesakes := [vm for id in ids if (vm := await self.read_id(id)) and is_meant(vm)]:
                 break
         self._seen |= bool(namesakes)
-        held = sorted(filter(self.is_unreleased, namesakes), key=lambda vm: vm.id)
+        held = sorted(filter(self._is_unstarted, namesakes), key=lambda vm: vm.id)
         others = [vm for vm in namesakes if vm not in held]
         if len(others) > 1 or (held and others and not self.is_ours(others[0])):
             raise ambiguous(VM, namesakes)
@@ -74,8 +81,12 @@ class VmBase(OwnedResource[VirtualMachine, VirtualMachineResult]):
 
     def is_unreleased(self, vm: Document) -> bool:
         """Whether it is one of ours that is still on hold from its creation."""
-        never_placed = not vm.all("HISTORY_RECORDS/HISTORY")
-        return status(vm).name == "HOLD" and never_placed and self.is_ours(vm)
+        return status(vm).name == "HOLD" and self._is_unstarted(vm)
+
+    def _is_unstarted(self, vm: Document) -> bool:
+        """A new VM reaches its hold only once its images have been copied."""
+        waits = status(vm).name in ("HOLD", "CLONING", "CLONING_FAILURE")
+        return waits and was_never_placed(vm) and self.is_ours(vm)
 
     async def after(self, verb: str, id: int | None) -> None:
         """A VM's slow writes are `awaited`, and a new VM's work needs no lock."""
