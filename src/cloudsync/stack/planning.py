@@ -66,7 +66,7 @@ class Planner:
         unknown = tuple(name for name in node.values if name not in known)
         spec = node.completed(self._results.__getitem__, known)
         earlier = node.ordered_after if node.existing else node.needs
-        coming = [need for need in earlier if need not in self._results]
+        coming = [need for need in earlier if self._items[need].action != "none"]
         options = Options(adopt=node.adopt, stack=self._name)
         resource, state = surveying.bind(spec, session, op, options), None
         try:
