@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 import re
 
@@ -7,6 +8,9 @@ import pytest
 from hypothesis import settings
 
 from cloudsync.core.pacing import jitter
+
+# The vendors' models are very many objects, which the default would scan again and again.
+gc.set_threshold(50_000, 20, 20)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
