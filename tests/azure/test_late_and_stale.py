@@ -7,8 +7,8 @@ import pytest
 
 from cloudsync import OperationFailed
 from cloudsync.azure import ManagedDisk, NetworkSecurityGroup, ResourceGroup
-from cloudsync.testing import Fault
-from tests.support import apart, now
+from cloudsync.testing import AzureSimulator, Fault
+from tests.support import apart, now, of
 
 WITHOUT_ETAG = [
     ResourceGroup(name="other", location="westus2"),
@@ -26,6 +26,24 @@ async def test_a_late_write_without_an_etag_undoes_nothing(arm, azure, group, sp
         result = await azure.ensure(spec.model_copy(update={"tags": {key: "x"}}))
     await asyncio.sleep(60)
     assert arm.resource(result.id)["tags"] == {"a": "x", "b": "x"}
+
+
+async def test_a_late_create_does_not_undo_a_delete(arm, azure, group):
+    arm.inject(Fault.land_late(14), when=lambda request: request.writes)
+    await azure.delete(made := await azure.ensure(NetworkSecurityGroup(group=group, name="nsg")))
+    await asyncio.sleep(60)
+    assert arm.resource(made.id) is None
+
+
+async def test_a_late_delete_spares_a_new_group_of_that_name():
+    group = ResourceGroup(name="rg", location="westus2")
+    async with AzureSimulator(time_scale=0.01) as arm, arm.client() as azure:
+        await azure.ensure(group)
+        arm.inject(Fault.land_late(14), when=of("DELETE"))
+        await azure.delete(group)
+        made = await azure.ensure(group)
+        await asyncio.sleep(60)
+        assert arm.resources() == [made.id]
 
 
 async def test_a_lost_write_with_an_etag_is_sent_again_at_once(arm, azure, network):

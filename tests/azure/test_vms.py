@@ -288,7 +288,7 @@ async def test_secrets_stay_out_of_sight(arm, azure, vm, events, caplog):
     script = "#cloud-config\ntoken: s3cr3t-t0ken"
     secrets = [PASSWORD, "s3cr3t-t0ken", base64.b64encode(script.encode()).decode()]
     spec = but(vm, password=PASSWORD, cloud_init=script)
-    for status in (500, 400):
+    for status in (429, 400):
         echo = f'{{"error": {{"code": "No", "message": "Bad {secrets[0]} in {secrets[2]}"}}}}'
         arm.inject(Fault.reply(status, echo), when=of("PUT"))
     diff = await azure.diff(spec)

@@ -136,7 +136,9 @@ async def test_a_read_whose_reply_is_lost_is_sent_again(arm, azure, group, fault
 async def test_nothing_beneath_us_resends_a_dropped_put(arm, azure):
     arm.inject(Fault.drop_before(), when=of("PUT"))
     await azure.ensure(ADDRESS)
-    assert [request.operation for request in arm.requests[:4]] == ["GET", "PUT", "GET", "PUT"]
+    assert [request.operation for request in arm.requests[:3]] == ["GET", "PUT", "GET"]
+    dropped, resent = arm.writes
+    assert resent.at - dropped.at >= 15
 
 
 async def test_a_write_that_never_shows_is_not_repeated_for_ever(arm, azure):

@@ -46,7 +46,7 @@ def classify(status: int | None, error: Any, *, request_id: str | None, hinted: 
         )
 
     if "CanceledAndSupersededDueToAnotherOperation" in causes:
-        return failure(Verdict.UNKNOWN)
+        return failure(Verdict.UNKNOWN, over=True)
     if "RetryableErrorDueToTooManyCalls" in causes:  # Microsoft.Network's own throttle.
         return failure(Verdict.THROTTLED if status else Verdict.RETRY)
     for cause, pattern in _BLOCKERS.items():

@@ -35,5 +35,7 @@ class Failure(Exception):
     patience: float | None = None
     """For how many seconds this failure may recur before it is final."""
     retry_after: float | None = None
+    over: bool = False
+    """Whatever came of the write, the cloud has finished with it, so it cannot land late."""
     step_aside: bool = False
     """Our locks do not cover what is in the way, so wait for it without them."""

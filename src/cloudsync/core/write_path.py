@@ -107,10 +107,13 @@ class _Sent:
     at: float
     successes: int
     lost: CloudsyncError | None
+    over: bool
 
     def too_recent_for(self, step: Step, read_at: float) -> bool:
         """Whether a read that began then is too early to show that it has had no effect."""
-        return read_at - self.at < (step.look_for if self.lost else step.shows_within)
+        if not self.lost:
+            return read_at - self.at < step.shows_within
+        return not self.over and read_at - self.at < step.look_for
 
 
 @dataclass
@@ -224,7 +227,7 @@ class Run(Generic[State]):
         try:
             yield
         except Failure as failure:
-            self._record_all(step, leader, failure.verdict, failure.error)
+            self._record_all(step, leader, failure.verdict, failure.error, over=failure.over)
             raise
         except CloudsyncError as error:
             self._record_all(step, leader, Verdict.FATAL, error)
@@ -237,13 +240,15 @@ class Run(Generic[State]):
         leader: Leader | None,
         verdict: Verdict | None,
         error: CloudsyncError | None,
+        *,
+        over: bool = False,
     ) -> None:
         # A write that was accepted and then failed can leave a broken resource behind.
         began = self.op.accepted and verdict is not Verdict.CONFLICT
         carried = [(seat.run, seat.step) for seat in leader.departed if seat.step] if leader else []
         for run, its_step in [(self, step), *carried]:
             if verdict in (None, Verdict.UNKNOWN):
-                run._record(its_step, lost=error)
+                run._record(its_step, lost=error, over=over)
             elif began:
                 run.created |= its_step.creates
             elif run is not self:
@@ -254,10 +259,10 @@ class Run(Generic[State]):
     def _was_lost(self, step: Step) -> bool:
         return _key(step) in self._sent and self._sent[_key(step)].lost is not None
 
-    def _record(self, step: Step, *, lost: CloudsyncError | None) -> None:
+    def _record(self, step: Step, *, lost: CloudsyncError | None, over: bool) -> None:
         earlier = self._sent.get(_key(step))
         successes = (earlier.successes if earlier else 0) + (lost is None)
-        self._sent[_key(step)] = _Sent(now(), successes, lost)
+        self._sent[_key(step)] = _Sent(now(), successes, lost, over)
         self.created |= step.creates
         known = {change.field for change in self.changes}
         self.changes += [change for change in step.changes if change.field not in known]

@@ -47,7 +47,6 @@ DiskReference = Annotated[ManagedDisk | ManagedDiskResult | str, BY_ID]
 
 class _Disk(ArmResource[ManagedDisk, ManagedDiskResult]):
     model = "Disk"
-    has_etag = False
     # Disks have no etag, so only a PATCH spares what someone else has changed since our read.
     patches = ("tags", "sku.name", SIZE)
 

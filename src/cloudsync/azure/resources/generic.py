@@ -102,7 +102,6 @@ def _hiding(value: Any, keys: list[str], path: str) -> Any:
 
 class _Generic(ArmResource[GenericResource, GenericResourceResult]):
     listed_in_full = False
-    has_etag = False
     located_like_its_group = False
 
     @property

@@ -71,7 +71,6 @@ class GroupedSpec(AzureSpec):
 
 class _Group(ArmResource[ResourceGroup, ResourceGroupResult]):
     located_like_its_group = False
-    has_etag = False
 
     def edit(self, draft: Draft) -> None:
         draft.require(location=self.spec.location)

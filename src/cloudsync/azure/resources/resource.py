@@ -43,8 +43,6 @@ class ArmResource(Resource[Body, R], Generic[S, R]):
     listed_in_full: ClassVar[bool] = True
     """Whether a list shows all that its result needs."""
     located_like_its_group: ClassVar[bool] = True
-    has_etag: ClassVar[bool] = True
-    """Whether we know that it has one, before it exists."""
     answers_in_full: ClassVar[bool] = False
     """Whether the reply to a PUT that ends at once is as good as a read."""
 
@@ -136,9 +134,7 @@ class ArmResource(Resource[Body, R], Generic[S, R]):
         return self.step_to(self.draft(state), state)
 
     def step_to(self, draft: Draft, state: Body | None) -> Step | None:
-        # Only a version check refuses a lost write that lands late. Without one, wait for it.
-        checked = self.has_etag if state is None else bool(if_match(state))
-        step = partial(Step, look_for=0 if checked else LATE_LANDING)
+        step = partial(Step, look_for=_time_to_land(state))
         put = partial(self._put, draft.body, state)
         if state is None:
             return step("create", put, draft.changes, creates=True, shows_within=REPLICATION_LAG)
@@ -150,7 +146,8 @@ class ArmResource(Resource[Body, R], Generic[S, R]):
 
     async def next_removal(self, state: Body) -> Step:
         send = partial(self._delete, state)
-        return Step("delete", send, shows_within=REPLICATION_LAG, conclusive=True)
+        step = partial(Step, look_for=_time_to_land(state), shows_within=REPLICATION_LAG)
+        return step("delete", send, conclusive=True)
 
     async def wait_for_late_create(self) -> bool:
         def judge(body: Body | None) -> str | None:
@@ -204,6 +201,11 @@ class ArmResource(Resource[Body, R], Generic[S, R]):
                 self.writer.let_go_first(id)
             raise not_empty([id.label for id in contents])
         await self.writer.delete(current)
+
+
+def _time_to_land(state: Body | None) -> float:
+    """Only `If-Match` makes a late write harmless. A late create could undo a delete."""
+    return 0 if state and if_match(state) else LATE_LANDING
 
 
 def basics(body: Body) -> dict[str, Any]:
