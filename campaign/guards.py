@@ -1,0 +1,64 @@
+"""Showing that the campaign can fail: take one guard out of a copy of the source, and run it."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import cloudsync
+
+SOURCE = Path(cloudsync.__file__).parent
+
+
+@dataclass(frozen=True)
+class Guard:
+    promise: int
+    """The one whose judge must notice."""
+    file: str
+    code: str
+    without: str
+
+
+GUARDS = {
+    "lock": Guard(2, "core/write_path.py", "_holding(locks, self.op)", "_holding((), self.op)"),
+    "if-match": Guard(2, "azure/resources/writing.py", '{"If-Match": current["etag"]}', "{}"),
+    "look": Guard(
+        3,
+        "core/write_path.py",
+        "                if failure := await self._send(step, leader):\n",
+        "                while (failure := await self._send(step, leader)) and (\n"
+        "                    failure.verdict is Verdict.UNKNOWN\n"
+        "                ):\n"
+        "                    await self._recover(failure, leader)\n"
+        "                if failure:\n",
+    ),
+    "backoff-cap": Guard(6, "core/pacing.py", "min(policy.max_backoff,", "min(1e9,"),
+    "re-check": Guard(5, "core/watching.py", "if unfinished is None:", "if True:"),
+}
+
+
+def absence_is_caught(name, first, seeds):
+    guard = GUARDS[name]
+    with tempfile.TemporaryDirectory() as folder:
+        copy = shutil.copytree(SOURCE, Path(folder, "cloudsync"))
+        text = (copy / guard.file).read_text()
+        if text.count(guard.code) != 1:
+            raise SystemExit(f"{guard.file} has changed: update the guard {name!r} in {__file__}")
+        (copy / guard.file).write_text(text.replace(guard.code, guard.without))
+        command = [sys.executable, "-m", "campaign", f"--first={first}", f"--seeds={seeds}"]
+        with subprocess.Popen(
+            command,
+            cwd=Path(__file__).parent.parent,
+            env=os.environ | {"PYTHONPATH": folder},
+            stdout=subprocess.PIPE,
+            text=True,
+        ) as campaign:
+            breaches = (line for line in campaign.stdout if f"promise {guard.promise}:" in line)
+            breach = next(breaches, None)
+            campaign.terminate()
+    verdict = f"caught by {breach.strip()}" if breach else f"NOT caught in {seeds} seeds"
+    print(f"without {name}: {verdict}", flush=True)
+    return breach is not None
