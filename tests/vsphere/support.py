@@ -7,6 +7,8 @@ from pyVmomi.VmomiSupport import GetWsdlMethod
 from cloudsync.testing import Fault
 from cloudsync.testing.vsphere import soap
 from cloudsync.vsphere import VirtualMachine
+from tests.stack.support import stack_of
+from tests.support import apart
 
 Collector = vmodl.query.PropertyCollector
 
@@ -39,6 +41,23 @@ def just_before(vcenter, method, action):
         return False
 
     vcenter.inject(Fault.hang(), when=strikes)
+
+
+async def crash(vcenter, specs, *, after):
+    """Abandon an apply once vCenter has acted on the first request that `after` picks."""
+    arrived = asyncio.Event()
+
+    def strikes(request):
+        if after(request):
+            arrived.set()
+        return arrived.is_set()
+
+    vcenter.inject(Fault.hang(acts=True), when=strikes)
+    async with vcenter.client(runtime=apart()) as doomed:
+        run = asyncio.create_task(stack_of(doomed, *specs).apply())
+        await arrived.wait()
+        run.cancel()
+        await asyncio.wait([run])
 
 
 def refusal(fault):

@@ -168,3 +168,10 @@ async def test_every_named_nic_must_have_an_address(vsphere):
         web(name="db", nics=TWO_NICS, address_filter=both, customization=second)
     )
     assert vm.addresses == ("10.164.93.153", "192.168.0.9")
+
+
+async def test_a_customization_that_ended_too_long_ago_to_tell_is_not_awaited(vcenter, vsphere):
+    await vsphere.ensure(web(customization=LINUX, wait_for="power"))
+    await asyncio.sleep(31 * 24 * 3600)
+    assert (await vsphere.restart(WEB, wait_for="routable", timeout=600)).address == "10.0.4.31"
+    assert "cloudsync.customizing" not in vcenter.vms()[0].extra_config

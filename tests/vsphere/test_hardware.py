@@ -214,6 +214,8 @@ async def test_clones_are_capped(vcenter, limits, waves):
         fleet = asyncio.gather(*map(vsphere.ensure, specs))
         await asyncio.sleep(1)
         assert f"one of the {waves[0]} places for clones" in str(vsphere.runtime.explain())
+        waits = [wait for each in vsphere.runtime.explain().activities for wait in each.waits]
+        assert {wait.kind for wait in waits if "places" in wait.what} == {"blocked"}
         await fleet
     starts = [round(request.at / 45.1) for request in vcenter.writes]
     assert [starts.count(wave) for wave in range(len(waves))] == waves

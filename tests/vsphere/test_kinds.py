@@ -16,6 +16,7 @@ from cloudsync import (
     OperationFailed,
     OutcomeUnknown,
 )
+from cloudsync.locks.table import LockTable
 from cloudsync.testing import Fault
 from cloudsync.vsphere import (
     DistributedPortGroup,
@@ -254,3 +255,21 @@ async def test_lookups_at_one_moment_share_their_requests(vcenter, vsphere):
     found = await asyncio.gather(*(vsphere.get(named(name)) for name in [*names, "absent"]))
     assert [vm and vm.name for vm in found] == [*names, None]
     assert len(vcenter.requests) == 4  # The datacenter, its folder, the names in that, the VMs.
+
+
+async def test_the_stored_names_of_lock_keys(vsphere, monkeypatch):
+    keys, request = set(), LockTable.request
+
+    def record(table, claim, wants):
+        request(table, claim, wants)
+        keys.update(key.stored_name.partition("/")[2] for key, _ in claim.wants)
+
+    monkeypatch.setattr(LockTable, "request", record)
+    folder = await vsphere.ensure(Folder(name="Apps"))
+    await vsphere.ensure(TagCategory(name="Env"))
+    await vsphere.ensure(Tag(category="Env", name="Prod"))
+    await vsphere.call(vim.Datacenter("datacenter-2"), "Rename_Task", newName="other")
+    assert keys == {
+        *(f"{folder.parent}/apps", f"{folder.parent}#contents"),
+        *("tag category/env", "tag/prod", "datacenter-2"),
+    }

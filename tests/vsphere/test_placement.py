@@ -2,6 +2,7 @@ import asyncio
 import itertools
 
 import pytest
+from pyVmomi import vim
 
 from cloudsync import (
     REMOVE,
@@ -181,3 +182,25 @@ async def test_an_item_that_another_process_adds_or_removes_first_is_no_error(vc
         await asyncio.gather(*(getattr(each, verb)(group) for each in (one, other)))
         assert bool(await one.get(group)) == (verb == "ensure")
     assert len(vcenter.writes) == 2 + (verb == "delete")
+
+
+async def test_a_join_keeps_the_fields_of_a_group_that_we_do_not_model(vcenter, vsphere):
+    group = vim.cluster.VmGroup(name="theirs", userCreated=True, uniqueID="their-id")
+    add = vim.cluster.ConfigSpecEx(groupSpec=[vim.cluster.GroupSpec(operation="add", info=group)])
+    await vsphere.call("/dc/host/cluster", "ReconfigureComputeResource_Task", spec=add, modify=True)
+    await vsphere.ensure(web(vm_group="theirs", power="off"))
+    after_join = (await vsphere.get(VmGroup(name="theirs"))).raw
+    assert (len(after_join.vm), after_join.userCreated, after_join.uniqueID) == (
+        1,
+        True,
+        "their-id",
+    )
+
+
+async def test_without_drs_a_create_needs_a_host_and_a_template_keeps_its_own(vcenter, vsphere):
+    off = vim.cluster.ConfigSpecEx(drsConfig=vim.cluster.DrsConfigInfo(enabled=False))
+    await vsphere.call("/dc/host/cluster", "ReconfigureComputeResource_Task", spec=off, modify=True)
+    with no_writes(vcenter), pytest.raises(InvalidSpec, match="no DRS to choose a host"):
+        await vsphere.ensure(WEB)
+    await vsphere.ensure(web(host="esx-b1", is_template=True))
+    assert (await vsphere.ensure(named(is_template=False))).host == "esx-b1"

@@ -24,7 +24,7 @@ from cloudsync.vsphere import (
 )
 from tests.stack.support import actions, but, stack_of, statuses
 from tests.support import apart, no_writes, of
-from tests.vsphere.support import WEB, just_before, named, refusal, web, writes
+from tests.vsphere.support import WEB, crash, just_before, named, refusal, web, writes
 
 STACK = "af9f2aafb749a48adb5208a978749ba3"
 
@@ -44,23 +44,6 @@ async def everything(vsphere):
     for kind in (Folder, ResourcePool, DistributedPortGroup, TagCategory, Tag):
         found += [each.name async for each in vsphere.list(kind)]
     return sorted(set(found) - {"ubuntu", "vm", "host", "datastore", "network", "Resources"})
-
-
-async def crash(vcenter, specs, *, after):
-    """Abandon an apply once vCenter has acted on the first request that `after` picks."""
-    arrived = asyncio.Event()
-
-    def strikes(request):
-        if not arrived.is_set() and after(request):
-            arrived.set()
-        return arrived.is_set() and not run.done()
-
-    async with vcenter.client(runtime=apart()) as doomed:
-        run = asyncio.create_task(stack_of(doomed, *specs).apply())
-        vcenter.inject(Fault.hang(acts=True), when=strikes)
-        await arrived.wait()
-        run.cancel()
-        await asyncio.wait([run])
 
 
 async def test_from_an_empty_vcenter_and_back(vcenter, vsphere):

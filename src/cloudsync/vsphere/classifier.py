@@ -12,6 +12,7 @@ from cloudsync.core.errors import (
     OperationFailed,
 )
 from cloudsync.core.failures import Failure, Verdict
+from cloudsync.core.resource import in_use
 
 # Subclasses come before their bases. The number is for how many seconds the fault may recur.
 _RULES: list[tuple[Any, Verdict, type[CloudsyncError], float | None]] = [
@@ -40,4 +41,6 @@ def classify(fault: Any, *, task: str | None = None) -> Failure:
     message = " ".join(filter(None, [getattr(fault, "msg", None) or name, *details]))
     about = getattr(fault, "task", None) or getattr(fault, "obj", None)
     error = kind(message, code=name, request_id=task)
+    if isinstance(fault, vim.fault.ResourceInUse) and isinstance(error, OperationFailed):
+        in_use(error)
     return Failure(verdict, error, blocker=getattr(about, "_moId", None), patience=patience)

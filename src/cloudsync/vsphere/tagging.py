@@ -66,10 +66,10 @@ class Tagging:
                 return record
         return next((r for r in await self.every(op, kind, category) if r["name"] == name), None)
 
-    async def bearers(self, op: Operation, tag: str) -> dict[str, str]:
-        """The type of each object that has a tag, by id."""
+    async def bearers(self, op: Operation, tag: str) -> list[str]:
+        """The ids of the objects that have a tag."""
         path = f"{ASSOCIATION}/id:{tag}?~action=list-attached-objects"
-        return {each["id"]: each["type"] for each in await self._rest.read(op, path, "POST") or ()}
+        return [each["id"] for each in await self._rest.read(op, path, "POST") or ()]
 
     async def attached(self, op: Operation, ref: Ref) -> list[str]:
         """The ids of an object's tags."""

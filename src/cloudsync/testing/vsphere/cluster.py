@@ -61,7 +61,14 @@ class Cluster(Entity):
         rules = _edited(old.rule if modify else [], spec.rulesSpec, "key", self._numbered)
         if len({rule.name for rule in rules}) < len(rules):
             raise invalid_argument("rulesSpec.info.name")
+        if spec.drsConfig and (enabled := spec.drsConfig.enabled) is not None:
+            self.patch("configurationEx", drsConfig=replace(old.drsConfig, enabled=enabled))
         self._publish(groups, rules)
+
+    def require_host(self, host: Any) -> None:
+        """Only DRS can choose one for a VM that enters a pool (the reference)."""
+        if host is None and not self["configurationEx"].drsConfig.enabled:
+            raise invalid_argument("host")
 
     def _numbered(self, rule: Any) -> Any:
         return replace(rule, key=int(self.world.new_id("")), ruleUuid=self.world.new_uuid())

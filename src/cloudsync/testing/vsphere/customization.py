@@ -1,5 +1,6 @@
 """A guest's customisation: pending from its task until the next boot, and then run in the guest."""
 
+from datetime import timedelta
 from ipaddress import IPv4Interface, IPv6Interface, ip_interface
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +12,11 @@ if TYPE_CHECKING:
     from cloudsync.testing.vsphere.machine import Machine
 
 _Custom = vim.vm.customization
+_RETENTION = timedelta(days=30)  # vCenter's default
 
 
 class EventManager(Managed):
-    """It knows only the events that end a customisation."""
+    """It knows only the events that start and end a customisation, and keeps them for 30 days."""
 
     def __init__(self, world: World) -> None:
         super().__init__(world, vim.event.EventManager("EventManager"))
@@ -25,16 +27,23 @@ class EventManager(Managed):
         return [
             event
             for event in self._events
-            if (not wanted.entity or wanted.entity.entity == event.vm.vm)
+            if now() - event.createdTime < _RETENTION
+            and (not wanted.entity or wanted.entity.entity == event.vm.vm)
             and (not wanted.eventTypeId or event._wsdlName in wanted.eventTypeId)
         ]
 
+    def customization_started(self, vm: "Machine") -> None:
+        self._post(vim.event.CustomizationStartedEvent, vm, None)
+
     def customization_ended(self, vm: "Machine", error: str | None) -> None:
         kind = vim.event.CustomizationUnknownFailure if error else vim.event.CustomizationSucceeded
+        self._post(kind, vm, error)
+
+    def _post(self, kind: Any, vm: "Machine", message: str | None) -> None:
         key = len(self._events) + 1
         about = vim.event.VmEventArgument(vm=vm.ref, name=vm["name"])
         self._events.append(
-            kind(key=key, chainId=key, createdTime=now(), vm=about, fullFormattedMessage=error)
+            kind(key=key, chainId=key, createdTime=now(), vm=about, fullFormattedMessage=message)
         )
 
 

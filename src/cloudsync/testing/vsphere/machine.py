@@ -123,13 +123,14 @@ class Machine(Entity):
         """The guest first comes up as its template did, and reboots when it is done."""
         script = self._guests.script(unquote(self["name"]))
         error = script.customization_error
+        events = self.world.get(vim.event.EventManager("EventManager"), customization.EventManager)
+        events.customization_started(self)
 
         def end() -> None:
             if self._boot is boot:
                 status = customization.status("FAILED" if error else "SUCCEEDED", error)
                 self.patch("guest", customizationInfo=status)
-                events = vim.event.EventManager("EventManager")
-                self.world.get(events, customization.EventManager).customization_ended(self, error)
+                events.customization_ended(self, error)
                 self._identity = None if error else self._identity
                 self._report_as(self._identity, boot)
 

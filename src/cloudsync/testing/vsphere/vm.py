@@ -38,6 +38,8 @@ class VirtualMachine(Machine):
                 raise invalid_argument("folder")
             if self["config"].template and not spec.template and location.pool is None:
                 raise invalid_argument("spec.location.pool")
+            if location.pool:
+                self._cluster.require_host(location.host)
             if linked and not spec.snapshot:
                 raise invalid_argument("spec.snapshot")
             folder.require_unused(name)
@@ -153,5 +155,6 @@ class VirtualMachine(Machine):
     def mark_as_vm(self, pool: Any, host: Any) -> None:
         if not self["config"].template:
             raise vmodl.fault.NotSupported(msg="It is not a template.")
+        self._cluster.require_host(host)
         self.move_to(self.world.get(pool, Pool))
         self._configure(template=False)

@@ -1,5 +1,6 @@
 """A cluster's DRS groups and rules. An edit replaces a whole item, with no version check."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -42,6 +43,8 @@ class Cluster:
     groups: dict[str, Any]
     rules: Sequence[Any]
     busy_with: Sequence[Properties]
+    lacks_drs: bool
+    """Then vCenter chooses no host."""
 
     @classmethod
     def build(cls, own: Properties, found: Found) -> Self:
@@ -58,6 +61,7 @@ class Cluster:
                 for task in tasks.unfinished(own, found)
                 if "reconfigure" in task.get("info.descriptionId", "").lower()
             ],
+            getattr(getattr(config, "drsConfig", None), "enabled", None) is False,
         )
 
     @cached_property
@@ -157,7 +161,9 @@ class Draft:
 
     def finish(self) -> Any:
         for name, members in self._members.items():
-            self.change("edit", vim.cluster.VmGroup(name=name, vm=list(members.values())))
+            group = copy.copy(self._cluster.groups[name])
+            group.vm = list(members.values())
+            self.change("edit", group)
         return self._spec
 
 

@@ -94,19 +94,20 @@ class _Folder(Container[FolderResult]):
                 f"it holds {listing(await self.describe(others))}, and a cascade deletes only "
                 "VMs and folders"
             )
-        raise StepAside(partial(self._delete_each, contents))
+        raise StepAside(partial(self._delete_each, state.ref, contents))
 
     def result(self, state: Entity) -> FolderResult:
         return _result(state)
 
-    async def _delete_each(self, contents: Sequence[Ref]) -> None:
+    async def _delete_each(self, folder: Ref, contents: Sequence[Ref]) -> None:
         """vCenter's own cascade would fail on a running VM, and destroy borrowed disks."""
         from cloudsync.vsphere.resources.vm import VirtualMachine  # It refers to folders.
 
         for ref in contents:
             kind = Folder if isinstance(ref, vim.Folder) else VirtualMachine
             child = kind(id=ref._moId)._bind(self.session, self.op, self.options)
-            await write_path.delete(self.session, self.op, child)
+            # The earlier ones took time, in which it may have been moved out.
+            await write_path.delete(self.session, self.op, child, lambda it: it.parent == folder)
 
 
 def _result(state: Entity) -> FolderResult:

@@ -95,6 +95,8 @@ class Placement:
     async def location(self) -> dict[str, Any]:
         """Where to clone to. Raises unless a new VM could take its place there."""
         cluster = await self.editor.read()
+        if cluster.lacks_drs and not self.host:
+            raise InvalidSpec(f"cluster {cluster.name} has no DRS to choose a host: give host=")
         if self.group:
             cluster.require(vim.cluster.VmGroup, self.group)
             if self.host and self.host not in cluster.allowed_hosts(self.group):

@@ -144,6 +144,8 @@ class _Pool(Container[ResourcePoolResult]):
         return _changed(config, {change.field: change.after for change in changes}), changes
 
     async def next_removal(self, state: Entity) -> Step:
+        if isinstance(state.ref, vim.VirtualApp):  # To vCenter, a kind of pool.
+            raise OperationFailed("it is a vApp, whose delete would destroy its VMs too")
         if not isinstance(state.parent, vim.ResourcePool):
             raise OperationFailed("it is a cluster's root pool, which cannot be deleted")
         if (contents := self.contents(state)) and not self.options.cascade:

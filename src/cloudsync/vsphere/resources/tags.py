@@ -1,5 +1,6 @@
 """Tags and their categories. vCenter keeps both unique by name, so a lost create is found."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import partial
@@ -171,8 +172,11 @@ class _Labelled(Resource[Record, R], Generic[R]):
         name = self._spec.name or (await self.read() or {}).get("name")
         if name is None:
             return []
-        path = f"{self._spec._kind}/{name.lower()}"
-        return [await self._session.lock_on(self._op, path, f"{self._spec._kind} {name}")]
+        return [await self._lock(self._spec._kind, name, exclusive=True)]
+
+    async def _lock(self, kind: str, name: str, *, exclusive: bool) -> Lock:
+        path, label = f"{kind}/{name.lower()}", f"{kind} {name}"
+        return await self._session.lock_on(self._op, path, label, exclusive=exclusive)
 
     async def read(self) -> Record | None:
         record: Record | None = await self._spec._find(self._session, self._op)
@@ -252,6 +256,16 @@ class _Category(_Labelled[TagCategoryResult]):
 
 
 class _Tag(_Labelled[TagResult]):
+    async def locks(self, *, deleting: bool) -> Sequence[Lock]:
+        """Also its category's, whose delete would take along a tag that it has not seen."""
+        own, category = await super().locks(deleting=deleting), self._spec.category
+        if isinstance(category, TagCategory):
+            record = None if category.name else await category._find(self._session, self._op)
+            category = record["name"] if record else category.name
+        if deleting or category is None:
+            return own
+        return [*own, await self._lock(TagCategory._kind, category, exclusive=False)]
+
     async def differences(self, state: Record | None) -> Sequence[Change]:
         return await super().differences(state) if state else self._to_create()
 
@@ -270,7 +284,8 @@ class _Tag(_Labelled[TagResult]):
     async def _contents(self, state: Record) -> list[str]:
         bearers = await self._session.tagging.bearers(self._op, state["id"])
         # Tagging is a service of its own, which can go on listing a VM that has been deleted.
-        vms = [vim.VirtualMachine(id) for id, type in bearers.items() if type == "VirtualMachine"]
+        # An id in any other form may be a linked vCenter's, which we cannot ask.
+        vms = [vim.VirtualMachine(id) for id in bearers if re.fullmatch(r"vm-\d+", id)]
         gone = await self._session.reader.absent(self._op, vms)
         return [f"tagged object {id}" for id in bearers if id not in gone]
 

@@ -1,22 +1,25 @@
 """Waiting for a guest: for the end of its customisation, and for its address."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pyVmomi import vim
 
 from cloudsync.core import read_path, write_path
 from cloudsync.core.errors import NotFound, OperationFailed
+from cloudsync.core.progress import now
 from cloudsync.core.resource import Step
 from cloudsync.core.watching import Judge
 from cloudsync.vsphere.properties import Properties
 from cloudsync.vsphere.resources.vm_handle import VmHandle
-from cloudsync.vsphere.resources.vm_state import CUSTOMIZING, VmState
+from cloudsync.vsphere.resources.vm_state import CUSTOMIZING, PENDING_CUSTOMIZATION, VmState
 
 if TYPE_CHECKING:
     from cloudsync.vsphere.resources.vm import VirtualMachine
 
 _STATUS = "guest.customizationInfo"
+_FIRST_SIGN = 5 * 60
+"""How long we look for a customisation that is no longer pending, and has left no trace."""
 _FAILURES = (
     "CustomizationFailed",
     "CustomizationLinuxIdentityFailed",
@@ -98,30 +101,43 @@ class Guest:
 
     async def _customized(self, vm: VmState) -> VmState:
         """Hosts before 7.0.2 have no status to watch, and tell of the end only by an event."""
-        what = "the end of its customization"
+        what, last_sign = "the end of its customization", now()
+
+        async def is_known(seen: VmState) -> bool:
+            nonlocal last_sign
+            if _status(seen) or await self._ended_by_event(seen):
+                return True
+            if seen.own.get(PENDING_CUSTOMIZATION):
+                last_sign = now()
+            # It may have ended while nobody waited, and since then the events have expired.
+            overdue = now() - last_sign >= _FIRST_SIGN
+            if overdue and await self._events(seen, "CustomizationStartedEvent"):
+                last_sign, overdue = now(), False
+            return overdue
 
         async def look() -> tuple[VmState, bool]:
             seen = _running(await self._handle.read(), what)
-            return seen, bool(_status(seen)) or await self._ended_by_event(seen)
+            return seen, await is_known(seen)
 
-        if not (_status(vm) or await self._ended_by_event(vm)):
+        if not await is_known(vm):
             vm, _ = await read_path.poll(
                 self._op, look, lambda seen: None if seen[1] else "no event yet", what=what
             )
         return await self._until(vm, what, _customization_lacks) if _status(vm) else vm
 
     async def _ended_by_event(self, vm: VmState) -> bool:
-        wire, Filter = self._session.wire, vim.event.EventFilterSpec
-        wanted = Filter(
-            entity=Filter.ByEntity(entity=vm.ref, recursion="self"),
-            eventTypeId=["CustomizationSucceeded", *_FAILURES],
-        )
-        manager = (await wire.content(self._op)).eventManager
-        events = await wire.read(self._op, "QueryEvents", manager, filter=wanted)
+        events = await self._events(vm, "CustomizationSucceeded", *_FAILURES)
         last = max(events, key=lambda event: event.key, default=None)
         if isinstance(last, vim.event.CustomizationFailed):
             raise _failed(last.fullFormattedMessage, last._wsdlName)
         return last is not None
+
+    async def _events(self, vm: VmState, *types: str) -> list[Any]:
+        wire, Filter = self._session.wire, vim.event.EventFilterSpec
+        entity = Filter.ByEntity(entity=vm.ref, recursion="self")
+        wanted = Filter(entity=entity, eventTypeId=list(types))
+        manager = (await wire.content(self._op)).eventManager
+        return list(await wire.read(self._op, "QueryEvents", manager, filter=wanted))
 
 
 class _EndOfCustomizing(VmHandle):

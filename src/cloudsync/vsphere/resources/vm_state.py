@@ -123,7 +123,8 @@ class VmState(Entity):
         def is_own(target: str, disk: Any) -> bool:
             store, directory = _place(getattr(disk.backing, "fileName", ""))
             made_with_it = str(disk.key) in cloned if cloned else store == datastore
-            return directory == home and (made_with_it or target in added)
+            # A first-class disk, such as a Kubernetes volume, can be migrated into its directory.
+            return not disk.vDiskId and directory == home and (made_with_it or target in added)
 
         disks = disks_by_target(self.own.get(DEVICES))
         return [disk for target, disk in disks.items() if not is_own(target, disk)]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from pyVmomi import vim
 
-from cloudsync.core.errors import CloudsyncError, NotFound, OperationFailed
+from cloudsync.core.errors import CloudsyncError, InvalidSpec, NotFound, OperationFailed
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.marks import bears_exactly
 from cloudsync.core.operation import Operation
@@ -88,6 +88,7 @@ class Vm(VmHandle, EntityResource[VmState, VirtualMachineResult]):
         found: VmState | None = state
         # vCenter can list a VM that is still being cloned, as yet with no configuration.
         if self.shape is SHAPE and state.is_a_shell and await self.wait_for_late_create():
+            self.ref = None
             found = await self.read()
         return found and await super().settled(found)
 
@@ -140,7 +141,7 @@ class Vm(VmHandle, EntityResource[VmState, VirtualMachineResult]):
     async def wait_for_late_create(self) -> bool:
         if self._spec.template is None or self.parent is None:
             return False
-        with suppress(NotFound):
+        with suppress(NotFound, InvalidSpec):  # No clone can be made from such a template.
             await self.session.clones.wait_for_unexplained(self.op, await self._source())
         return True  # One may also have ended since we looked.
 
@@ -180,10 +181,14 @@ class Vm(VmHandle, EntityResource[VmState, VirtualMachineResult]):
             plan.moves = placement.moves(vm)
 
         if placement and vm.is_template and spec.is_template is False:
-            pool = placement.pool or (await placement.editor.read()).pool
+            cluster = await placement.editor.read()
+            place = {
+                "pool": placement.pool or cluster.pool,
+                "host": vm.own.get("runtime.host") if cluster.lacks_drs else None,
+            }
             changes = [Change("is_template", True, False)]
             plan.steps += [
-                self.step("mark as VM", "MarkAsVirtualMachine", vm.ref, changes, pool=pool)
+                self.step("mark as VM", "MarkAsVirtualMachine", vm.ref, changes, **place)
             ]
         if power == "off" and vm.power != "off":
             plan.steps.append(self.power_off(vm, [Change("power", vm.power, "off")]))
