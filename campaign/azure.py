@@ -1,6 +1,7 @@
 """Azure: what its state is, how it misbehaves, and what the stranger does to it."""
 
 import json
+from collections import defaultdict
 from unittest import mock
 
 from campaign import azure_scenes
@@ -10,6 +11,7 @@ from cloudsync.testing import AzureSimulator
 from cloudsync.testing.azure.wire import Request
 
 _VERSIONS = {"network": "2024-05-01", "compute": "2024-03-02"}
+_DEPTH_OF_A_PARENT = 8
 _REFUSALS = {429: "TooManyRequests", 500: "InternalServerError", 503: "ServiceUnavailable"}
 # Azure changes these by itself, as a consequence of writes to other resources.
 _DERIVED = (
@@ -33,7 +35,7 @@ class Cloud(Observed, AzureSimulator):
             time_scale=0.25,
         )
         self._settled = {}
-        self._ever_hidden = set()
+        self._hidden = defaultdict(list)
 
     @property
     def login_secret(self):
@@ -62,10 +64,18 @@ class Cloud(Observed, AzureSimulator):
 
     def may_write_again(self, request):
         """Where a read denies that a new resource exists, a create that Azure then refuses."""
-        return request.logged.target.lower() in self._ever_hidden and not request.took_effect
+        return request.logged.target.lower() in self._hidden and not request.took_effect
+
+    def denied(self, name, call):
+        return any(
+            start <= call.ended and call.started <= end
+            for key, spans in self._hidden.items()
+            if key.endswith(f"/{name}") and key.count("/") <= _DEPTH_OF_A_PARENT
+            for start, end in spans
+        )
 
     def _hide(self, key, seconds):
-        self._ever_hidden.add(key)
+        self._hidden[key].append((self.world.now, self.world.now + seconds))
         super()._hide(key, seconds)
 
     def refusal(self, status):

@@ -45,6 +45,10 @@ class Observed:
         """Whether a second `ensure` may send this write."""
         return False
 
+    def denied(self, name, call):
+        """Whether every read said, at some time during the call, that it did not exist."""
+        return False
+
     def may_land_late(self, request):
         """Whether the design lets a write be sent again while the first may still land."""
         return False

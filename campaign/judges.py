@@ -73,6 +73,9 @@ def repeatable(world):
 def success_was_seen(world):
     for call in world.calls:
         if call.outcome == "succeeded" and not call.refusal and not _held(world, call, any):
+            if call.verb == "delete" and any(world.cloud.denied(name, call) for name in call.wants):
+                world.counts["excused: a delete believed a stale 404"] += 1
+                continue
             found = {
                 name: (facts := world.history.between(name, call.ended, call.ended)[-1])
                 and {path: facts.get(path) for path in (*(wanted or ["id"]), "failed")}

@@ -73,7 +73,6 @@ async def devices(w):
     )
     await w.delete(image, refusal=OperationFailed)
     await w.delete(vm)
-    await asyncio.sleep(w.cloud.read_lag)  # Until then a follower shows it in use, and is believed.
     await w.delete(image)
 
 

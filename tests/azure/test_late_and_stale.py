@@ -6,9 +6,10 @@ from dataclasses import replace
 import pytest
 
 from cloudsync import OperationFailed
-from cloudsync.azure import ManagedDisk, NetworkSecurityGroup, ResourceGroup
+from cloudsync.azure import ManagedDisk, NetworkSecurityGroup, ResourceGroup, Subnet
 from cloudsync.testing import AzureSimulator, Fault
 from tests.support import apart, now, of
+from tests.testing.azure.arm import bare_client
 
 WITHOUT_ETAG = [
     ResourceGroup(name="other", location="westus2"),
@@ -88,3 +89,17 @@ async def test_a_slow_read_does_not_count_as_time_spent_looking(arm, azure, grou
     arm._decode = slow_after_the_write
     await azure.ensure(group.model_copy(update={"tags": {"a": "x"}}))
     assert [request.faulted for request in arm.writes] == [False, True]
+
+
+@pytest.mark.parametrize("deleting", [True, False])
+async def test_a_child_that_only_its_parent_shows_is_not_absent(arm, azure, network, deleting):
+    arm.hide_next_create(30)
+    async with bare_client(arm) as stranger:
+        body = {"properties": {"addressPrefix": "10.0.0.0/24"}}
+        await stranger.put("virtualNetworks/net/subnets/s", body)
+    subnet = Subnet(network=network, name="s")
+    if deleting:
+        assert await azure.delete(subnet)
+        assert not [id for id in arm.resources() if id.endswith("/subnets/s")]
+    else:
+        assert (await azure.ensure(subnet)).prefix == "10.0.0.0/24"

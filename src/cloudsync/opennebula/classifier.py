@@ -57,9 +57,11 @@ def classify(code: int, message: str) -> Failure:
         return failure(Verdict.RETRY)
     if code == 8192 and _MAYBE_RUN.search(message):
         return failure(Verdict.UNKNOWN)
-    # In both cases our read missed something. A new one finds it, or waits for the state to pass.
+    # In these cases our read missed something. A new one finds it, or waits for the state to pass.
     if "NAME is already taken" in message:
         return failure(Verdict.CONFLICT, AlreadyExists, _FOLLOWER_LAG)
+    if message.endswith("Role already exists"):
+        return failure(Verdict.CONFLICT, patience=_FOLLOWER_LAG)
     if _IN_USE.match(message):
         return Failure(Verdict.FATAL, in_use(OperationFailed(message, code=_CODES.get(code))))
     if _WRONG_STATE.search(message):

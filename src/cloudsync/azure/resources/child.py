@@ -1,7 +1,9 @@
 """Subnets, rules and routes: children whose queued writes go out as one write of their parent."""
 
+import asyncio
 import re
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from typing import Self
 
 from cloudsync.azure.documents import Body, dig, has_failed, is_busy
@@ -9,7 +11,9 @@ from cloudsync.azure.resources.resource import ArmResource, R, S
 from cloudsync.azure.resources.waiting import wait_out
 from cloudsync.azure.resources.writing import Writer, if_match
 from cloudsync.core.batching import Member
-from cloudsync.core.errors import CloudsyncError, OperationFailed
+from cloudsync.core.errors import CloudsyncError, InvalidSpec, OperationFailed
+from cloudsync.core.pacing import poll_gap
+from cloudsync.core.progress import now
 from cloudsync.core.resource import Step
 
 _RIGHTS_OR_POLICY = re.compile(r"ScopeLocked|.*Authorization.*|.*Policy.*|.*DenyAssignment.*")
@@ -18,6 +22,7 @@ _RIGHTS_OR_POLICY = re.compile(r"ScopeLocked|.*Authorization.*|.*Policy.*|.*Deny
 class ChildResource(ArmResource[S, R], Member[Body, Body]):
     _wanted: Body
     _creating: bool
+    _has_read = False
 
     @property
     def batch_key(self) -> Hashable | None:
@@ -26,6 +31,16 @@ class ChildResource(ArmResource[S, R], Member[Body, Body]):
     @property
     def member_key(self) -> Hashable:
         return self.id.key
+
+    async def read(self) -> Body | None:
+        """A new child's own URL can deny it for a while after its parent has shown it."""
+        found, is_first, self._has_read = await super().read(), not self._has_read, True
+        if found is None and is_first and self._absence_is_final() and await self._is_listed():
+            with self.op.waiting("working", f"{self.id.label} to show") as wait:
+                while found is None and await self._is_listed():
+                    await asyncio.sleep(poll_gap(self.op.policy, now() - wait.since))
+                    found = await super().read()
+        return found
 
     async def next_write(self, state: Body | None) -> Step | None:
         draft = self.draft(state)
@@ -64,6 +79,21 @@ class ChildResource(ArmResource[S, R], Member[Body, Body]):
         name, text = self.id.name.lower(), error.message.lower()
         mentions = [f"'{name}'", f"{self._list_name.lower()}/{name}", *(u.key for u in self.used)]
         return any(re.search(rf"{re.escape(each)}(?![\w-]|\.\w)", text) for each in mentions)
+
+    def _absence_is_final(self) -> bool:
+        """It is not for a create, which Azure refuses if the child exists after all."""
+        try:
+            self.draft(None)
+        except InvalidSpec:
+            return True
+        return self.may_interrupt
+
+    async def _is_listed(self) -> bool:
+        wire = self.session.wire
+        with suppress(OperationFailed):
+            parent = await wire.read(self.op, wire.url_of(self.id.top))
+            return bool(parent and self.within(parent))
+        return False
 
     @property
     def _list_name(self) -> str:

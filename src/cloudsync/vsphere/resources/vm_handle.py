@@ -9,7 +9,7 @@ from cloudsync.core.errors import OperationFailed
 from cloudsync.core.explanation import format_seconds
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.progress import now
-from cloudsync.core.resource import LookAgain, Step
+from cloudsync.core.resource import LATE_LANDING, LookAgain, Step
 from cloudsync.core.results import Change
 from cloudsync.vsphere.codec import Ref
 from cloudsync.vsphere.properties import Properties
@@ -63,7 +63,13 @@ class Shutdown:
     def step(self, vm: VmState, changes: Sequence[Change]) -> Step:
         refusal = self._given_up if vm.power == "on" else f"it is {vm.power}"
         if self._grace and not refusal:
-            return Step("shut down", lambda: self._ask(vm.ref), changes, shows_within=10)
+            return Step(
+                "shut down",
+                lambda: self._ask(vm.ref),
+                changes,
+                shows_within=10,
+                look_for=LATE_LANDING,
+            )
         if not self._force:
             raise OperationFailed(f"{refusal}, and force=False forbids cutting the power")
         return self._handle.power_off(vm, changes)
