@@ -1,7 +1,6 @@
 """What a stack needs to know of Azure."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +23,7 @@ from cloudsync.azure.resources.subnet import Subnet
 from cloudsync.azure.resources.tags import mark_of, mark_on
 from cloudsync.azure.resources.vm_spec import VirtualMachine
 from cloudsync.azure.session import AzureSession
-from cloudsync.core.errors import InvalidSpec, OperationFailed
+from cloudsync.core.errors import InvalidSpec
 from cloudsync.core.marks import bears_exactly
 from cloudsync.core.merging import unwrap
 from cloudsync.core.operation import Operation
@@ -94,7 +93,7 @@ class AzureStacks(StackSupport[AzureSession]):
 
     def parent(self, spec: AzureSpec) -> Key | None:
         id = self._id(spec)
-        return id.top.key if id != id.top else id.resource_group.key
+        return id.top.key if id != id.top else None
 
     def children(self, spec: AzureSpec, result: Any) -> Iterable[Spec]:
         if type(spec) not in _CHILDREN:
@@ -125,11 +124,10 @@ class AzureStacks(StackSupport[AzureSession]):
         wire, everything = session.wire, ArmId(self._subscription, "")
         found: list[AzureSpec] = []
         for collection in ("resourcegroups", "resources"):
-            with suppress(OperationFailed):  # A role need not allow listing.
-                async for body in wire.pages(op, wire.url_of(everything, collection)):
-                    id, mark = ArmId.find(body["id"]), mark_on(body)
-                    if id and bears_exactly(mark, mark_of(id, stack)):
-                        found += _spec_for(id, str(mark))
+            async for body in wire.pages(op, wire.url_of(everything, collection)):
+                id, mark = ArmId.find(body["id"]), mark_on(body)
+                if id and bears_exactly(mark, mark_of(id, stack)):
+                    found += _spec_for(id, str(mark))
         return [(spec, self.layer(spec)) for spec in found]
 
     def _id(self, reference: Any) -> ArmId:

@@ -27,7 +27,7 @@ class StackSupport(Generic[S]):
         return self.account, spec._kind, names, tuple(identity)
 
     def id_key(self, spec: Any, id: object) -> Key:
-        """Equal for one resource through any client. In doubt it is equal, which spares it."""
+        """Equal for one resource through any client, and perhaps for others in other accounts."""
         return spec._result, id
 
     def canonical(self, spec: Any, field: str, value: Any) -> Any:
@@ -38,6 +38,14 @@ class StackSupport(Generic[S]):
 
     def aliases(self, spec: Any) -> Iterable[Key]:
         """What else `mentions` may call it, such as a bare name. Several specs can share one."""
+        return ()
+
+    def called(self, spec: Any, name: str) -> Iterable[Key]:
+        """The `aliases` of a spec that has only an id, given its name."""
+        return ()
+
+    def spelt_twice(self, specs: Sequence[Any]) -> Iterable[Spec]:
+        """Those that may be the same resource as another, although their keys differ."""
         return ()
 
     def mentions(self, spec: Any) -> Iterable[Key]:

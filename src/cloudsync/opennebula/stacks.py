@@ -67,6 +67,9 @@ class OpenNebulaStacks(StackSupport[OpenNebulaSession]):
     def aliases(self, spec: Any) -> Iterable[Key]:
         return [self._called(type(spec), spec.name)] if spec.name is not None else []
 
+    def called(self, spec: Any, name: str) -> Iterable[Key]:
+        return [self._called(type(spec), name), (self.account, spec._kind, self._username, name)]
+
     def mentions(self, spec: Any) -> Iterable[Key]:
         if isinstance(spec, Snapshot):
             return [self.parent(spec)]

@@ -59,6 +59,8 @@ def as_specs(what: str, given: Any) -> tuple[Spec, ...]:
 
 
 def checked_values(spec: Spec, values: Mapping[str, From]) -> dict[str, From]:
+    if not isinstance(values, Mapping):
+        raise InvalidSpec("values= maps fields to From(...)")
     for field, value in values.items():
         if field not in type(spec).model_fields:
             raise InvalidSpec(f"values: a {spec._kind} has no field {field!r}")

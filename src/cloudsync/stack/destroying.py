@@ -2,92 +2,119 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from cloudsync.core import write_path
 from cloudsync.core.client import WRITE_TIMEOUT
-from cloudsync.core.errors import NotFound, OperationFailed
+from cloudsync.core.errors import CloudsyncError, NotFound, OperationFailed
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options
 from cloudsync.stack.graph import Graph, Node, in_order
 from cloudsync.stack.scheduling import Done, Job
-from cloudsync.stack.surveying import Sighting, bind
+from cloudsync.stack.surveying import Dropped, Seen, Sighting, bind
 
 _FOUND, _EXISTING = NOT_OURS = "the stack did not create it", "it is marked as existing"
 _UNMARKED = "it cannot carry a mark, and the stack did not create what it is in. Name it in remove="
 _DROPPED = "it was dropped from the code. Pass prune=True"
+_NEEDED = "something that is marked as existing needs it"
 
 
 class Teardown:
-    """`first[node]` is what must be dealt with before it."""
-
     def __init__(self, stack: str) -> None:
         self._stack = stack
         self._first: dict[Node, dict[Node, None]] = {}
+        """For each node, what must be dealt with before it."""
         self._then: dict[Node, set[Node]] = defaultdict(set)
         self._acts: dict[Node, Any] = {}
         self._jobs: dict[Node, Job] = {}
+        self._spared: set[Node] = set()
+        self._loose: dict[Node, float] = {}
+        """The layers of those to be deleted that are not in the code."""
 
     def add_declared(
-        self, graph: Graph, seen: Mapping[Node, Sighting | None], named: Collection[Node]
+        self, graph: Graph, seen: Mapping[Node, Seen], named: Collection[Node]
     ) -> None:
+        uses = {node: node.needs.keys() - node.ordered_after.keys() for node in graph.nodes}
+        self._spared = _reach(uses, [node for node in uses if node.existing and seen[node]])
         riders: dict[Node, Node] = {}
         for node in graph.nodes:
-            self._first[node] = {}
+            self._first[node], own = {}, seen[node]
             for need in node.needs:
                 self._order(node, need)
             parent = graph.at(node.support.parent(node.spec))
-            found = parent and not parent.existing and seen[parent]
-            if node.existing:
-                self._acts[node] = partial(_leave, seen[node], _EXISTING)
-            elif node.support.can_be_marked(node.spec):
+            home = seen[parent] if parent and parent not in self._spared else None
+            if node.existing or node in self._spared:
+                self._acts[node] = partial(_leave, own, _EXISTING if node.existing else _NEEDED)
+            elif node.support.can_be_marked(node.spec) or (isinstance(own, Sighting) and own.ours):
                 self._acts[node] = partial(self._delete, node, marked=True)
-            elif node in named or (found and found.ours):
+            elif node in named or (isinstance(home, Sighting) and home.ours):
                 self._acts[node] = partial(self._delete, node, marked=False)
                 if parent and node not in named and parent.support.cascades(parent.spec):
                     riders[node] = parent
             else:
-                self._acts[node] = partial(_leave, seen[node], _UNMARKED)
+                unread = home if isinstance(home, CloudsyncError) else own
+                self._acts[node] = partial(_leave, unread, _UNMARKED)
         for child, parent in riders.items():
             self._send_along(child, parent)
 
-    def add_dropped(self, layers: Mapping[Node, int], *, prune: bool) -> None:
-        """No spec says what these use, so they take their place by the layer of their kind."""
-        declared = {node: node.support.layer(node.spec) for node in self._first}
-        for node in layers:
+    def add_dropped(self, dropped: Dropped, *, prune: bool, staying: Iterable[Node] = ()) -> None:
+        """What the specs that are `staying` still refer to is not dropped at all."""
+        needed = dropped.named_by(self._spared)
+        for node, layer in dropped.unused_by(staying).items():
             self._first[node] = {}
-            keep = partial(_say, Done("kept", reason=_DROPPED))
-            self._acts[node] = partial(self._delete, node, marked=True) if prune else keep
-        for node, layer in layers.items() if prune else ():
-            for other, its in (*declared.items(), *layers.items()):
-                if its > layer and type(other.support) is type(node.support):
-                    self._order(other, node)
-        for node, layer in layers.items() if prune else ():
-            before = _reach(self._first, node)
-            for other, its in declared.items():
-                if (
-                    its < layer
-                    and type(other.support) is type(node.support)
-                    and other not in before
-                ):
-                    self._order(node, other)
+            if prune and node not in needed:
+                self._acts[node] = partial(self._delete, node, marked=True)
+                self._loose[node] = layer
+            else:
+                reason = _NEEDED if node in needed else _DROPPED
+                self._acts[node] = partial(_say, Done("kept", reason=reason))
 
     def add_named(self, nodes: Iterable[Node]) -> None:
-        """Children that are not in the code. They go first."""
-        others = list(self._first)
+        """Children that are not in the code. Each goes just before its parent's layer."""
         for node in nodes:
             self._first[node] = {}
             self._acts[node] = partial(self._delete, node, marked=False)
-            for other in others:
-                self._order(node, other)
+            self._loose[node] = node.support.layer(node.spec) + 0.5
 
     def jobs(self) -> dict[Node, Job]:
+        self._order_by_layer()
         for node in in_order(self._first):
             timeout = WRITE_TIMEOUT if node.delete_timeout is None else node.delete_timeout
             needs = [self._jobs[each] for each in self._first[node]]
-            self._jobs[node] = Job(node, "delete", self._acts[node], timeout, needs)
+            self._jobs[node] = Job(node, "delete", self._acts.get(node), timeout, needs)
         return self._jobs
+
+    def _order_by_layer(self) -> None:
+        """No spec says what the loose ones use, so they take their place by their kind's layer."""
+        layers = {
+            node: self._loose.get(node, node.support.layer(node.spec)) for node in self._first
+        }
+        levels: dict[tuple[type, float], list[Node]] = defaultdict(list)
+        for node, layer in self._loose.items():
+            levels[type(node.support), layer].append(node)
+        for (cloud, layer), level in levels.items():
+            start = self._milestone(level[0])
+            for other, its in layers.items():
+                if its > layer and type(other.support) is cloud:
+                    self._order(other, start)
+            for node in level:
+                self._order(start, node)
+        for (cloud, layer), level in levels.items():
+            end, earlier = self._milestone(level[0]), _reach(self._first, level)
+            for node in level:
+                self._order(node, end)
+            for other, its in layers.items():
+                if its < layer and type(other.support) is cloud and other not in earlier:
+                    self._order(end, other)
+
+    def _milestone(self, beside: Node) -> Node:
+        """A node with nothing to do, so that many wait for many without an edge for each pair."""
+        node = replace(beside)
+        node.label = "the deletes that come before it"
+        self._first[node] = {}
+        return node
 
     def _order(self, earlier: Node, later: Node) -> None:
         self._first[later][earlier] = None
@@ -101,10 +128,9 @@ class Teardown:
         if child.ordered_after:
             return  # It may name what is about to go, as a rule names a VM's address.
         users = [each for each in self._first[child] if each is not parent]
-        others = [each for each in self._then[child] if each is not parent]
-        if any(parent in _reach(self._then, each) for each in others):
+        if parent in _reach(self._then, self._then[child] - {parent}):
             return  # As with two vnets that are peered both ways.
-        del self._first[parent][child]
+        self._first[parent].pop(child, None)
         self._then[child].discard(parent)
         for user in users:
             self._order(user, parent)
@@ -140,8 +166,8 @@ class Teardown:
         return Done("deleted" if deleted else "absent")
 
 
-def _reach(edges: Mapping[Node, Iterable[Node]], start: Node) -> set[Node]:
-    found, pending = {start}, [start]
+def _reach(edges: Mapping[Node, Iterable[Node]], starts: Iterable[Node]) -> set[Node]:
+    pending = list(found := set(starts))
     while pending:
         new = set(edges.get(pending.pop(), ())) - found
         found |= new
@@ -153,5 +179,7 @@ async def _say(done: Done, session: Any, op: Operation) -> Done:
     return done
 
 
-async def _leave(seen: Sighting | None, reason: str, session: Any, op: Operation) -> Done:
+async def _leave(seen: Seen, reason: str, session: Any, op: Operation) -> Done:
+    if isinstance(seen, CloudsyncError):
+        raise seen
     return Done("kept", seen.result, reason) if seen else Done("absent")

@@ -35,6 +35,11 @@ class Node:
     def label(self) -> str:
         return self.spec._label()
 
+    def names_used(self) -> list[Key]:
+        """The keys and aliases of all that its spec refers to."""
+        references = _references(self.support, self.spec)
+        return [*map(self.support.key, references), *self.support.mentions(self.spec)]
+
     def completed(self, results: Callable[["Node"], Result], fields: Iterable[str]) -> Spec:
         """Its spec, with these of its late values."""
         spec = self.spec
@@ -60,6 +65,12 @@ class Graph:
         for node, declaration in declared:
             self._order(node, declaration)
         self._link()
+        for support in self.supports.values():
+            own = [node.spec for node in self._by_key.values() if node.support is support]
+            for spec in support.spelt_twice(own):
+                raise InvalidSpec(
+                    f"{spec._label()} is in the stack under two spellings of its place: use one"
+                )
         managed = [(key, node) for key, node in self._by_key.items() if not node.existing]
         for support in self.supports.values():
             support.check({key: node.spec for key, node in managed if node.support is support})
@@ -131,11 +142,7 @@ class Graph:
             for name in (key, *node.support.aliases(node.spec)):
                 named[name].append(node)
         for node in self._by_key.values():
-            support = node.support
-            keys = [
-                *map(support.key, _references(support, node.spec)),
-                *support.mentions(node.spec),
-            ]
+            keys = node.names_used()
             used = (other for key in keys for other in named.get(key, ()) if other is not node)
             node.needs = dict.fromkeys(used) | node.ordered_after
 

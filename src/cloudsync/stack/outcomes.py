@@ -55,6 +55,8 @@ class StackResult:
 
     name: str
     outcomes: tuple[Outcome, ...]
+    unsearched: tuple[str, ...] = ()
+    """Why the search for dropped resources was incomplete, if it was."""
     _find: Callable[[Any], Outcome | None] = field(repr=False, compare=False)
 
     @property
@@ -78,7 +80,7 @@ class StackResult:
     def unknown(self) -> tuple[Outcome, ...]:
         return self._with("unknown")
 
-    def outcome(self, spec: SpecFor[Any, Result]) -> Outcome:
+    def outcome(self, spec: Spec | SpecFor[Any, Result]) -> Outcome:
         if isinstance(spec, Spec) and (found := self._find(spec)):
             return found
         raise KeyError(f"{spec._label() if isinstance(spec, Spec) else spec!r} is not in the stack")
@@ -91,7 +93,8 @@ class StackResult:
 
     def __str__(self) -> str:
         notable = (each for each in self.outcomes if each.status not in ("unchanged", "absent"))
-        return "\n  ".join([self._headline(), *map(str, notable)])
+        gaps = (printable(f"not searched for dropped resources: {why}") for why in self.unsearched)
+        return "\n  ".join([self._headline(), *map(str, notable), *gaps])
 
     def _headline(self) -> str:
         counts = Counter(each.status for each in self.outcomes)
@@ -108,12 +111,13 @@ class StackFailed(CloudsyncError):
     result: StackResult
 
 
-def raise_unless_finished(result: StackResult) -> StackResult:
+def raise_unless_finished(result: StackResult, *, pruning: bool) -> StackResult:
     causes = [*result.failed, *result.unknown] or list(result.skipped)
-    if not causes:
+    gaps = [f"could not prune {why}" for why in result.unsearched if pruning]
+    if not (causes or gaps):
         return result
     shown = [f"{each.name}: {each.reason}" for each in causes[:_SHOWN_FAILURES]]
     more = [f"and {len(causes) - len(shown)} more"] * (len(causes) > len(shown))
-    error = StackFailed(f"{result._headline()}. {'; '.join(shown + more)}")
+    error = StackFailed(f"{result._headline()}. {'; '.join(shown + more + gaps)}")
     error.result = result
-    raise error from causes[0].error
+    raise error from (causes[0].error if causes else None)

@@ -2,11 +2,9 @@
 
 import asyncio
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from cloudsync.core.client import READ_TIMEOUT
 from cloudsync.core.errors import AlreadyExists, InvalidSpec, NotFound, OperationFailed
 from cloudsync.core.fields import Hidden
 from cloudsync.core.merging import REMOVE, unwrap
@@ -29,6 +27,7 @@ class Planner:
         self._schedule = schedule
         self._items: dict[Node, PlanItem] = {}
         self._results: dict[Node, Result] = {}
+        self._read: set[Node] = set()
         self._owned: list[Node] = []
         self._planned = {node: asyncio.Event() for node in graph.nodes}
         self._sources = {s for n in graph.nodes for _, nodes in n.values.values() for s in nodes}
@@ -36,8 +35,12 @@ class Planner:
     async def plan(self) -> Plan:
         graph, items = self._graph, self._items
         await surveying.all_of(partial(self._plan, node) for node in graph.nodes)
-        members = await surveying.marked(graph, self._name, self._schedule.time_left)
-        others = [_item(node, "dropped") for node in surveying.dropped(members, self._results)]
+        surveying.refuse_twins(self._results)
+        unread = [node for node in graph.nodes if node not in self._read]
+        dropped = await surveying.find_dropped(
+            graph, self._name, self._results, unread, self._schedule.time_to_read
+        )
+        others = [_item(node, "dropped") for node in dropped.unused_by(graph.nodes)]
         others += [
             PlanItem(name=child._label(), spec=child, action="undeclared")
             for node in self._owned
@@ -47,13 +50,14 @@ class Planner:
         return Plan(
             name=self._name,
             items=(*map(items.__getitem__, graph.nodes), *others),
+            unsearched=tuple(dropped.unsearched),
             _find=lambda spec: items[node] if (node := graph.find(spec)) else None,
         )
 
     async def _plan(self, node: Node) -> None:
         for need in node.needs:
             await self._planned[need].wait()
-        timeout = min(READ_TIMEOUT, self._schedule.time_left)
+        timeout = self._schedule.time_to_read
         try:
             item = await node.client._call(f"diff {node.label}", partial(self._diff, node), timeout)
         except (InvalidSpec, NotFound, AlreadyExists, OperationFailed) as error:
@@ -64,24 +68,38 @@ class Planner:
     async def _diff(self, node: Node, session: Any, op: Operation) -> PlanItem:
         known = [name for name in node.values if self._is_known(node, name)]
         unknown = tuple(name for name in node.values if name not in known)
-        spec = node.completed(self._results.__getitem__, known)
+        try:
+            spec = node.completed(self._results.__getitem__, known)
+        except InvalidSpec:
+            raise
+        except Exception as error:
+            raise InvalidSpec(f"its From raised {type(error).__name__}") from error
         earlier = node.ordered_after if node.existing else node.needs
         coming = [need for need in earlier if self._items[need].action != "none"]
         options = Options(adopt=node.adopt, stack=self._name)
         resource, state = surveying.bind(spec, session, op, options), None
         try:
             state = await (resource.observe() if node in self._sources else resource.read())
+            self._read.add(node)
             if state is not None:
                 self._results[node] = resource.result(state)
                 self._owned += [node] * (not node.existing and resource.bears_our_mark(state))
             if node.existing and state is None:
+                if coming:
+                    return _item(node, "unknown")
                 raise NotFound("it is marked as existing, but does not exist")
             found = () if node.existing else await resource.differences(state)
             # Without its late value, a field would show the default that it will not get.
             changes = tuple(change for change in found if change.field not in unknown)
         except (NotFound, InvalidSpec) as error:
             # It refers to what is yet to be made, or needs a value that is yet to come.
-            if not (coming if isinstance(error, NotFound) else unknown):
+            if isinstance(error, NotFound):
+                self._read.add(node)
+            if not (
+                any(self._explains(need, error) for need in coming)
+                if isinstance(error, NotFound)
+                else unknown
+            ):
                 raise
             changes = tuple(_as_given(spec)) if state is None and not node.existing else ()
             if state is not None or node.existing:
@@ -94,13 +112,14 @@ class Planner:
             action = "replace" if any(c.needs == "replacement" for c in changes) else "change"
         return _item(node, action, changes=changes, unknown=unknown)
 
+    def _explains(self, need: Node, error: NotFound) -> bool:
+        """A change can bring a part of any name, such as a role. A create brings only itself."""
+        names = getattr(need.spec, "name", None) or "", f"its {need.spec._kind} does"
+        is_named = any(name.lower() in error.message.lower() for name in names)
+        return is_named or self._items[need].action != "create"
+
     def _is_known(self, node: Node, name: str) -> bool:
-        late, sources = node.values[name]
-        if any(self._items[source].action != "none" for source in sources):
-            return False
-        with suppress(Exception):  # A VM that is still booting has no address to work with.
-            return late._value([self._results[source] for source in sources]) is not None
-        return False
+        return all(self._items[source].action == "none" for source in node.values[name][1])
 
 
 def _item(node: Node, action: Action, **details: Any) -> PlanItem:

@@ -51,19 +51,23 @@ class Plan:
 
     name: str
     items: tuple[PlanItem, ...]
+    unsearched: tuple[str, ...] = ()
+    """Why the search for dropped resources was incomplete, if it was. Such a plan is true."""
     _find: Callable[[Any], PlanItem | None] = field(repr=False, compare=False)
 
-    def __getitem__(self, spec: SpecFor[Any, Result]) -> PlanItem:
+    def __getitem__(self, spec: Spec | SpecFor[Any, Result]) -> PlanItem:
         if isinstance(spec, Spec) and (found := self._find(spec)):
             return found
         raise KeyError(f"{spec._label() if isinstance(spec, Spec) else spec!r} is not in the stack")
 
     def __bool__(self) -> bool:
-        return any(item.action not in ("none", "undeclared") for item in self.items)
+        drift = any(item.action not in ("none", "undeclared") for item in self.items)
+        return drift or bool(self.unsearched)
 
     def __str__(self) -> str:
         counts = Counter(item.action for item in self.items)
         same = counts.pop("none", 0)
         summary = [*(f"{n} {action}" for action, n in counts.items()), f"{same} as they should be"]
         notable = (str(item) for item in self.items if item.action != "none")
-        return "\n".join([printable(f"stack {self.name}: {', '.join(summary)}"), *notable])
+        gaps = (printable(f"? not searched for dropped resources: {g}") for g in self.unsearched)
+        return "\n".join([printable(f"stack {self.name}: {', '.join(summary)}"), *notable, *gaps])

@@ -5,12 +5,14 @@ it waits for before its turn too. Its own timeout starts with its turn.
 """
 
 import asyncio
+import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from cloudsync.core.client import READ_TIMEOUT
 from cloudsync.core.errors import CloudsyncError, DeadlineExceeded, OutcomeUnknown
 from cloudsync.core.explanation import Wait
 from cloudsync.core.operation import Operation, Skipped
@@ -34,7 +36,8 @@ class Done(NamedTuple):
 class Job:
     node: Node
     verb: str
-    act: Callable[[Any, Operation], Awaitable[Done]]
+    act: Callable[[Any, Operation], Awaitable[Done]] | None
+    """`None` for a milestone, which only waits, and is no part of the result."""
     timeout: float
     needs: list["Job"] = field(default_factory=list)
     outcome: Outcome | None = None
@@ -55,6 +58,10 @@ class Schedule:
     def time_left(self) -> float:
         return max(0, self._deadline - now())
 
+    @property
+    def time_to_read(self) -> float:
+        return READ_TIMEOUT if self._deadline == math.inf else self.time_left
+
     async def run(self, jobs: Sequence[Job]) -> None:
         """Give each job an outcome, even if cancelled. Each must come after those it needs."""
         ahead = _short_writes_ahead(jobs)
@@ -68,13 +75,20 @@ class Schedule:
                     self._conclude(job, self._interrupted(job, "the run was cancelled"))
 
     async def _run(self, job: Job, ahead: Iterable[Job]) -> None:
+        if (act := job.act) is None:
+            for need in job.needs:
+                await need.over.wait()
+            held_up = any(self._holds_up(need, job) for need in job.needs)
+            self._conclude(job, Done("skipped" if held_up else "absent"))
+            return
+
         async def work(session: Any, op: Operation) -> Done:
             job.op, op.waited = op, defaultdict(float)
             op.secrets += job.node.spec._secrets()
             await self._wait_for_turn(job, op, ahead)
             job.begun = True
             op.allow(job.timeout)
-            return await job.act(session, op)
+            return await act(session, op)
 
         try:
             name = f"{job.verb} {job.node.label}"
@@ -93,8 +107,7 @@ class Schedule:
     async def _wait_for_turn(self, job: Job, op: Operation, ahead: Iterable[Job]) -> None:
         for need in job.needs:
             await _wait_for(op, need, need.node.label)
-            if need.outcome and need.outcome.status in UNFINISHED:
-                cause = self._causes[job] = self._causes.get(need, need)
+            if cause := self._holds_up(need, job):
                 how = (
                     "failed"
                     if cause.outcome and cause.outcome.status == "failed"
@@ -110,6 +123,12 @@ class Schedule:
                 await self._slots.acquire()
         elif self._slots:
             await self._slots.acquire()
+
+    def _holds_up(self, need: Job, job: Job) -> Job | None:
+        """The job at the root of it, if `need` has not finished."""
+        if not (need.outcome and need.outcome.status in UNFINISHED):
+            return None
+        return self._causes.setdefault(job, self._causes.get(need, need))
 
     def _interrupted(self, job: Job, reason: str) -> Done:
         writing = job.op is not None and job.op.abandoned

@@ -5,22 +5,21 @@ import logging
 import math
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
 from typing import Any, TypeVar
 
-from cloudsync.core.client import WRITE_TIMEOUT, Client, SpecFor, flag
+from cloudsync.core.client import READ_TIMEOUT, WRITE_TIMEOUT, Client, SpecFor, flag
 from cloudsync.core.durations import Duration, to_seconds
-from cloudsync.core.errors import CloudsyncError, InvalidSetting, InvalidSpec
+from cloudsync.core.errors import CloudsyncError, InvalidSetting, InvalidSpec, LockOrderError
 from cloudsync.core.progress import Progress
 from cloudsync.core.resource import Options
 from cloudsync.core.results import Result
 from cloudsync.core.session import Session
+from cloudsync.core.specs import Spec
 from cloudsync.core.tasks import uninterrupted
 from cloudsync.core.text import listing, printable
 from cloudsync.locks.caller_hold import CallerHold
 from cloudsync.locks.keys import Key, Lock, Rank
 from cloudsync.locks.registry import LockRegistry
-from cloudsync.stack import surveying
 from cloudsync.stack.applying import jobs_to_apply, result_of
 from cloudsync.stack.declarations import Declaration, From, as_specs, checked_values
 from cloudsync.stack.destroying import NOT_OURS, Teardown
@@ -29,9 +28,10 @@ from cloudsync.stack.outcomes import StackFailed, StackResult, raise_unless_fini
 from cloudsync.stack.planning import Planner
 from cloudsync.stack.plans import Plan
 from cloudsync.stack.scheduling import Job, Schedule
+from cloudsync.stack.surveying import Dropped, Sighting, find_dropped, look_at, refuse_twins
 
 S = TypeVar("S", bound=Session)
-AnySpec = SpecFor[Any, Result]
+AnySpec = Spec | SpecFor[Any, Result]
 
 _TEARDOWN_TIMEOUT = 3600  # A gateway's delete takes up to 20 minutes.
 
@@ -134,18 +134,21 @@ class Stack:
         named, prune = self._named(graph, remove), flag("prune", prune)
         if declared := [node.label for node in named if node in graph.nodes]:
             raise InvalidSpec(f"remove= names {listing(declared)}, which the stack would apply")
+        for support in {node.support for node in named}:
+            specs = (node.spec for node in (*graph.nodes, *named) if node.support is support)
+            support.check({support.key(spec): spec for spec in specs})
         async with self._turn(schedule):
             jobs = jobs_to_apply(graph, options)
             result = await self._run(graph, schedule, jobs)
             if not (prune or named):
                 return result
-            teardown = Teardown(self._name)
+            teardown, dropped = Teardown(self._name), Dropped()
             if prune:
-                members = await surveying.marked(graph, self._name, schedule.time_left)
                 present = {node: result_of(jobs[node]) for node in graph.nodes}
-                teardown.add_dropped(surveying.dropped(members, present), prune=True)
+                dropped = await find_dropped(graph, self._name, present, (), schedule.time_to_read)
+            teardown.add_dropped(dropped, prune=True, staying=graph.nodes)
             teardown.add_named(named)
-            return await self._run(graph, schedule, jobs | teardown.jobs())
+            return await self._run(graph, schedule, jobs | teardown.jobs(), dropped, prune)
 
     async def destroy(
         self,
@@ -166,16 +169,18 @@ class Stack:
         graph, schedule = self._graph(), _schedule(limit, timeout)
         named, prune = self._named(graph, remove), flag("prune", prune)
         async with self._turn(schedule):
-            look = partial(surveying.look, stack=self._name, time_left=schedule.time_left)
-            sightings = await surveying.all_of(partial(look, node) for node in graph.nodes)
-            seen = dict(zip(graph.nodes, sightings, strict=True))
-            members = await surveying.marked(graph, self._name, schedule.time_left)
-            present = {node: found.result for node, found in seen.items() if found}
+            # A cloud that is away must leave time for the others.
+            patience = min(READ_TIMEOUT, schedule.time_left / 4)
+            seen = await look_at(graph.nodes, self._name, patience)
+            present = {node: s.result for node, s in seen.items() if isinstance(s, Sighting)}
+            refuse_twins(present)
+            unread = [node for node, found in seen.items() if isinstance(found, CloudsyncError)]
+            dropped = await find_dropped(graph, self._name, present, unread, patience)
             teardown = Teardown(self._name)
             teardown.add_declared(graph, seen, named)
-            teardown.add_dropped(surveying.dropped(members, present), prune=prune)
+            teardown.add_dropped(dropped, prune=prune)
             teardown.add_named(node for node in named if node not in seen)
-            return await self._run(graph, schedule, teardown.jobs())
+            return await self._run(graph, schedule, teardown.jobs(), dropped, prune)
 
     @asynccontextmanager
     async def temporary(
@@ -187,6 +192,8 @@ class Stack:
         remove: Iterable[AnySpec] = (),
     ) -> AsyncIterator[StackResult]:
         """Apply the stack for a block, and destroy it with `prune=True` however the block ends.
+
+        That deletes all that bears this name's mark, whichever run created it.
 
         A cancellation, which is what Ctrl-C is under `asyncio.run`, waits for that. What is left of
         the stack's own is logged as a warning, and named in the error or in a note on it.
@@ -202,7 +209,13 @@ class Stack:
         if self._inside_temporary:
             raise CloudsyncError(f"stack {self._name} is already in a temporary block")
 
+        sound = len(self._declarations)
+
         async def tear_down(cause: BaseException | None) -> None:
+            try:
+                self._graph()
+            except CloudsyncError:  # Added in the block. What it created goes as dropped.
+                del self._declarations[sound:]
             try:
                 result = await self.destroy(limit=limit, timeout=seconds, prune=True, remove=remove)
             except CloudsyncError as failure:
@@ -249,15 +262,29 @@ class Stack:
                 registries = (client.runtime.locks for client in self._clients)
                 for _, locks in sorted({_place(each): each for each in registries}.items()):
                     patience = min(WRITE_TIMEOUT, schedule.time_left)
-                    await held.enter_async_context(CallerHold(locks, [lock], patience))
+                    try:
+                        await held.enter_async_context(CallerHold(locks, [lock], patience))
+                    except LockOrderError as error:
+                        raise LockOrderError(
+                            f"stack {self._name} cannot run inside a stack whose name is the same "
+                            f"or sorts later, since two such runs could deadlock ({error.message})"
+                        ) from None
             yield
 
-    async def _run(self, graph: Graph, schedule: Schedule, jobs: Mapping[Node, Job]) -> StackResult:
+    async def _run(
+        self,
+        graph: Graph,
+        schedule: Schedule,
+        jobs: Mapping[Node, Job],
+        dropped: Dropped | None = None,
+        pruning: bool = False,
+    ) -> StackResult:
         def result() -> StackResult:
-            outcomes = {node: job.outcome for node, job in jobs.items() if job.outcome}
+            outcomes = {node: job.outcome for node, job in jobs.items() if job.outcome and job.act}
             return StackResult(
                 name=self._name,
                 outcomes=tuple(outcomes.values()),
+                unsearched=tuple(dropped.unsearched) if dropped else (),
                 _find=lambda spec: outcomes[node] if (node := graph.find(spec)) else None,
             )
 
@@ -266,7 +293,7 @@ class Stack:
         except asyncio.CancelledError as cancellation:
             cancellation.add_note(str(result()))
             raise
-        return raise_unless_finished(result())
+        return raise_unless_finished(result(), pruning=pruning)
 
 
 def _schedule(limit: int | None, timeout: Duration | None) -> Schedule:
@@ -287,8 +314,11 @@ def _report_remains(
     result = ending.result if isinstance(ending, StackFailed) else ending
     if isinstance(result, CloudsyncError):
         note = printable(f"all of stack {name} may be left behind: {result}")
-    elif remains := [each for each in result.outcomes if each.reason not in (None, *NOT_OURS)]:
-        note = "\n  ".join([printable(f"stack {name} left behind:"), *map(str, remains)])
+    elif remains := [
+        *(str(each) for each in result.outcomes if each.reason not in (None, *NOT_OURS)),
+        *(printable(f"perhaps more, in {why}") for why in result.unsearched),
+    ]:
+        note = "\n  ".join([printable(f"stack {name} left behind:"), *remains])
     else:
         return
     _log.warning("%s", note)

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from cloudsync.core.client import READ_TIMEOUT
-from cloudsync.core.errors import NotFound
+from cloudsync.core.errors import CloudsyncError, InvalidSpec, NotFound
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options, Resource
 from cloudsync.core.results import Result
@@ -19,6 +19,33 @@ T = TypeVar("T")
 class Sighting(NamedTuple):
     result: Result
     ours: bool
+
+
+Seen = Sighting | CloudsyncError | None
+"""The resource, why it could not be read, or `None` if it is absent."""
+
+
+@dataclass
+class Dropped:
+    """What bears the stack's mark and has no spec in it."""
+
+    layers: dict[Node, int] = field(default_factory=dict)
+    names: dict[Node, str] = field(default_factory=dict)
+    unsearched: list[str] = field(default_factory=list)
+    """Why there may be more."""
+
+    def named_by(self, users: Iterable[Node]) -> set[Node]:
+        """Those that these specs still refer to, by an id or a name, and so still need."""
+        keys = {key for user in users for key in user.names_used()}
+        return {
+            node
+            for node, name in self.names.items()
+            if keys & {node.support.key(node.spec), *node.support.called(node.spec, name)}
+        }
+
+    def unused_by(self, users: Iterable[Node]) -> dict[Node, int]:
+        needed = self.named_by(users)
+        return {node: layer for node, layer in self.layers.items() if node not in needed}
 
 
 def bind(spec: Spec, session: Any, op: Operation, options: Options) -> Resource[Any, Result]:
@@ -43,43 +70,69 @@ async def all_of(calls: Iterable[Callable[[], Awaitable[T]]]) -> list[T]:
     raise first
 
 
-async def look(node: Node, stack: str, time_left: float) -> Sighting | None:
-    async def work(session: Any, op: Operation) -> Sighting | None:
+async def look_at(nodes: Iterable[Node], stack: str, timeout: float) -> dict[Node, Seen]:
+    async def read(node: Node, session: Any, op: Operation) -> Sighting | None:
         resource = bind(node.spec, session, op, Options(stack=stack))
-        try:
-            state = await resource.read()
-        except NotFound:  # What it lives in is absent.
+        if (state := await resource.read()) is None:
             return None
-        return (
-            None
-            if state is None
-            else Sighting(resource.result(state), resource.bears_our_mark(state))
-        )
+        return Sighting(resource.result(state), resource.bears_our_mark(state))
 
-    return await node.client._call(f"get {node.label}", work, min(READ_TIMEOUT, time_left))
+    async def look(node: Node) -> tuple[Node, Seen]:
+        try:
+            return node, await node.client._call(f"get {node.label}", partial(read, node), timeout)
+        except NotFound:  # What it lives in is absent.
+            return node, None
+        except CloudsyncError as error:
+            return node, error
 
-
-async def marked(graph: Graph, stack: str, time_left: float) -> dict[Node, int]:
-    """All that bears the stack's mark, with its layer."""
-
-    async def of(client: Any) -> dict[Node, int]:
-        support, name = graph.supports[client], f"list what stack {stack} created"
-        work = partial(support.members, stack=stack)
-        members = await client._call(name, work, min(READ_TIMEOUT, time_left))
-        return {Node(client, support, spec): layer for spec, layer in members}
-
-    found = await all_of(partial(of, client) for client in graph.supports)
-    distinct = {
-        node.support.key(node.spec): (node, n) for each in found for node, n in each.items()
-    }
-    return dict(distinct.values())
+    return dict(await all_of(partial(look, node) for node in nodes))
 
 
-def dropped(members: Mapping[Node, int], declared: Mapping[Node, Result]) -> dict[Node, int]:
-    """Those members that no spec in the stack stands for."""
-    known = {node.support.id_key(node.spec, result.id) for node, result in declared.items()}
-    return {
-        node: layer
-        for node, layer in members.items()
-        if node.support.id_key(node.spec, dict(node.spec)["id"]) not in known
-    }
+def refuse_twins(present: Mapping[Node, Result]) -> None:
+    """Only the cloud can tell that an id and a name are one resource."""
+    first: dict[object, Node] = {}
+    for node, result in present.items():
+        if node.support.can_be_marked(node.spec):
+            key = node.support.account, node.support.id_key(node.spec, result.id)
+            if (other := first.setdefault(key, node)) is not node:
+                raise InvalidSpec(
+                    f"{other.label} and {node.label} are one resource: identify it in one way"
+                )
+
+
+async def find_dropped(
+    graph: Graph, stack: str, present: Mapping[Node, Result], unread: Iterable[Node], timeout: float
+) -> Dropped:
+    """An `unread` spec could stand for any member of its cloud, so that cloud is not searched."""
+    dropped, members = Dropped(), {}
+    in_doubt = {type(node.client): node for node in unread}
+
+    async def search(client: Any) -> None:
+        support, cloud = graph.supports[client], type(client).__name__
+        if node := in_doubt.get(type(client)):
+            dropped.unsearched.append(f"{cloud}: {node.label} could not be read")
+            return
+        try:
+            work = partial(support.members, stack=stack)
+            found = await client._call(f"list what stack {stack} created", work, timeout)
+        except CloudsyncError as error:
+            dropped.unsearched.append(f"{cloud}: {error}")
+            return
+        ids = {support.id_key(n.spec, r.id) for n, r in present.items() if n.client is client}
+        for spec, layer in found:
+            if support.id_key(spec, spec.id) not in ids:
+                members[support.key(spec)] = Node(client, support, spec), layer
+
+    await all_of(partial(search, client) for client in graph.supports)
+    layers = dict(members.values())
+    # Two clients may be for one account, and two accounts may both have an id. The name tells.
+    declared = {(n.support.id_key(n.spec, r.id), r.name) for n, r in present.items()}
+    for node, seen in (await look_at(layers, stack, timeout)).items():
+        if isinstance(seen, CloudsyncError):
+            dropped.unsearched.append(f"{type(node.client).__name__}: {seen}")
+        elif (
+            seen
+            and (node.support.id_key(node.spec, seen.result.id), seen.result.name) not in declared
+        ):
+            dropped.layers[node], dropped.names[node] = layers[node], seen.result.name
+    return dropped

@@ -55,6 +55,11 @@ class _Place(NamedTuple):
         return _Place(self.start, (*self.names, name))
 
 
+def _is_vague(place: _Place) -> bool:
+    start = place.start
+    return start == "the only datacenter" or (type(start) is tuple and start[0] == "in")
+
+
 class VSphereStacks(StackSupport[VSphereSession]):
     def __init__(self, url: str, settings: Settings) -> None:
         super().__init__(("vsphere", url))
@@ -82,6 +87,19 @@ class VSphereStacks(StackSupport[VSphereSession]):
             yield self._alias(VmGroup, "bound", group_name(getattr(spec, "vm_group", None)))
         if isinstance(spec, Snapshot) and spec.vm:
             yield from (("snapshots", name) for name in self._all_names(spec.vm))
+
+    def called(self, spec: VSphereSpec, name: str) -> Iterable[Key]:
+        kind = type(spec)
+        return self._alias(kind, "name", name), self._alias(kind, "end of path", (name,))
+
+    def spelt_twice(self, specs: Sequence[VSphereSpec]) -> Iterable[Spec]:
+        places = [(spec, self._place(spec)) for spec in specs if not spec.id]
+        # A bare name or a default stands for every place whose path ends in it.
+        vague = {(spec._kind, p.names): p for spec, p in places if _is_vague(p)}
+        for spec, place in places:
+            endings = (place.names[start:] for start in range(len(place.names)))
+            if any(vague.get((spec._kind, names), place) != place for names in endings):
+                yield spec
 
     def mentions(self, spec: VSphereSpec) -> Iterable[Key]:
         for field, kind in _REFERENCES.get(type(spec), {}).items():

@@ -1,6 +1,7 @@
 """Any resource for which cloudsync has no kind."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
@@ -16,6 +17,7 @@ from cloudsync.azure.resources.resource import ArmResource, named
 from cloudsync.azure.resources.spec import ApiVersion, AzureResult, AzureSpec
 from cloudsync.azure.resources.tags import TagsOnly, users_tags
 from cloudsync.azure.session import AzureSession
+from cloudsync.core.errors import OperationFailed
 from cloudsync.core.fields import FrozenMapping, Name, Values
 from cloudsync.core.merging import unwrap
 from cloudsync.core.operation import Operation
@@ -122,7 +124,18 @@ class _Generic(ArmResource[GenericResource, GenericResourceResult]):
             draft.changes[:] = map(self._costed, draft.changes)
 
     async def contents(self, body: Body) -> Sequence[ArmId]:
-        return network_contents(body) if self.id.type.lower() == _NETWORK else ()
+        """Of an unknown type, only the children with a location: those are in the group's list."""
+        if self.id.type.lower() == _NETWORK:
+            return network_contents(body)
+        wire, children = self.session.wire, []
+        with suppress(OperationFailed):  # A role can cover a resource and not its group.
+            url = wire.url_of(self.id.resource_group, "resources") if self.id.group else None
+            async for member in wire.pages(self.op, url):
+                # Azure's own, such as a SQL server's `master`, cannot be deleted by themselves.
+                own = member.get("managedBy") or member["id"].lower().endswith("/databases/master")
+                if member["id"].lower().startswith(f"{self.id.key}/") and not own:
+                    children.append(replace(ArmId.parse(member["id"]), version=self.id.version))
+        return [child for child in children if not await self.is_gone(child)]
 
     async def next_write(self, state: Body | None) -> Step | None:
         if state is None:

@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Annotated
 
 from cloudsync.azure.documents import Body
@@ -14,7 +13,6 @@ from cloudsync.azure.resources.resource import ArmResource, basics
 from cloudsync.azure.resources.spec import AzureResult, AzureSpec
 from cloudsync.azure.resources.tags import Tags
 from cloudsync.azure.session import AzureSession
-from cloudsync.core.errors import OperationFailed
 from cloudsync.core.fields import Name, reference
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import LookAgain, Options
@@ -83,7 +81,7 @@ class _Group(ArmResource[ResourceGroup, ResourceGroupResult]):
         new = [id for id in self.session.recent.just_created_under(self.id) if id.path]
         found: dict[str, ArmId] = {}
         for id in [*map(self.session.recent.readable, listed), *new]:
-            if found or not await self._is_gone(id):
+            if found or not await self.is_gone(id):
                 found[id.top.key] = id.top
         if new and not found:
             # Either another has deleted them, or they have yet to show. Only time will tell.
@@ -91,12 +89,6 @@ class _Group(ArmResource[ResourceGroup, ResourceGroupResult]):
                 await asyncio.sleep(self.op.policy.max_poll_interval)
             raise LookAgain
         return list(found.values())
-
-    async def _is_gone(self, id: ArmId) -> bool:
-        with suppress(OperationFailed):
-            wire = self.session.wire
-            return bool(id.api_version) and await wire.read(self.op, wire.url_of(id)) is None
-        return False
 
     def describe(self, body: Body) -> ResourceGroupResult:
         return ResourceGroupResult(**basics(body))

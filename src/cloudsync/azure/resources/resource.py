@@ -18,7 +18,7 @@ from cloudsync.azure.resources.tags import edit_tags, mark_of, mark_on, users_ta
 from cloudsync.azure.resources.waiting import wait_out
 from cloudsync.azure.resources.writing import Writer, if_match
 from cloudsync.azure.session import AzureSession
-from cloudsync.core.errors import InvalidSpec
+from cloudsync.core.errors import InvalidSpec, OperationFailed
 from cloudsync.core.marks import bears_exactly
 from cloudsync.core.merging import REMOVE
 from cloudsync.core.operation import Operation
@@ -169,6 +169,15 @@ class ArmResource(Resource[Body, R], Generic[S, R]):
     def result(self, state: Body) -> R:
         raw = partial(_vendor_model, self.id.provider, self.model, state)
         return self.describe(state)._with_raw(raw)
+
+    async def is_gone(self, listed: ArmId) -> bool:
+        """A list can still show what has gone. In doubt it is there."""
+        with suppress(OperationFailed):
+            wire = self.session.wire
+            return (
+                bool(listed.api_version) and await wire.read(self.op, wire.url_of(listed)) is None
+            )
+        return False
 
     def id_of(self, reference: Any) -> ArmId:
         return id_of(reference).within(self.session.subscription_id)

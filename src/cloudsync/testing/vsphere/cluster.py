@@ -81,10 +81,13 @@ class Cluster(Entity):
                 return item
             return replace(item, vm=vim.VirtualMachine.Array(alive.values()))
 
+        def has_members(rule: Any) -> bool:
+            return not hasattr(rule, "vm") or any(vm._moId in self.world.objects for vm in rule.vm)
+
         self.patch(
             "configurationEx",
             group=[without_deleted(group) for group in groups],
-            rule=[rule for rule in map(without_deleted, rules) if getattr(rule, "vm", True)],
+            rule=[without_deleted(rule) for rule in rules if has_members(rule)],
         )
 
     def forget(self, vm: Entity) -> None:
