@@ -21,10 +21,11 @@ from tests.support import now, of
 
 
 async def test_the_events_of_one_call(arm, azure, group, events, caplog):
+    await azure.ensure(PublicIP(group=group, name="ip"))
     events.clear()
     arm.inject(Fault.drop_before(), when=of("PUT"))
     with caplog.at_level(logging.INFO, "cloudsync"):
-        await azure.ensure(PublicIP(group=group, name="ip", tags={"owner": "me"}))
+        await azure.ensure(PublicIP(group=group, name="ip", dns_label="abc"))
 
     assert [type(event).__name__ for event in events] == [
         *("Started", "Writing", "Retrying", "WaitBegan", "WaitEnded"),
@@ -36,7 +37,7 @@ async def test_the_events_of_one_call(arm, azure, group, events, caplog):
     assert [record.cloudsync_event for record in caplog.records] == [
         events[n] for n in (1, 2, 5, 8)
     ]
-    assert caplog.messages[0] == "ensure public IP rg/ip: create (tags.owner)"
+    assert caplog.messages[0] == "ensure public IP rg/ip: update (dns_label)"
 
 
 @pytest.mark.parametrize("error", [ZeroDivisionError, asyncio.CancelledError])

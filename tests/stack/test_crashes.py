@@ -18,6 +18,8 @@ from tests.stack import three_clouds
 from tests.stack.support import statuses
 from tests.support import no_writes
 
+# Otherwise it strikes each write, and of all requests only each ninth, to keep CI short.
+EXHAUSTIVE = bool(os.environ.get("CLOUDSYNC_EXHAUSTIVE"))
 BEFORE = {
     "azure": [],
     "vms": [],
@@ -62,7 +64,7 @@ class Clouds:
             await getattr(three_clouds.build(*clients), verb)()
             return await self.contents(clients[1])
 
-    async def abandon(self, verb, at, counts=lambda request: True):
+    async def abandon(self, verb, at, counts):
         """Request number `at` lands, and no later one. False if there were not so many."""
         numbers, dead = itertools.count(), []
 
@@ -118,31 +120,42 @@ async def simulated(poll_interval=15, **options):
         yield Clouds(arm, vcenter, oned, poll_interval)
 
 
-async def sweep(trial, start=0, step=1):
+async def sweep(trial, step=1):
     """Run `trial(n)` for each n until it says that there was no such request."""
+    start = 0
     # Side by side, so that they share the steps of the virtual clock.
-    while all(await asyncio.gather(*map(trial, range(start, start + 10 * step, step)))):
-        start += 10 * step
+    while all(await asyncio.gather(*map(trial, range(start, start + 4 * step, step)))):
+        start += 4 * step
+    print(f"struck {start} requests or up to {4 * step} more")
     return start
 
 
-@pytest.mark.parametrize("share", range(3))
-async def test_apply_and_destroy_abandoned_at_each_request_in_turn(share):
+def is_write(request):
+    return request.writes
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(
+    ("counts", "step", "least"),
+    [(is_write, 1, 10), (lambda request: True, 1 if EXHAUSTIVE else 9, 60)],
+    ids=["writes", "requests"],
+)
+async def test_apply_and_destroy_abandoned_at_each_request_in_turn(counts, step, least):
     async def trial(at):
         async with simulated() as clouds:
-            struck = await clouds.abandon("apply", at)
+            struck = await clouds.abandon("apply", at, counts)
             assert await clouds.run("apply") == APPLIED, at
-            struck |= await clouds.abandon("destroy", at)
+            struck |= await clouds.abandon("destroy", at, counts)
             assert await clouds.run("destroy") == BEFORE, at
         return struck
 
-    assert await sweep(trial, share, 3) >= 60
+    assert await sweep(trial, step) >= least
 
 
 async def test_a_destroy_finds_all_that_an_apply_left_at_each_of_its_writes():
     async def trial(at):
         async with simulated() as clouds:
-            struck = await clouds.abandon("apply", at, lambda request: request.writes)
+            struck = await clouds.abandon("apply", at, is_write)
             await clouds.run("destroy")
             await asyncio.sleep(600)  # For whatever might still be under way.
             async with clouds.process() as clients:

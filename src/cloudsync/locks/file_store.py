@@ -7,11 +7,10 @@ it. Otherwise a process with a long queue would retake the key before any other 
 
 import asyncio
 import os
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
-from weakref import WeakValueDictionary
 
 from cloudsync.core.errors import InvalidSetting, LockLost
 from cloudsync.core.progress import LiveWait, Progress, now
@@ -28,7 +27,7 @@ class FileStore:
             raise InvalidSetting("lock files need a POSIX system, such as Linux or macOS")
         self.path = folder.resolve() / "cloudsync.lock"
         self._file: LockFile | None = None
-        self._lines: WeakValueDictionary[Key, asyncio.Lock] = WeakValueDictionary()
+        self._lines: dict[Key, tuple[asyncio.Lock, set[object]]] = {}
         self.leases: dict[FileLease, None] = {}
         """Those that have keys."""
         self.notes = FileNotes(self.path, lambda: [lease.note() for lease in self.leases])
@@ -51,9 +50,18 @@ class FileStore:
     async def holders(self) -> list[Note]:
         return self.notes.read()
 
-    def line_for(self, key: Key) -> asyncio.Lock:
+    @asynccontextmanager
+    async def line_for(self, key: Key) -> AsyncIterator[None]:
         """Local waiters for a key line up here, so that only one of them polls."""
-        return self._lines.setdefault(key, asyncio.Lock())
+        turn, waiters = self._lines.setdefault(key, (asyncio.Lock(), set()))
+        waiters.add(ticket := object())
+        try:
+            async with turn:
+                yield
+        finally:
+            waiters.remove(ticket)
+            if not waiters:
+                del self._lines[key]
 
     def try_lock(self, byte: int, *, exclusive: bool) -> LockFile | None:
         """The file in which the byte is now locked, to be unlocked and closed by the caller."""
