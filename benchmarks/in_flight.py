@@ -1,0 +1,102 @@
+"""What it costs one client to have many creates in flight, and how that grows with their number.
+
+    python -m benchmarks.in_flight [--sizes 1000 10000] [--clouds azure vsphere opennebula]
+
+Each size has a fresh client process and a fresh simulator in another. All calls start together.
+The first burst ends when a heartbeat of 10 ms first comes on time. Delays are in real time, and a
+stall counts once for each beat that it covers. It needs Linux.
+"""
+
+import argparse
+import asyncio
+import cProfile
+import math
+import time
+from contextlib import nullcontext
+
+from benchmarks import clock, process
+from benchmarks.clouds import CLOUDS
+from benchmarks.server import simulator
+
+BEAT = 0.01
+# Azure's limits, which the client keeps to, allow 10,000 creates in 50 minutes. So there both
+# clocks run fast. On the other clouds only the server's work is made short.
+PACE = {
+    "azure": {"speed": 40, "time_scale": 1},
+    "vsphere": {"speed": 1, "time_scale": 0.001},
+    "opennebula": {"speed": 1, "time_scale": 0.01},
+}
+
+
+async def beat():
+    due = time.perf_counter() + BEAT
+    await asyncio.sleep(clock.real(BEAT))
+    return max(0, time.perf_counter() - due)
+
+
+async def create_all(cloud, server, size, profile):
+    own_sockets = process.sockets()
+    async with CLOUDS[cloud](server.login) as (client, spec):
+        await client.ensure(spec("first"))  # Logs in, and loads whatever is imported late.
+        server.report()
+        idle, delays, threads, sockets = process.megabytes(), [], 0, 0
+        with cProfile.Profile(time.process_time) if profile else nullcontext() as profiler:
+            wall, cpu, timeout = time.perf_counter(), time.process_time(), clock.real(7200)
+            calls = asyncio.gather(
+                *(client.ensure(spec(f"item-{n}"), timeout=timeout) for n in range(size))
+            )
+            while await beat() > BEAT:
+                pass
+            burst, look_at = time.perf_counter() - wall, 0
+            while not (calls.done() and delays):
+                if time.perf_counter() > look_at:
+                    threads = max(threads, process.threads())
+                    sockets = max(sockets, process.sockets())
+                    look_at = time.perf_counter() + 10 * BEAT
+                late = await beat()
+                delays += [late - missed * BEAT for missed in range(1 + int(late / BEAT))]
+            await calls
+            wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        report = server.report()
+    if profile:
+        profiler.dump_stats(f"{profile}-{cloud}-{size}.prof")
+    if report["resources"] != size + 1:
+        raise SystemExit(f"{cloud} has {report['resources']} resources, not {size + 1}")
+    delays.sort()
+    print(
+        f"{cloud}, {size:,} in flight: {cpu:.2f} s of CPU in {wall:.1f} s; "
+        f"peak {process.peak_megabytes():.0f} MB, from {idle:.0f}; "
+        f"threads {threads}; connections {sockets - own_sockets}\n"
+        f"  first burst {burst:.2f} s; then the loop's delay: "
+        f"p99 {delays[math.ceil(len(delays) * 0.99) - 1] * 1e3:.0f} ms, "
+        f"longest {delays[-1] * 1e3:.0f} ms\n"
+        f"  simulator: {report['cpu']:.1f} s of CPU, {report['requests'] / size:.2f} requests "
+        f"for each, {report['throttled']} throttled",
+        flush=True,
+    )
+    return cpu
+
+
+def measure(cloud, size, profile):
+    with simulator(cloud, **PACE[cloud]) as server:
+        return clock.run(create_all(cloud, server, size, profile), PACE[cloud]["speed"])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 10_000])
+    parser.add_argument("--clouds", choices=CLOUDS, nargs="+", default=list(CLOUDS))
+    parser.add_argument("--profile", metavar="PREFIX", help="save the client's cProfile data")
+    arguments = parser.parse_args()
+    first, *others = arguments.sizes
+    if min(arguments.sizes) < 1:
+        parser.error("--sizes must be at least 1")
+    for cloud in arguments.clouds:
+        base = process.afresh(measure, cloud, first, arguments.profile)
+        for size in others:
+            ratio = process.afresh(measure, cloud, size, arguments.profile) / base
+            print(f"{cloud}: {size:,} take {ratio:.1f} x the CPU of {first:,}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

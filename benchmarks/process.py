@@ -1,0 +1,37 @@
+"""What this process uses, as Linux tells it."""
+
+import os
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from multiprocessing import get_context
+from pathlib import Path
+
+
+def _status(field):
+    return int(Path("/proc/self/status").read_text().partition(f"\n{field}:")[2].split()[0])
+
+
+def megabytes():
+    return _status("VmRSS") * 1024 / 1e6
+
+
+def peak_megabytes():
+    return _status("VmHWM") * 1024 / 1e6
+
+
+def threads():
+    return _status("Threads")
+
+
+def sockets():
+    count = 0
+    for descriptor in os.listdir("/proc/self/fd"):
+        with suppress(FileNotFoundError):
+            count += os.readlink(f"/proc/self/fd/{descriptor}").startswith("socket:")
+    return count
+
+
+def afresh(function, *arguments):
+    """Call it in a new interpreter, whose memory no earlier run has touched."""
+    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
