@@ -136,6 +136,8 @@ class Transport:
             failure = self._foreign_reply(reply)
         except Failure as refusal:
             failure, self._contact.answered = refusal, True
+            if request.writes and failure.verdict is Verdict.UNKNOWN and failure.patience == 0:
+                failure.patience = None  # The reply is no use, so only a look can settle it.
         else:
             self._contact.answered = True
             op.accepted |= request.writes
