@@ -8,6 +8,7 @@ from typing import Any
 from pyVmomi import vim, vmodl
 from pyVmomi.VmomiSupport import ManagedObject
 
+from cloudsync.core import limits
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
 from cloudsync.vsphere.batches import map_gently
@@ -90,9 +91,12 @@ async def retrieve(wire: Wire, op: Operation, spec: Any) -> Found:
 
     method, arguments = "RetrievePropertiesEx", {"specSet": [spec], "options": _OPTIONS}
     # A token is good for one use in one session, so after any failure the read starts again.
-    while token := await wire.send(op, method, collector, arguments, read=collect, login=login):
+    for _ in range(limits.PAGES):
+        token = await wire.send(op, method, collector, arguments, read=collect, login=login)
+        if not token:
+            return found
         method, arguments = "ContinueRetrievePropertiesEx", {"token": token}
-    return found
+    raise limits.too_many_pages()
 
 
 def _properties(content: Element) -> Properties:
