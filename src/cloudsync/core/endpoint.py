@@ -53,18 +53,19 @@ def parse_url(text: str, name: str, *, scheme: str, path: str = "/", login: bool
     if not isinstance(text, str):
         raise InvalidSetting(f"{name} must be a string, got {type(text).__name__}")
     text = text.strip()
+    if text.startswith(("'", '"')) and text.endswith(text[0]):
+        raise InvalidSetting(f"{name} has quotation marks around it: remove them")
     try:
         url = URL(text if "://" in text else f"{scheme}://{text}")
-        valid = (
-            url.scheme in ("http", "https") and url.port and re.fullmatch(r"\S+", url.host or "")
-        )
+        host = re.fullmatch(r"""[^\s"'<>]+""", url.host or "")
+        valid = url.scheme in ("http", "https") and url.port and host
     except ValueError:
         valid = False
     if not valid:
         raise InvalidSetting(f"{name} is not a host name or an http(s) URL")
     if (url.user or url.password) and not login:
         raise InvalidSetting(f"{name} must not contain credentials: pass them separately")
-    return url.with_path(path) if url.path == "/" else url
+    return url.with_path(path) if url.path in ("/", f"{path}/") else url
 
 
 def proxy_for(url: URL, explicit: str | None) -> URL | None:

@@ -1,8 +1,11 @@
 """Sizes far above real use, past which input is refused instead of filling the memory."""
 
+import json
+from contextlib import suppress
 from typing import Any
 
 from cloudsync.core.errors import ConnectionFailed
+from cloudsync.core.failures import Failure, Verdict
 
 REPLY_BYTES = 128 * 2**20
 NESTING = 100
@@ -15,6 +18,22 @@ FILE_BYTES = 2**20
 
 def too_many_pages() -> ConnectionFailed:
     return ConnectionFailed(f"the list has not ended after {PAGES:,} pages")
+
+
+def refused(reason: str) -> Failure:
+    """Asking again would not help, but a write with such a reply may have been carried out."""
+    return Failure(Verdict.UNKNOWN, ConnectionFailed(f"the reply {reason}"), patience=0)
+
+
+def nested_too_deep() -> Failure:
+    return refused(f"is nested more than {NESTING} deep")
+
+
+def parse_json(body: bytes) -> Any:
+    with suppress(RecursionError):
+        if not too_deep(content := json.loads(body)):
+            return content
+    raise nested_too_deep()
 
 
 def too_deep(value: object) -> bool:

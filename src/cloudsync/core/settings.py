@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from pathlib import Path
 
 from cloudsync.core.errors import InvalidSetting
@@ -9,8 +10,9 @@ from cloudsync.core.limits import FILE_BYTES
 
 
 def setting(*names: str) -> str | None:
-    """The first of these variables that is not empty, less a line ending from a `.env` file."""
-    return next(filter(None, (os.environ.get(name, "").rstrip("\r\n") for name in names)), None)
+    """The first of these variables that is not empty, less a file's BOM and line endings."""
+    values = (os.environ.get(name, "").removeprefix("\ufeff").strip("\r\n") for name in names)
+    return next(filter(None, values), None)
 
 
 def required_setting(*names: str) -> str:
@@ -29,6 +31,10 @@ def flag(*names: str) -> bool:
 def required_text(value: object, name: str) -> str:
     if not isinstance(value, str) or not value:
         raise InvalidSetting(f"{name} must be a string that is not empty")
+    if re.search(r"[\ud800-\udfff]", value):
+        raise InvalidSetting(f"{name} is not UTF-8 text: was it saved in another encoding?")
+    if re.search(r"[\0-\x08\x0b\x0c\x0e-\x1f]", value):
+        raise InvalidSetting(f"{name} has a control character")
     return value
 
 

@@ -26,21 +26,26 @@ _CODES = {
 # Anchored, because other messages quote users' names, which can say anything.
 _NOT_RUN = re.compile(
     r"\[[\w.]+\] ([^\"']*(election mode|no leader found|is replicating log|zone disabled)"
-    r"|.*libcurl failed.*(Failed to|Couldn't) connect)",
+    r"|(?>.*?libcurl failed).*(Failed to|Couldn't) connect)",
     re.DOTALL,
 )
 _MAYBE_RUN = re.compile(r"libcurl failed|RPC call timed out")
 _WRONG_STATE = re.compile(r"in state\b|for state\b|wrong state", re.IGNORECASE)
-# A context that does not parse is quoted whole, secrets included.
-_QUOTED_CONTEXT = re.compile(r"(?<=Error parsing): .*(?=\. syntax error)", re.DOTALL)
 _IN_USE = re.compile(
     r"\[one\.\w+\.delete\] .*(VMs using it|leases in use|active clone operations)", re.DOTALL
 )
 _FOLLOWER_LAG = 10
 
 
+def _without_context(message: str) -> str:
+    """A context that does not parse is quoted whole, secrets included."""
+    before, _, rest = message.partition("Error parsing: ")
+    _, ending, after = rest.rpartition(". syntax error")
+    return f"{before}Error parsing the context{ending}{after}" if ending else message
+
+
 def classify(code: int, message: str) -> Failure:
-    message = _QUOTED_CONTEXT.sub(" the context", message)
+    message = _without_context(message)
 
     def failure(
         verdict: Verdict,

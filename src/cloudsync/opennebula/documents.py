@@ -6,10 +6,9 @@ from typing import Any, Self
 
 from lxml import etree
 
+from cloudsync.core import safe_xml
+from cloudsync.core.errors import CloudsyncError
 from cloudsync.opennebula.templates import Template, Vector
-
-# A pool of some thousand VMs is past lxml's default limits.
-PARSER = etree.XMLParser(resolve_entities=False, no_network=True, huge_tree=True)
 
 
 @dataclass(frozen=True)
@@ -18,7 +17,7 @@ class Document:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        return cls(etree.fromstring(text.encode(), PARSER))
+        return cls(safe_xml.parse(text.encode()))
 
     @property
     def id(self) -> int:
@@ -75,4 +74,8 @@ def id_list(ids: Iterable[int]) -> str:
 def vendor_object(xml: bytes) -> Any:
     from pyone import bindings  # It pulls in gRPC, so only for those who ask.
 
-    return bindings.parseString(xml)
+    try:
+        return bindings.parseString(xml)
+    except Exception as error:  # Its errors have no common base, and quote the document.
+        kind = type(error).__name__
+    raise CloudsyncError(f"pyone cannot read the document that oned sent ({kind})")

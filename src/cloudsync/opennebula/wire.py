@@ -9,6 +9,7 @@ from xml.parsers.expat import ExpatError
 
 from lxml import etree
 
+from cloudsync.core import limits, safe_xml
 from cloudsync.core.errors import OperationFailed
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
@@ -16,7 +17,7 @@ from cloudsync.core.retry import retrying
 from cloudsync.core.session import Session
 from cloudsync.core.transport import Garbled, Reply, Request
 from cloudsync.opennebula.classifier import classify
-from cloudsync.opennebula.documents import PARSER, Document
+from cloudsync.opennebula.documents import Document
 
 T = TypeVar("T")
 
@@ -95,9 +96,9 @@ def _by_name(pool: Document | None) -> dict[str, list[Document]]:
     return members
 
 
-def _document_in(body: bytes) -> str | None:
+def _document_in(response: etree._Element) -> str | None:
     """A shortcut for a success: the standard decoder makes a call for each `&lt;` in a pool."""
-    values = etree.fromstring(body, PARSER).findall("params/param/value/array/data/value")
+    values = response.findall("params/param/value/array/data/value")
     succeeded = len(values) > 1 and values[0].findtext("boolean") == "1"
     return values[1].findtext("string") if succeeded else None
 
@@ -105,23 +106,19 @@ def _document_in(body: bytes) -> str | None:
 def _decode(reply: Reply, is_document: bool) -> Any:
     if reply.status != 200:
         raise Garbled
+    response = safe_xml.parse(reply.body)
     try:
-        if is_document and (text := _document_in(reply.body)):
+        if is_document and (text := _document_in(response)):
             return Document.parse(text)
         answer: Any = xmlrpc.client.loads(reply.body)[0][0]
         succeeded, value, code, *_ = answer
+        if not isinstance(answer, list) or succeeded not in (True, False):
+            raise Garbled
         if not succeeded:
             raise classify(int(code), str(value))
         return Document.parse(str(value)) if is_document else value
     except xmlrpc.client.Fault as fault:
-        error = OperationFailed(fault.faultString, code=f"XML-RPC fault {fault.faultCode}")
-        raise Failure(Verdict.FATAL, error) from None
-    except (
-        ExpatError,
-        xmlrpc.client.Error,
-        etree.XMLSyntaxError,
-        LookupError,
-        TypeError,
-        ValueError,
-    ):
+        code = limits.shortened(f"XML-RPC fault {fault.faultCode}")
+        raise Failure(Verdict.FATAL, OperationFailed(str(fault.faultString), code=code)) from None
+    except (ExpatError, xmlrpc.client.Error, ArithmeticError, LookupError, TypeError, ValueError):
         raise Garbled from None

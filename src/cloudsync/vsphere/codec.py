@@ -1,17 +1,15 @@
 """pyvmomi as a codec only. Its transport blocks, and its thumbprint check can be bypassed."""
 
-import asyncio
-import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
-from xml.parsers.expat import ExpatError
 
 from lxml import etree
-from pyVmomi import SoapAdapter, VmomiSupport
+from pyVmomi import SoapAdapter, VmomiSupport, vmodl
 
+from cloudsync.core import limits, safe_xml
 from cloudsync.core.errors import ConnectionFailed, InvalidSpec
 from cloudsync.core.transport import Garbled, Reply
 from cloudsync.vsphere import encoding
@@ -20,8 +18,6 @@ from cloudsync.vsphere.decoding import Element, result_of
 Ref = Any
 """A pyvmomi managed object, used only as a typed id."""
 
-_PARSER = etree.XMLParser(resolve_entities=False, remove_comments=True, collect_ids=False)
-_CHUNK = 2**17
 _ENVELOPE = re.compile(rb"<(\w+:)?Envelope[\s>]")
 
 
@@ -52,12 +48,29 @@ class Codec(SoapAdapter.SoapStubAdapterBase):  # type: ignore[misc]
         """The result, or with HTTP 500 the fault."""
         check_envelope(reply)
         with decoding(method):
+            envelope = safe_xml.parse(reply.body)
             if reply.status == 500:
-                # Given bytes in place of a file, pyvmomi would take a cut-off body for no body.
-                stream = io.BytesIO(reply.body)
-                return SoapAdapter.SoapResponseDeserializer(self).Deserialize(stream, object)
-            response = _response(etree.fromstring(reply.body, _PARSER))
-            return result_of(response, method_info(method).result)
+                return self._fault(envelope)
+            return result_of(_response(envelope), method_info(method).result)
+
+    def _fault(self, envelope: Element) -> Any:
+        """pyvmomi's time grows with the square of a text's length, so it sees no long one."""
+        message = envelope.findtext("*/{*}Fault/{*}faultstring")
+        if message is None:
+            raise Garbled
+        for element in envelope.iter():
+            element.tail = None
+            if len(element.text or "") > limits.MESSAGE_LENGTH:
+                element.text = "..."  # All of it, since half a secret would escape its mask.
+        reader = SoapAdapter.SoapResponseDeserializer(self)
+        try:
+            fault = reader.Deserialize(etree.tostring(envelope), object)
+        except Exception:  # It raises all kinds, as for a fault that is newer than itself.
+            fault = None
+        if not isinstance(fault, vmodl.MethodFault):
+            fault = vmodl.RuntimeFault()
+        fault.msg = message
+        return fault
 
 
 def check_envelope(reply: Reply) -> None:
@@ -68,22 +81,15 @@ def check_envelope(reply: Reply) -> None:
 
 async def parse_gently(reply: Reply) -> Element:
     """The `<MethodResponse>` of a reply of any size, letting other tasks run meanwhile."""
-    parser = _PARSER.copy()
-    for start in range(0, len(reply.body), _CHUNK):
-        if start:
-            await asyncio.sleep(0)
-        parser.feed(reply.body[start : start + _CHUNK])
-    return _response(parser.close())
+    return _response(await safe_xml.parse_gently(reply.body))
 
 
 @contextmanager
 def decoding(method: str) -> Iterator[None]:
     try:
         yield
-    except (ExpatError, etree.XMLSyntaxError):
-        raise Garbled from None
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise ConnectionFailed(f"pyvmomi cannot read the reply to {method}: {error}") from error
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise limits.refused(f"to {method} is not one that pyvmomi can read: {error}") from error
 
 
 def _response(envelope: Element) -> Element:

@@ -4,6 +4,7 @@ import base64
 import json
 from typing import Any
 
+from cloudsync.core import limits
 from cloudsync.core.errors import AlreadyExists, AuthenticationFailed, NotFound, OperationFailed
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
@@ -84,7 +85,7 @@ def _header(token: str) -> dict[str, str]:
 
 def _decode(reply: Reply) -> Any:
     try:
-        body = json.loads(reply.body or "{}")
+        body = limits.parse_json(reply.body or b"{}")
     except ValueError:
         body = None
     if reply.status == 200 and isinstance(body, dict):
@@ -93,14 +94,20 @@ def _decode(reply: Reply) -> Any:
         raise Garbled
     body = body if isinstance(body, dict) else {}
     value = body.get("value")
-    messages = value.get("messages") or () if isinstance(value, dict) else ()
-    message = " ".join(str(each.get("default_message", "")) for each in messages)
+    code = limits.shortened(body["type"]) if isinstance(body.get("type"), str) else None
     verdict, kind = {
         401: (Verdict.LOG_IN, AuthenticationFailed),
         404: (Verdict.ABSENT, NotFound),
     }.get(reply.status, (Verdict.FATAL, OperationFailed))
-    message = message or "vCenter's REST API refused the request"
-    if str(body.get("type")).endswith("already_exists"):
-        error = AlreadyExists(message, code=body["type"], status=reply.status)
+    message = _message(value) or "vCenter's REST API refused the request"
+    if code and code.endswith("already_exists"):
+        error = AlreadyExists(message, code=code, status=reply.status)
         raise Failure(Verdict.CONFLICT, error, patience=10)
-    raise Failure(verdict, kind(message, code=body.get("type"), status=reply.status))
+    raise Failure(verdict, kind(message, code=code, status=reply.status))
+
+
+def _message(error: object) -> str:
+    messages = error.get("messages") if isinstance(error, dict) else None
+    if not isinstance(messages, list):
+        return ""
+    return " ".join(str(m.get("default_message", "")) for m in messages if isinstance(m, dict))

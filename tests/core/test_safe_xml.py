@@ -1,0 +1,51 @@
+"""No parser ever sees a DTD, and none goes deeper than the limit."""
+
+import pytest
+
+from cloudsync.core import safe_xml
+from cloudsync.core.failures import Failure
+from cloudsync.core.transport import Garbled
+
+WITH_DTD = '<!DOCTYPE a [<!ENTITY e "expanded">]><a b="&e;"/>'
+
+
+@pytest.fixture(params=["at once", "gently"])
+def parse(request):
+    async def at_once(body):
+        return safe_xml.parse(body)
+
+    return at_once if request.param == "at once" else safe_xml.parse_gently
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        *(WITH_DTD.encode(name) for name in ("utf-16", "utf-16-le", "utf-16-be", "utf-32-le")),
+        b'<?xml version="1.0" encoding="UTF-7"?><+ACE-' + WITH_DTD[2:].encode(),
+        f"<!-- <a> -->{WITH_DTD}".encode(),
+        f"<?other <a> ?>{WITH_DTD}".encode(),
+        b"<!DOCTYPE html><html>A proxy's page, which is worth another try</html>",
+        b"<a>&undeclared;</a>",
+        b"",
+    ],
+)
+async def test_a_dtd_in_disguise_is_not_read(parse, body):
+    with pytest.raises(Garbled):
+        await parse(body)
+
+
+async def test_text_that_only_quotes_a_dtd_is_text(parse):
+    body = f'\ufeff<?xml version="1.0"?>\r\n<a><![CDATA[{WITH_DTD}]]><!-- -->&lt;&#233;</a>'
+    assert (await parse(body.encode())).text == WITH_DTD + "<é"
+
+
+@pytest.mark.parametrize("depth", [101, 100_000])
+async def test_nesting(parse, depth):
+    assert len(list((await parse(b"<a>" * 100 + b"</a>" * 100)).iter())) == 100
+    with pytest.raises(Failure) as caught:
+        await parse(b"<a>" * depth + b"</a>" * depth)
+    assert "nested more than 100 deep" in caught.value.error.message
+
+
+async def test_a_text_as_long_as_a_spec_may_have(parse):
+    assert len((await parse(b"<a>" + b"x" * 2**24 + b"</a>")).text) == 2**24
