@@ -2,7 +2,7 @@
 
 import pytest
 
-from cloudsync.core import safe_xml
+from cloudsync.core import limits, safe_xml
 from cloudsync.core.failures import Failure
 from cloudsync.core.transport import Garbled
 
@@ -45,6 +45,14 @@ async def test_nesting(parse, depth):
     with pytest.raises(Failure) as caught:
         await parse(b"<a>" * depth + b"</a>" * depth)
     assert "nested more than 100 deep" in caught.value.error.message
+
+
+async def test_too_many_elements(parse, monkeypatch):
+    monkeypatch.setattr(limits, "XML_ELEMENTS", 10)
+    assert len(await parse(b"<a>" + b"<b></b>" * 9 + b"</a>")) == 9
+    with pytest.raises(Failure) as caught:
+        await parse(b"<a>" + b"<b/>" * 10 + b"</a>")
+    assert "more than 10 elements" in caught.value.error.message
 
 
 async def test_a_text_as_long_as_a_spec_may_have(parse):

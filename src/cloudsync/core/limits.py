@@ -9,6 +9,7 @@ from cloudsync.core.failures import Failure, Verdict
 
 REPLY_BYTES = 128 * 2**20
 NESTING = 100
+XML_ELEMENTS = 5_000_000
 PAGES = 10_000
 MESSAGE_LENGTH = 16_000
 NAME_LENGTH = 8_000

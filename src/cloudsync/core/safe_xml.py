@@ -49,6 +49,9 @@ def _guarded(body: bytes) -> Iterator[None]:
         raise limits.refused("has a DTD, which cloudsync never reads")
     if not _ROOT.match(body, start):
         raise Garbled
+    # A tree can take thirty times the memory of its text.
+    if len(body) > (most := limits.XML_ELEMENTS) and body.count(b"<") - body.count(b"</") > most:
+        raise limits.refused(f"has more than {most:,} elements")
     try:
         yield
     except etree.LxmlError as error:
