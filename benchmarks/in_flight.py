@@ -40,7 +40,8 @@ async def create_all(cloud, server, size, profile):
         await client.ensure(spec("first"))  # Logs in, and loads whatever is imported late.
         server.report()
         idle, delays, threads, sockets = process.megabytes(), [], 0, 0
-        with cProfile.Profile(time.process_time) if profile else nullcontext() as profiler:
+        profiler = cProfile.Profile(time.process_time) if profile else nullcontext()
+        with profiler, process.collections() as collections:
             wall, cpu, timeout = time.perf_counter(), time.process_time(), clock.real(7200)
             calls = asyncio.gather(
                 *(client.ensure(spec(f"item-{n}"), timeout=timeout) for n in range(size))
@@ -70,6 +71,8 @@ async def create_all(cloud, server, size, profile):
         f"  first burst {burst:.2f} s; then the loop's delay: "
         f"p99 {delays[math.ceil(len(delays) * 0.99) - 1] * 1e3:.0f} ms, "
         f"longest {delays[-1] * 1e3:.0f} ms\n"
+        f"  garbage collector: {sum(collections):.2f} s of that CPU, "
+        f"longest {max(collections, default=0) * 1e3:.0f} ms\n"
         f"  simulator: {report['cpu']:.1f} s of CPU, {report['requests'] / size:.2f} requests "
         f"for each, {report['throttled']} throttled",
         flush=True,

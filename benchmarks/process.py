@@ -1,8 +1,10 @@
 """What this process uses, as Linux tells it."""
 
+import gc
 import os
+import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -29,6 +31,22 @@ def sockets():
         with suppress(FileNotFoundError):
             count += os.readlink(f"/proc/self/fd/{descriptor}").startswith("socket:")
     return count
+
+
+@contextmanager
+def collections():
+    """Gives a list, which gains the CPU seconds of each run of the garbage collector."""
+    seconds = []
+
+    def note(phase, info):
+        now = time.process_time()
+        seconds.append(now if phase == "start" else now - seconds.pop())
+
+    gc.callbacks.append(note)
+    try:
+        yield seconds
+    finally:
+        gc.callbacks.remove(note)
 
 
 def afresh(function, *arguments):
