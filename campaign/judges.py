@@ -33,11 +33,14 @@ def no_deadlock(world):
 
 
 def no_lost_update(world):
+    ever_had = defaultdict(dict)
     for name, before, after in world.history.changes():
-        if before.facts is None or after.facts is None or after.cause == STRANGER:
+        if before.facts is None or (after.facts or {}).get("id") != before.facts["id"]:
+            ever_had[name].clear()
             continue
-        for path, value in before.facts.items() if after.facts["id"] == before.facts["id"] else ():
-            new = after.facts.get(path)
+        ever_had[name] |= before.facts  # To bring back what was removed is to lose an update too.
+        for path in ever_had[name] if after.cause != STRANGER else ():
+            value, new = before.facts.get(path), after.facts.get(path)
             if new == value or path.startswith(_NOT_UPDATES):
                 continue
             if _asked_for(world, name, path, after):
@@ -54,7 +57,8 @@ def no_duplicate(world):
             yield f"there are {after.facts['copies']} of {name} at {_when(after)}"
         if not isinstance(request := after.cause, Request) or world.cloud.may_land_late(request):
             continue
-        if request.call.outcome == "succeeded" and request.acted > request.call.ended:
+        is_late = request.call.outcome == "succeeded" and request.acted > request.call.ended
+        if is_late and not _saw_anothers_effect(world, name, request):
             yield f"{request.call} had succeeded, and changed {name} again at {_when(after)}"
     for call, requests in _by_call(world).items():
         if call.once and sum(r.took_effect and call.once(r.logged) for r in requests) > 1:
@@ -76,6 +80,8 @@ def success_was_seen(world):
             if call.verb == "delete" and any(world.cloud.denied(name, call) for name in call.wants):
                 world.counts["excused: a delete believed a stale 404"] += 1
                 continue
+            if call.verb == "destroy" and _a_dead_clients_create_landed(world, call):
+                continue  # It then keeps the group, and says so.
             found = {
                 name: (facts := world.history.between(name, call.ended, call.ended)[-1])
                 and {path: facts.get(path) for path in (*(wanted or ["id"]), "failed")}
@@ -218,6 +224,8 @@ def _excuse(world, name, path, version):
         for before, after in pairwise(versions[: versions.index(version)])
         if (before.facts or {}).get(path) != (after.facts or {}).get(path)
     ][-1]
+    if _saw_anothers_effect(world, name, request):
+        return "a late write, after the same from a crashed client"
     if request.process.died <= min(written.at, request.call.ended):
         return "lost to a crashed client's write"
     if written.at < request.call.started - world.cloud.read_lag:
@@ -225,6 +233,29 @@ def _excuse(world, name, path, version):
     if written.cause == STRANGER:
         return "a stranger's write lost"
     return "a crashed client's write lost" if written.cause.call.outcome == "crashed" else None
+
+
+def _saw_anothers_effect(world, name, request):
+    """Looking cannot tell a lost write from the same one that a crashed client left under way."""
+    call = request.call
+    return request.acted > call.ended and any(
+        isinstance(after.cause, Request)
+        and after.cause.call.outcome == "crashed"
+        and call.started - world.cloud.read_lag <= after.at <= call.ended
+        and holds(call.wants[name], after.facts) > holds(call.wants[name], before.facts)
+        for before, after in pairwise(world.history.versions[name] if name in call.wants else ())
+    )
+
+
+def _a_dead_clients_create_landed(world, call):
+    return any(
+        name in call.wants
+        and before.facts is None
+        and call.started <= after.at <= call.ended
+        and isinstance(after.cause, Request)
+        and after.cause.process.dead
+        for name, before, after in world.history.changes()
+    )
 
 
 def _long_backoffs(world):
