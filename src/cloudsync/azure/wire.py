@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import AsyncIterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +14,6 @@ from cloudsync.azure.ids import ArmId
 from cloudsync.azure.limits import Limits
 from cloudsync.azure.tokens import Tokens
 from cloudsync.core import limits
-from cloudsync.core.errors import ConnectionFailed
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
 from cloudsync.core.retry import retrying
@@ -125,17 +123,11 @@ class Wire:
         return self.follow(page["nextLink"]) if page.get("nextLink") else None
 
 
-def _parse(body: bytes) -> Any:
-    with suppress(RecursionError):
-        if not limits.too_deep(content := json.loads(body.strip() or "null")):
-            return content
-    error = ConnectionFailed(f"the reply is nested more than {limits.NESTING} deep")
-    raise Failure(Verdict.UNKNOWN, error, patience=0)
-
-
 def _decode(reply: Reply, needs_body: bool) -> Answer:
     try:
-        answer = Answer(reply.status, reply.headers, _parse(reply.body))
+        answer = Answer(
+            reply.status, reply.headers, limits.parse_json(reply.body.strip() or b"null")
+        )
     except ValueError:
         # An action may answer with text or XML. A proxy's page lacks ARM's headers.
         answer = Answer(reply.status, reply.headers, reply.body.decode(errors="replace"))
