@@ -224,7 +224,8 @@ def generic(put):
 async def test_a_failed_operation_raises_and_its_resource_can_be_deleted(recording, stand_in):
     r = recording("azure/operation-failed")
     id = path(r[0])
-    script = unreadable_parent(stand_in, r[0]), stand_in(id), *r, stand_in(id)
+    contents = stand_in(f"{ArmId.parse(id).resource_group}/resources", "AuthorizationFailed")
+    script = unreadable_parent(stand_in, r[0]), contents, stand_in(id), *r, stand_in(id)
     async with replaying(*script) as (_, azure):
         with pytest.raises(OperationFailed) as caught:
             await azure.ensure(generic(r[0]))

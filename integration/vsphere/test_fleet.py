@@ -74,7 +74,8 @@ async def test_a_wait_misses_no_change_across(vcsim, trouble):
         await until_explained(vsphere.runtime, "no default route")
         await vcsim.set_gateways("web", "10.0.0.1")
         assert (await ensure).address == "10.0.0.5"
-    assert (await vcsim.requests())["CreatePropertyCollector"] == 1
+    # After a lost reply, a plain read can end the wait before the collector has been made again.
+    assert (await vcsim.requests())["CreatePropertyCollector"] in {1, int(trouble != "lost reply")}
 
 
 async def test_fifty_reads_share_one_login_when_the_session_has_ended(vcsim):

@@ -21,8 +21,10 @@ async def test_three_clouds(
     cloudsync_azure, cloudsync_vsphere, cloudsync_opennebula, cloudsync_events,
     cloudsync_virtual_time,
 ):
+    import time
     from cloudsync import azure, vsphere
 
+    assert asyncio.get_running_loop().time() > time.monotonic() / 2, "the clock went back"
     await cloudsync_azure.ensure(azure.ResourceGroup(name="g", location="Central US"))
     await cloudsync_vsphere.ensure(vsphere.VirtualMachine(name="a", template="ubuntu"))
     await cloudsync_opennebula.ensure(opennebula.VirtualMachine(name="a", cpu=1, memory_mb=1))

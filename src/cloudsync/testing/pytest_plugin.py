@@ -39,11 +39,13 @@ async def cloudsync_virtual_time() -> AsyncIterator[None]:
     if not isinstance(loop, asyncio.SelectorEventLoop):
         pytest.fail("virtual time needs asyncio's own selector event loop", pytrace=False)
     # Off outside the block, because later tests may share this loop.
-    patched = looptime.patch_event_loop(loop, start=loop.time(), _enabled=False)
+    real, patched = loop.time(), looptime.patch_event_loop(loop, _enabled=False)
     if patched.looptime_on:
         yield
     else:
         with patched.looptime_enabled():
+            if patched.time() < real:  # It starts at zero, and open clients have read the clock.
+                patched.setup_looptime(start=real)
             yield
 
 
