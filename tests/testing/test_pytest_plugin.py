@@ -21,7 +21,6 @@ async def test_three_clouds(
     cloudsync_azure, cloudsync_vsphere, cloudsync_opennebula, cloudsync_events,
     cloudsync_virtual_time,
 ):
-    import time
     from cloudsync import azure, vsphere
 
     assert asyncio.get_running_loop().time() > time.monotonic() / 2, "the clock went back"
