@@ -70,12 +70,16 @@ async def test_a_wait_misses_no_change_across(vcsim, trouble):
             await vcsim.mishap("WaitForUpdatesEx", "lose_reply")
         else:
             await vcsim.end_sessions()
-        await vcsim.set_addresses("web", "10.0.0.5/24")
-        await until_explained(vsphere.runtime, "no default route")
+        # The trouble strikes a later poll, so go on until it has: each change must be seen.
+        collectors = 0
+        for address in (f"10.0.0.{n}" for n in range(5, 250)):
+            await vcsim.set_addresses("web", f"{address}/24")
+            await until_explained(vsphere.runtime, f"{address} with no default route")
+            if collectors := (await vcsim.requests())["CreatePropertyCollector"]:
+                break
         await vcsim.set_gateways("web", "10.0.0.1")
-        assert (await ensure).address == "10.0.0.5"
-    # After a lost reply, a plain read can end the wait before the collector has been made again.
-    assert (await vcsim.requests())["CreatePropertyCollector"] in {1, int(trouble != "lost reply")}
+        assert (await ensure).address == address
+    assert collectors + (await vcsim.requests())["CreatePropertyCollector"] == 1
 
 
 async def test_fifty_reads_share_one_login_when_the_session_has_ended(vcsim):
