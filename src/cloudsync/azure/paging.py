@@ -7,7 +7,7 @@ from yarl import URL
 from cloudsync.azure.documents import Body
 from cloudsync.azure.ids import GROUP_TYPE, ArmId
 from cloudsync.azure.session import AzureSession
-from cloudsync.core.errors import InvalidSpec, NotFound
+from cloudsync.core.errors import NotFound
 from cloudsync.core.operation import Operation
 
 _ONLY_BY_GROUP = ("virtualnetworkgateways", "localnetworkgateways", "connections")
@@ -44,8 +44,7 @@ async def begin(
         return Walk((groups,))
     if parent:
         parent = parent.within(session.subscription_id)
-        if parent.subscription.lower() != session.subscription_id.lower():
-            raise InvalidSpec(f"it is in subscription {parent.subscription}, not this client's")
+        session.check_own(parent.subscription)
         return Walk((members_of(parent),), parent)
     if type.lower().removeprefix("microsoft.network/") not in _ONLY_BY_GROUP:
         return Walk((members_of(subscription),))

@@ -23,7 +23,7 @@ from cloudsync.azure.resources.writing import Writer, at_most_once
 from cloudsync.azure.session import AzureSession
 from cloudsync.azure.wire import Answer
 from cloudsync.core import write_path
-from cloudsync.core.errors import InvalidSpec, OperationFailed
+from cloudsync.core.errors import OperationFailed
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.fields import Flag, Name, Text
 from cloudsync.core.operation import Operation
@@ -99,9 +99,8 @@ class Call(Part):
         if self.method == "GET":
             send = partial(session.wire.send, op, "GET", url, headers=self.headers)
             return (await retrying(op, send)).content
-        named = re.match(r"/subscriptions/([^/]+)", url.path, re.IGNORECASE)
-        if named and named[1].lower() != session.subscription_id.lower():
-            raise InvalidSpec(f"it is in subscription {named[1]}, not this client's")
+        if named := re.match(r"/subscriptions/([^/]+)", url.path, re.IGNORECASE):
+            session.check_own(named[1])
         return await _Write(self, session, op, url, self._subject).perform()
 
 

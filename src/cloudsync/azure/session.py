@@ -13,7 +13,7 @@ from cloudsync.azure.recent import Recent
 from cloudsync.azure.watcher import Watcher
 from cloudsync.azure.wire import Wire
 from cloudsync.core.endpoint import Endpoint
-from cloudsync.core.errors import OperationFailed
+from cloudsync.core.errors import InvalidSpec, OperationFailed
 from cloudsync.core.operation import Operation
 from cloudsync.core.progress import now
 from cloudsync.core.retry import retrying
@@ -60,6 +60,10 @@ class AzureSession(Session):
     async def log_out(self) -> None:
         if self._own_credential:
             await self._own_credential.close()
+
+    def check_own(self, subscription: str) -> None:
+        if subscription.lower() != self.subscription_id.lower():
+            raise InvalidSpec(f"it is in subscription {subscription}, not this client's")
 
     async def location_of(self, op: Operation, group: ArmId) -> str | None:
         """`None` if the group is absent. Many creates in one group share one read."""

@@ -23,5 +23,10 @@ def bears_exactly(found: object, mark: str) -> bool:
     return isinstance(found, str) and found.split(":")[:3] == mark.split(":")[:3]
 
 
+def interim_name(mark: str) -> str:
+    """What to create something as when the create has no other place for the mark."""
+    return "cloudsync-" + mark.replace(":", "-")
+
+
 def _digest(*words: str) -> str:
     return hashlib.sha256(json.dumps(words, separators=(",", ":")).encode()).hexdigest()[:32]

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from cloudsync.core.marks import bears, bears_exactly, mark_for
+from cloudsync.core.marks import bears, bears_exactly, interim_name, mark_for
 from cloudsync.opennebula.documents import Document
 from cloudsync.opennebula.kinds import VM, Kind
 from cloudsync.opennebula.states import was_never_placed
@@ -28,7 +28,7 @@ class Identity:
         return f"{mark}:{creator}:{self.owner}" if for_another else mark
 
     def interim_name(self, stack: str | None = None) -> str:
-        return f"cloudsync-{self.mark(stack).replace(':', '-')}"
+        return interim_name(self.mark(stack))
 
 
 def mark_on(kind: Kind, found: Document) -> str:

@@ -83,7 +83,8 @@ class Planner:
             self._read.add(node)
             if state is not None:
                 self._results[node] = resource.result(state)
-                self._owned += [node] * (not node.existing and resource.bears_our_mark(state))
+                if not node.existing and resource.bears_our_mark(state):
+                    self._owned.append(node)
             if node.existing and state is None:
                 if coming:
                     return _item(node, "unknown")
@@ -93,18 +94,16 @@ class Planner:
             changes = tuple(change for change in found if change.field not in unknown)
         except (NotFound, InvalidSpec) as error:
             # It refers to what is yet to be made, or needs a value that is yet to come.
+            excused = bool(unknown)
             if isinstance(error, NotFound):
                 self._read.add(node)
-            if not (
-                any(self._explains(need, error) for need in coming)
-                if isinstance(error, NotFound)
-                else unknown
-            ):
+                excused = any(self._explains(need, error) for need in coming)
+            if not excused:
                 raise
-            changes = tuple(_as_given(spec)) if state is None and not node.existing else ()
             if state is not None or node.existing:
                 unknown += tuple(_fields_naming(node, coming))
                 return _item(node, "unknown", unknown=unknown)
+            changes = tuple(_as_given(spec))
         action: Action = "unknown" if unknown else "none"
         if state is None:
             action = "create"

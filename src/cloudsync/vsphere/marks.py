@@ -43,11 +43,6 @@ def in_attributes(own: Mapping[str, Any], mark: str) -> bool:
     return any(bears_exactly(value, mark) for value in values)
 
 
-def interim_name(mark: str) -> str:
-    """78 of the 80 characters that a name may have."""
-    return "cloudsync-" + mark.replace(":", "-")
-
-
 def is_interim(name: str, stack: str) -> bool:
     """Whatever name it was to get."""
     found = _INTERIM.fullmatch(name)

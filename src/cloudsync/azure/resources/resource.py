@@ -18,7 +18,7 @@ from cloudsync.azure.resources.tags import edit_tags, mark_of, mark_on, users_ta
 from cloudsync.azure.resources.waiting import wait_out
 from cloudsync.azure.resources.writing import Writer, if_match
 from cloudsync.azure.session import AzureSession
-from cloudsync.core.errors import InvalidSpec, OperationFailed
+from cloudsync.core.errors import OperationFailed
 from cloudsync.core.marks import bears_exactly
 from cloudsync.core.merging import REMOVE
 from cloudsync.core.operation import Operation
@@ -58,8 +58,7 @@ class ArmResource(Resource[Body, R], Generic[S, R]):
         self._stuck_at: float | None = None
         self._just_written: Body | None = None
         op.resource_id = str(self.id)
-        if self.id.subscription.lower() != session.subscription_id.lower():
-            raise InvalidSpec(f"it is in subscription {self.id.subscription}, not this client's")
+        session.check_own(self.id.subscription)
 
     @abstractmethod
     def edit(self, draft: Draft) -> None:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any, Generic
 
 from cloudsync.core.errors import NotFound
+from cloudsync.core.marks import interim_name
 from cloudsync.core.resource import R_co, Step
 from cloudsync.core.results import Change
 from cloudsync.locks.keys import Lock
@@ -55,7 +56,7 @@ class Container(EntityResource[Entity, R_co], Generic[R_co]):
         # In this order, since a rename between the two looks must not hide it from both.
         if parent := await self._find_parent(required=False):
             with suppress(NotFound):
-                name = marks.interim_name(self._mark())
+                name = interim_name(self._mark())
                 interim = await self.session.inventory.child(self.op, parent, name)
         self.ref = await super().find() or interim
         self._twin = None if interim == self.ref else interim
@@ -76,7 +77,7 @@ class Container(EntityResource[Entity, R_co], Generic[R_co]):
             # Without the right to define the attribute, nothing is made.
             if await self._attribute() is None:
                 return await self._define_attribute()
-            return self.create(marks.interim_name(self._mark()))
+            return self.create(interim_name(self._mark()))
         if not self._is_unfinished(state):
             return await self.remove_twin() or self.update(state)
         name = self.name_to_create()
@@ -101,7 +102,7 @@ class Container(EntityResource[Entity, R_co], Generic[R_co]):
 
     def _is_unfinished(self, state: Entity) -> bool:
         stack = self._identity.name and self.options.stack
-        return bool(stack) and state.name == marks.interim_name(self._mark())
+        return bool(stack) and state.name == interim_name(self._mark())
 
     def _mark(self) -> str:
         spec, parent = self._identity, getattr(self.parent, "_moId", "")
