@@ -333,3 +333,32 @@ async def test_a_server_that_quotes_each_write_back_shows_none(cloud, audience_o
                         break
         assert len(audience.errors) == len(quoted) > 1
         assert all("Cannot take" in str(error) for error in audience.errors)
+
+
+@pytest.mark.parametrize("cloud", CLOUDS)
+async def test_a_call_that_sends_none_still_hides_those_of_its_spec(cloud, audience_of):
+    """The server has them from before, and can quote them when it refuses something else."""
+    async with audience_of(cloud) as audience:
+        client, simulator = audience.client, audience.simulator
+        for vm in examples(cloud, simulator):
+            await client.ensure(vm)
+            if type(vm).__name__ == "VirtualMachine":
+                break
+        quote = refusal_quoting(cloud, f"Cannot, with {vm._secrets()[0]}")
+        refusal = Fault.reply(quote.status, quote.body)
+        simulator.inject(refusal, when=lambda request: request.writes, times=None)
+        for verb in (client.stop, client.restart, client.delete):
+            await audience.watch(verb(vm, timeout="1h"))
+        assert ["Cannot, with" in str(error) for error in audience.errors] == [True] * 3
+
+
+async def test_a_clean_up_that_is_refused_shows_none(audience_of):
+    async with audience_of("opennebula") as audience:
+        vm, simulator = examples("opennebula", None)[0], audience.simulator
+        quote = refusal_quoting("opennebula", f"Cannot, with {vm._secrets()[0]}")
+        refusal = Fault.reply(quote.status, quote.body)
+        simulator.inject(refusal, when=lambda request: "vm.action" in request.operation, times=None)
+        await audience.watch(audience.client.ensure(vm, cleanup_on_failure=True))
+        [note] = audience.errors[0].__notes__
+        assert "may be left behind" in note
+        assert "Cannot, with" in note

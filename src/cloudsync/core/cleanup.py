@@ -2,14 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
 from cloudsync.core import write_path
 from cloudsync.core.errors import CloudsyncError, OperationFailed, OutcomeUnknown
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import LATE_LANDING, Options, Resource
+from cloudsync.core.resource import LATE_LANDING, Options, bind
+from cloudsync.core.specs import Spec
 from cloudsync.core.text import printable
 
 _log = logging.getLogger("cloudsync")
@@ -49,7 +49,7 @@ class Demands:
 @dataclass(frozen=True)
 class Cleanup:
     label: str
-    bind: Callable[[Any, Operation, Options], Resource[Any, Any]]
+    spec: Spec
     timeout: float
     demand: _Demand
 
@@ -76,7 +76,7 @@ class Cleanup:
         _log.warning("%s", note)
 
     async def _remove(self, failed: Operation, session: Any, op: Operation) -> bool:
-        resource = self.bind(session, op, Options())
+        resource = bind(self.spec, session, op, Options())
 
         def is_only_ours(state: Any) -> bool:
             if self.demand.calls > self.demand.failed:

@@ -13,10 +13,10 @@ from cloudsync.core.durations import Duration, to_seconds
 from cloudsync.core.errors import InvalidSetting, InvalidSpec
 from cloudsync.core.listing import Listing, Page
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import Options, R_co, Resource
+from cloudsync.core.resource import Options, R_co, Resource, bind
 from cloudsync.core.results import Diff, Result
 from cloudsync.core.session import Session
-from cloudsync.core.specs import Spec, spec_of
+from cloudsync.core.specs import Spec, filters_for, spec_of
 from cloudsync.core.stacking import StackSupport
 
 T = TypeVar("T")
@@ -43,8 +43,7 @@ class _Work(Generic[T]):
     options: Options
 
     def __call__(self, session: Session, op: Operation) -> Awaitable[T]:
-        op.secrets += self.spec._secrets()
-        return self.path(session, op, self.spec._bind(session, op, self.options))
+        return self.path(session, op, bind(self.spec, session, op, self.options))
 
 
 class Client(Caller[S]):
@@ -83,7 +82,7 @@ class Client(Caller[S]):
         )
         label, cleans_up = work.spec._label(), flag("cleanup_on_failure", cleanup_on_failure)
         with self._demands.of(label) as demand:
-            cleanup = Cleanup(label, work.spec._bind, patience, demand) if cleans_up else None
+            cleanup = Cleanup(label, work.spec, patience, demand) if cleans_up else None
             try:
                 return await self._call(f"ensure {label}", work, seconds, cleanup)
             except BaseException:
@@ -120,7 +119,7 @@ class Client(Caller[S]):
         spec: Any = kind
         if not (isinstance(spec, type) and issubclass(spec, self._specs) and spec._filters):
             raise InvalidSpec(f"{type(self).__name__}.list takes one of its cloud's spec classes")
-        checked, seconds, name = _filters_of(spec, filters), read_timeout(timeout), spec._kind
+        checked, seconds, name = filters_for(spec, filters), read_timeout(timeout), spec._kind
 
         def read(cursor: Any) -> Awaitable[Page[R]]:
             page = partial(spec._page, filters=checked, cursor=cursor)
@@ -208,14 +207,6 @@ class Client(Caller[S]):
             kind = f"{type(spec).__module__}.{type(spec).__name__}"
             raise InvalidSpec(f"{type(self).__name__} takes its own cloud's specs, got a {kind}")
         return spec
-
-
-def _filters_of(kind: Any, given: dict[str, Any]) -> Any:
-    try:
-        return kind._filters(**given)
-    except InvalidSpec as error:
-        cause, known = error.message.partition(": ")[2], ", ".join(kind._filters.model_fields)
-    raise InvalidSpec(f"list({kind.__name__}): {cause}. Its filters are {known}")
 
 
 def write_timeout(timeout: Duration | None) -> float:

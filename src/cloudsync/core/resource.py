@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from cloudsync.core.errors import NeedsReplacement, NeedsRestart
 from cloudsync.core.operation import Operation
@@ -163,3 +163,10 @@ class Resource(Target[State], Generic[State, R_co]):
 
     @abstractmethod
     def result(self, state: State) -> R_co: ...
+
+
+def bind(spec: Any, session: Any, op: Operation, options: Options) -> Resource[Any, Result]:
+    """A spec's resource for one call, whose messages are from now on free of the spec's secrets."""
+    op.secrets += spec._secrets()
+    resource: Resource[Any, Result] = spec._bind(session, op, options)
+    return resource

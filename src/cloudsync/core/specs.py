@@ -53,7 +53,7 @@ class Part(BaseModel):
         def __init__(self, /, *positional, **fields):
             if positional:  # Python's own message would name this class.
                 raise TypeError(f"{type(self).__name__} takes keywords only, such as name=")
-            _checked(type(self), super().__init__, **fields)
+            _checked(type(self), partial(super().__init__, **fields))
 
         __init__.__signature__ = inspect.signature(BaseModel.__init__)
         # Otherwise pydantic calls it for nested parts too, and their errors lose their place.
@@ -61,11 +61,11 @@ class Part(BaseModel):
 
         @classmethod
         def model_validate(cls, *args, **options):
-            return _checked(cls, super().model_validate, *args, **options)
+            return _checked(cls, partial(super().model_validate, *args, **options))
 
         @classmethod
         def model_validate_json(cls, *args, **options):
-            return _checked(cls, super().model_validate_json, *args, **options)
+            return _checked(cls, partial(super().model_validate_json, *args, **options))
 
         def __init_subclass__(cls, **options):
             super().__init_subclass__(**options)
@@ -190,14 +190,26 @@ def spec_for(verb: str, kind: type[S], given: object) -> S:
     return spec
 
 
-def _checked(model: type[BaseModel], build: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+def filters_for(kind: Any, given: Mapping[str, Any]) -> Any:
+    """The keywords of `list(kind)`, validated."""
+    model = kind._filters
+    known = ", ".join(model.model_fields)
+    return _checked(
+        model,
+        partial(model.__pydantic_validator__.validate_python, given),
+        f"list({kind.__name__}): {{}}. Its filters are {known}",
+    )
+
+
+def _checked(model: type[BaseModel], build: Callable[[], T], wording: str | None = None) -> T:
+    """`wording` has a `{}` for what is wrong."""
     try:
-        return build(*args, **kwargs)
+        return build()
     except ValidationError as error:
         problems = error.errors(include_input=False)
     # Raised out here so that pydantic's error, which keeps the input, is not its context.
     described = "; ".join(_describe(model, problem) for problem in problems)
-    raise InvalidSpec(f"{model.__name__}: {described}")
+    raise InvalidSpec(wording.format(described) if wording else f"{model.__name__}: {described}")
 
 
 def suggestion(unknown: str, names: Collection[str]) -> str:

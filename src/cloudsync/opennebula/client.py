@@ -1,5 +1,6 @@
 """The OpenNebula client."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Self, TypedDict, Unpack
 
@@ -7,8 +8,10 @@ from cloudsync.core.client import Client, flag, write_timeout
 from cloudsync.core.durations import Duration
 from cloudsync.core.endpoint import Endpoint, FilePath, parse_url
 from cloudsync.core.errors import InvalidSetting
+from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options
 from cloudsync.core.runtime import Runtime
+from cloudsync.core.session import Session
 from cloudsync.core.settings import required_text
 from cloudsync.core.specs import spec_for
 from cloudsync.opennebula import raw
@@ -19,6 +22,7 @@ from cloudsync.opennebula.resources.snapshot import Snapshot, SnapshotResult
 from cloudsync.opennebula.resources.spec import OpenNebulaSpec
 from cloudsync.opennebula.resources.vm_actions import Recovery
 from cloudsync.opennebula.resources.vm_spec import (
+    Power,
     VirtualMachine,
     VirtualMachineResult,
     identity_of,
@@ -91,9 +95,7 @@ class OpenNebula(Client[OpenNebulaSession]):
     async def start(self, vm: AnyVm, *, timeout: Duration | None = None) -> VirtualMachineResult:
         """Resume or release a VM, and wait until it runs. One that runs already is left alone."""
         path = partial(vm_actions.set_power, False)
-        return await self._follow(
-            "start", path, identity_of(vm, "on"), Options(), write_timeout(timeout)
-        )
+        return await self._act("start", path, vm, timeout, "on")
 
     async def stop(
         self,
@@ -109,9 +111,9 @@ class OpenNebula(Client[OpenNebulaSession]):
             hard: cut the power without asking the guest.
             undeploy: also free its place on the host. Its disks are kept.
         """
-        spec = identity_of(vm, "undeployed" if flag("undeploy", undeploy) else "off")
+        power: Power = "undeployed" if flag("undeploy", undeploy) else "off"
         path = partial(vm_actions.set_power, flag("hard", hard))
-        return await self._follow("stop", path, spec, Options(), write_timeout(timeout))
+        return await self._act("stop", path, vm, timeout, power)
 
     async def restart(
         self,
@@ -127,9 +129,7 @@ class OpenNebula(Client[OpenNebulaSession]):
         `OutcomeUnknown` if the reply is lost. With `idempotent`, it is then sent again.
         """
         path = partial(vm_actions.restart, flag("hard", hard), flag("idempotent", idempotent))
-        return await self._follow(
-            "restart", path, identity_of(vm), Options(), write_timeout(timeout)
-        )
+        return await self._act("restart", path, vm, timeout)
 
     async def recover(
         self,
@@ -152,9 +152,7 @@ class OpenNebula(Client[OpenNebulaSession]):
         if how not in ways:
             raise InvalidSetting(f"how must be one of {', '.join(ways)}; got {how!r}")
         path = partial(vm_actions.recover, how, stuck)
-        return await self._follow(
-            "recover", path, identity_of(vm), Options(), write_timeout(timeout)
-        )
+        return await self._act("recover", path, vm, timeout)
 
     async def revert(
         self,
@@ -195,6 +193,20 @@ class OpenNebula(Client[OpenNebulaSession]):
 
     def __repr__(self) -> str:
         return f"OpenNebula(url={str(self._endpoint.url)!r}, username={self._username!r})"
+
+    def _act(
+        self,
+        verb: str,
+        path: Callable[[Session, Operation, Any], Awaitable[VirtualMachineResult]],
+        vm: AnyVm,
+        timeout: Duration | None,
+        power: Power | None = None,
+    ) -> Awaitable[VirtualMachineResult]:
+        def act(session: Session, op: Operation, resource: Any) -> Awaitable[VirtualMachineResult]:
+            op.secrets += vm._secrets() if isinstance(vm, VirtualMachine) else ()
+            return path(session, op, resource)
+
+        return self._follow(verb, act, identity_of(vm, power), Options(), write_timeout(timeout))
 
     def _stack_support(self) -> OpenNebulaStacks:
         url = self._endpoint.url

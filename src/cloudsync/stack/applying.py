@@ -8,11 +8,10 @@ from cloudsync.core import read_path, write_path
 from cloudsync.core.client import WRITE_TIMEOUT
 from cloudsync.core.errors import NotFound
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import Options
+from cloudsync.core.resource import Options, bind
 from cloudsync.core.results import Result
 from cloudsync.stack.graph import Graph, Node
 from cloudsync.stack.scheduling import Done, Job
-from cloudsync.stack.surveying import bind
 
 
 def jobs_to_apply(graph: Graph, options: Options) -> dict[Node, Job]:

@@ -10,11 +10,11 @@ from cloudsync.core import write_path
 from cloudsync.core.client import WRITE_TIMEOUT
 from cloudsync.core.errors import CloudsyncError, NotFound, OperationFailed
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import Options
+from cloudsync.core.resource import Options, bind
 from cloudsync.stack.dropped import Dropped
 from cloudsync.stack.graph import Graph, Node, in_order
 from cloudsync.stack.scheduling import Done, Job
-from cloudsync.stack.surveying import Seen, Sighting, bind
+from cloudsync.stack.surveying import Seen, Sighting
 
 _FOUND, _EXISTING = NOT_OURS = "the stack did not create it", "it is marked as existing"
 _UNMARKED = "it cannot carry a mark, and the stack did not create what it is in. Name it in remove="

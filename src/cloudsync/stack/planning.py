@@ -9,7 +9,7 @@ from cloudsync.core.errors import AlreadyExists, InvalidSpec, NotFound, Operatio
 from cloudsync.core.masking import masked
 from cloudsync.core.merging import REMOVE
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import Options
+from cloudsync.core.resource import Options, bind
 from cloudsync.core.results import Change, Result
 from cloudsync.core.specs import Spec
 from cloudsync.core.stacking import specs_in
@@ -78,7 +78,7 @@ class Planner:
         earlier = node.ordered_after if node.existing else node.needs
         coming = [need for need in earlier if self._items[need].action != "none"]
         options = Options(adopt=node.adopt, stack=self._name)
-        resource, state = surveying.bind(spec, session, op, options), None
+        resource, state = bind(spec, session, op, options), None
         try:
             state = await (resource.observe() if node in self._sources else resource.read())
             self._read.add(node)

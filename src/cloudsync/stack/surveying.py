@@ -7,9 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from cloudsync.core.errors import CloudsyncError, InvalidSpec, NotFound
 from cloudsync.core.operation import Operation
-from cloudsync.core.resource import Options, Resource
+from cloudsync.core.resource import Options, bind
 from cloudsync.core.results import Result
-from cloudsync.core.specs import Spec
 from cloudsync.stack.graph import Node
 
 T = TypeVar("T")
@@ -22,12 +21,6 @@ class Sighting(NamedTuple):
 
 Seen = Sighting | CloudsyncError | None
 """The resource, why it could not be read, or `None` if it is absent."""
-
-
-def bind(spec: Spec, session: Any, op: Operation, options: Options) -> Resource[Any, Result]:
-    op.secrets += spec._secrets()
-    resource: Resource[Any, Result] = spec._bind(session, op, options)  # type: ignore[attr-defined]
-    return resource
 
 
 async def all_of(calls: Iterable[Callable[[], Awaitable[T]]]) -> list[T]:

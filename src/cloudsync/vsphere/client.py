@@ -239,9 +239,11 @@ class VSphere(Client[VSphereSession]):
     async def _power(
         self, verb: str, vm: object, cycle: Cycle, wait_for: str, timeout: Duration | None
     ) -> VirtualMachineResult:
-        spec = spec_for(verb, VirtualMachine, vm)._alone(wait_for=wait_for)
+        given = spec_for(verb, VirtualMachine, vm)
+        spec = given._alone(wait_for=wait_for)
 
         async def work(session: VSphereSession, op: Operation) -> VirtualMachineResult:
+            op.secrets += given._secrets()
             return await write_path.ensure(session, op, PowerChange(spec, session, op, cycle))
 
         return await self._call(f"{verb} {spec._label()}", work, write_timeout(timeout))
