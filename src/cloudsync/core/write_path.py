@@ -6,6 +6,7 @@ change after a conflict, and lets a rerun finish what a crash began.
 """
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -136,7 +137,7 @@ class Run(Generic[State]):
     changes: list[Change] = field(default_factory=list)
     _sent: dict[tuple[str, ...], _Sent] = field(default_factory=dict)
     _retrier: Retrier | None = None
-    _may_land_until: float = 0
+    _may_land_until: float = -math.inf
 
     @property
     def wrote(self) -> bool:
@@ -187,12 +188,9 @@ class Run(Generic[State]):
                 found = await self.target.read()
                 self.state = None if found is None else await self.target.settled(found)
             step = await self.choose(self.state)
-            if self._may_land_until and not (step and _key(step) in self._sent):
-                left, self._may_land_until = self._may_land_until - now(), 0
-                if left > 0:
-                    with self.op.waiting("working", "a lost write that may yet land"):
-                        await asyncio.sleep(left)
-                    continue
+            moves_on = step is None or _key(step) not in self._sent
+            if moves_on and await self._outwait_doubt():
+                continue
             if step is None:
                 return
             if sent := self._sent.get(_key(step)):
@@ -228,6 +226,14 @@ class Run(Generic[State]):
         """
         if (sent := self._sent.get(_key(step))) and sent.lost and not sent.over:
             self._may_land_until = sent.at + step.look_for
+
+    async def _outwait_doubt(self) -> bool:
+        """Whether it had to wait, so that the last read is out of date."""
+        left, self._may_land_until = self._may_land_until - now(), -math.inf
+        if left > 0:
+            with self.op.waiting("working", "a lost write that may yet land"):
+                await asyncio.sleep(left)
+        return left > 0
 
     async def _recover(self, failure: Failure, leader: Leader | None) -> None:
         self._retrier = self._retrier or Retrier(self.op, self.session.watch_blocker)
