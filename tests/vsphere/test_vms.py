@@ -39,6 +39,18 @@ async def test_a_vms_life(vcenter, vsphere):
     ]
 
 
+async def test_raw_has_what_was_read_and_what_the_watcher_saw_since(vsphere):
+    notes = "a <b> & \u00e9\r\nc"
+    made = await vsphere.ensure(WEB.model_copy(update={"annotation": notes}))
+    [listed] = [vm async for vm in vsphere.list(VirtualMachine) if vm.id == made.id]
+    for vm in made, listed, await vsphere.get(made):
+        raw = {each.name: each.val for each in vm.raw.propSet}
+        assert raw["config.annotation"] == vm.annotation
+        assert vm.address in raw["guest.net"][0].ipAddress
+        cards = [each for each in raw["config.hardware.device"] if hasattr(each, "macAddress")]
+        assert [card.macAddress for card in cards] == [nic.mac for nic in vm.nics] != []
+
+
 async def test_a_spec_without_a_template_never_finishes_a_create(vcenter, vsphere):
     with pytest.raises(DeadlineExceeded):
         await vsphere.ensure(WEB, timeout=10)

@@ -2,14 +2,14 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
 from cloudsync.core.errors import AuthenticationFailed
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
-from cloudsync.core.progress import now
+from cloudsync.core.progress import Blocker, LiveWait, now
 from cloudsync.core.retry import Retrier
 from cloudsync.core.session import Session
 from cloudsync.core.watching import WAITERS_PER_TURN
@@ -55,6 +55,21 @@ class Line:
         """Likewise."""
 
 
+@dataclass(slots=True)
+class _Question:
+    """What those in one line have in common. There can be thousands, so they share this copy."""
+
+    what: str
+    read: Read[Any, Any]
+    line: Line
+
+    def awaited(self) -> str:
+        return self.what
+
+    def blockers(self) -> Iterable[Blocker]:
+        return ()
+
+
 class _AskAlone(Exception):
     """The round was refused, perhaps for the sake of another call's key."""
 
@@ -70,7 +85,7 @@ class Rounds:
     def __init__(self, session: Session, *, limit: float) -> None:
         self._session = session
         self._limit = limit
-        self._lines: dict[str, Line] = {}
+        self._open: dict[str, _Question] = {}
 
     async def ask(
         self, op: Operation, what: str, key: K, read: Read[K, T], *, limit: float | None = None
@@ -82,14 +97,16 @@ class Rounds:
         """
         retrier = None
         while True:
-            if (line := self._lines.get(what)) is None:
-                line = self._lines[what] = self._new_line(limit or self._limit)
-                self._session.tasks.start(self._serve(what, read), name=f"cloudsync: {what}")
+            if (question := self._open.get(what)) is None:
+                line = self._new_line(limit or self._limit)
+                question = self._open[what] = _Question(what, read, line)
+                self._session.tasks.start(self._serve(question), name=f"cloudsync: {what}")
+            what, read = question.what, question.read
             answer: asyncio.Future[T] = asyncio.Future()
-            line.add(op, key, answer)
+            question.line.add(op, key, answer)
             try:
                 try:
-                    with op.waiting("reply", what):
+                    with LiveWait(op, "reply", question, now()):
                         return await answer
                 except _AskAlone:
                     pass
@@ -107,8 +124,8 @@ class Rounds:
         """Whether one key can be why a whole round failed. Each call then reads its own."""
         return False
 
-    async def _serve(self, what: str, read: Read[Any, Any]) -> None:
-        line = self._lines[what]
+    async def _serve(self, question: _Question) -> None:
+        what, read, line = question.what, question.read, question.line
         try:
             while True:
                 await line.before_round()
@@ -126,7 +143,7 @@ class Rounds:
                 await self._answer(round, outcome)
                 await line.after_round(round, began)
         finally:
-            del self._lines[what]
+            del self._open[what]
 
     async def _answer(self, round: Round, outcome: object) -> None:
         """A few in each turn of the event loop, since each goes on to compare and plan."""

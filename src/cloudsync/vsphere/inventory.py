@@ -54,6 +54,8 @@ class Inventory:
         self._datacenter = datacenter
         self._reading = Counter[str]()
         """How many reads are using each scope's view."""
+        self._vm_folders: dict[str, Ref] = {}
+        """By datacenter, which keeps one for life."""
 
     async def find(self, op: Operation, type: Any, what: str, reference: str | None) -> Ref:
         """The object at a path or with a name; with `None`, the only one of its type."""
@@ -63,9 +65,7 @@ class Inventory:
                 raise InvalidSpec(f"{reference!r} is a {found._wsdlName}, not a {what}")
             matches = {} if found is None else {found: reference}
         else:
-            names = await self.names(op, type)
-            wanted = names if reference is None else [reference]
-            matches = {ref: name for name in wanted for ref in names.get(name, ())}
+            matches = _called(reference, await self.names(op, type))
         if not matches:
             message = f"there is no {what} {reference!r}" if reference else f"there is no {what}"
             if reference and reference.find("/") > 0:
@@ -80,10 +80,13 @@ class Inventory:
     async def vm_folder(self, op: Operation) -> Ref:
         """The datacenter's own."""
         datacenter = await self._find_datacenter(op)
-        return (await self._reader.values(op, datacenter, "vmFolder"))["vmFolder"]
+        if datacenter._moId not in self._vm_folders:
+            values = await self._reader.values(op, datacenter, "vmFolder")
+            self._vm_folders[datacenter._moId] = values["vmFolder"]
+        return self._vm_folders[datacenter._moId]
 
-    async def cluster(self, op: Operation, reference: str | None) -> Ref:
-        return await self.find(op, vim.ClusterComputeResource, "cluster", reference)
+    def cluster(self, op: Operation, reference: str | None) -> Awaitable[Ref]:
+        return self.find(op, vim.ClusterComputeResource, "cluster", reference)
 
     async def child(self, op: Operation, parent: Ref, name: str) -> Ref | None:
         """What has this name in a folder, pool or distributed switch."""
@@ -153,8 +156,12 @@ class Inventory:
         if within is None and self._datacenter and type is not vim.Datacenter:
             within = await self._find_datacenter(op)
         scope = f"every {type._wsdlName}" + (f" in {within._moId}" if within else "")
-        fetch = partial(self._read_view, scope, type, within, query, build)
-        return await self._rounds.ask(op, f"{asked} of {scope}", None, fetch)
+        return await self._rounds.ask(
+            op,
+            f"{asked} of {scope}",
+            None,
+            partial(self._read_view, scope, type, within, query, build),
+        )
 
     async def _read_view(
         self,
@@ -212,6 +219,11 @@ class Inventory:
 @cache
 def _names_in_view(type: Any) -> Query:
     return Query({type: ["name"]}, [(vim.view.ContainerView, "view")])
+
+
+def _called(reference: str | None, names: Names) -> dict[Ref, str]:
+    wanted = names if reference is None else [reference]
+    return {ref: name for name in wanted for ref in names.get(name, ())}
 
 
 def _members(found: Found) -> list[Ref]:

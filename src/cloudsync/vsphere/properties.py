@@ -1,13 +1,16 @@
 """Reading properties through the session's property collector."""
 
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+from lxml import etree
 from pyVmomi import vim, vmodl
 from pyVmomi.VmomiSupport import ManagedObject
 
-from cloudsync.core import limits
+from cloudsync.core import limits, safe_xml
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
 from cloudsync.vsphere.classifier import classify
@@ -29,6 +32,8 @@ class Query:
     """The properties to read, for each type of object."""
     follow: Sequence[tuple[Any, str]] = ()
     """Properties of the start objects whose references are to be read as well."""
+    pack: Any = ()
+    """The type of object whose properties are also wanted as `Properties.packed`."""
     _xml: dict[str, tuple[str, str]] = field(default_factory=dict, init=False, compare=False)
 
     def filter_spec(
@@ -66,11 +71,13 @@ class Query:
 class Properties(dict[str, Any]):
     """One object's properties by path. An unset one is left out; an unreadable one is an error."""
 
-    __slots__ = ("fault", "ref")
+    __slots__ = ("fault", "packed", "ref")
 
     def __init__(self, ref: Ref) -> None:
         self.ref = ref
         self.fault: Any = None
+        self.packed = b""
+        """For `unpack`. The garbage collector passes over bytes, so a fleet's results keep this."""
 
     def checked(self) -> "Properties":
         if self.fault is not None:
@@ -89,7 +96,7 @@ def refuse_if_logged_out(missing: Iterable[Any]) -> None:
             raise classify(each.fault)
 
 
-async def retrieve(wire: Wire, op: Operation, spec: Any) -> Found:
+async def retrieve(wire: Wire, op: Operation, spec: Any, *, pack: Any = ()) -> Found:
     """One attempt, through all pages. Objects that no longer exist are left out."""
     login = await wire.login(op)
     collector = login.content.propertyCollector
@@ -97,7 +104,8 @@ async def retrieve(wire: Wire, op: Operation, spec: Any) -> Found:
 
     async def collect(response: Element) -> str | None:
         """Returns the next page's token."""
-        for properties in await map_gently(_properties, response.iterfind("*/{*}objects")):
+        contents = response.iterfind("*/{*}objects")
+        for properties in await map_gently(partial(_properties, pack=pack), contents):
             if not isinstance(properties.fault, vmodl.fault.ManagedObjectNotFound):
                 found[properties.ref._moId] = properties
         return response.findtext("*/{*}token")
@@ -112,7 +120,7 @@ async def retrieve(wire: Wire, op: Operation, spec: Any) -> Found:
     raise limits.too_many_pages()
 
 
-def _properties(content: Element) -> Properties:
+def _properties(content: Element, *, pack: Any = ()) -> Properties:
     """From an `ObjectContent`, whose wrappers would be half of all the objects in a reply."""
     properties, missing = Properties(None), []
     for child in content:
@@ -125,7 +133,13 @@ def _properties(content: Element) -> Properties:
             properties.ref = value_of(child, ManagedObject)
     refuse_if_logged_out(missing)
     properties.fault = missing[0].fault if missing else None
+    if isinstance(properties.ref, pack):
+        properties.packed = zlib.compress(etree.tostring(content, with_tail=False), level=1)
     return properties
+
+
+def unpack(packed: bytes) -> Properties:
+    return _properties(safe_xml.parse(zlib.decompress(packed)))
 
 
 async def retrieve_existing(
@@ -136,7 +150,7 @@ async def retrieve_existing(
     while remaining:
         spec = query.filter_spec((await wire.login(op)).codec, remaining.values(), skip=skip)
         try:
-            return await retrieve(wire, op, spec)
+            return await retrieve(wire, op, spec, pack=query.pack)
         except Failure as failure:
             if failure.verdict is not Verdict.ABSENT:
                 raise

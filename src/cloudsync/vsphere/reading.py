@@ -1,7 +1,7 @@
 """Fresh reads of single objects, sent together when many calls make them at once."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar
 
@@ -29,21 +29,34 @@ class Shape(Generic[T]):
     """Gets the object's own properties, and those of all that was read with it."""
 
 
+@dataclass(frozen=True)
+class _Read(Generic[T]):
+    """One reply. Those who read one object together share one value."""
+
+    shape: Shape[T]
+    found: Found
+    built: dict[str, T] = field(default_factory=dict)
+
+    def value_of(self, ref: Ref) -> T | None:
+        id = ref._moId
+        if id not in self.built and (own := self.found.get(id)) is not None:
+            self.built[id] = self.shape.build(own.checked(), self.found)
+        return self.built.get(id)
+
+
 class Reader:
     def __init__(self, wire: Wire, rounds: Rounds) -> None:
         self._wire = wire
         self._rounds = rounds
 
     async def get(self, op: Operation, shape: Shape[T], ref: Ref) -> T | None:
-        """`None` if it does not exist. Those who read one object together share one value."""
-        found, built = await self._rounds.ask(op, shape.what, ref, partial(self._fetch, shape))
-        id = ref._moId
-        if id not in built and (own := found.get(id)) is not None:
-            built[id] = shape.build(own.checked(), found)
-        return built.get(id)
+        """`None` if it does not exist."""
+        read = await self._rounds.ask(op, shape.what, ref, partial(self._fetch, shape))
+        return read.value_of(ref)
 
     async def require(self, op: Operation, shape: Shape[T], ref: Ref) -> T:
-        if (value := await self.get(op, shape, ref)) is None:
+        read = await self._rounds.ask(op, shape.what, ref, partial(self._fetch, shape))
+        if (value := read.value_of(ref)) is None:
             raise NotFound(f"there is no {ref._wsdlName} {ref._moId}")
         return value
 
@@ -62,10 +75,8 @@ class Reader:
         found = await retrying(op, lambda: retrieve_existing(self._wire, op, entities, query))
         return {ref._moId for ref in entities} - found.keys()
 
-    async def _fetch(
-        self, shape: Shape[T], op: Operation, refs: list[Ref]
-    ) -> tuple[Found, dict[str, T]]:
-        return await retrieve_existing(self._wire, op, refs, shape.query), {}
+    async def _fetch(self, shape: Shape[T], op: Operation, refs: list[Ref]) -> _Read[T]:
+        return _Read(shape, await retrieve_existing(self._wire, op, refs, shape.query))
 
 
 @lru_cache(maxsize=64)

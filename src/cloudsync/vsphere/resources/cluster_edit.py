@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Awaitable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -63,8 +63,8 @@ class ClusterEditor:
         path, label = f"{self.ref._moId}/groups", f"the groups of cluster {self.ref._moId}"
         return await self._session.lock_on(self._op, path, label, Rank.SHARED_PARENT)
 
-    async def read(self) -> Cluster:
-        return await self._session.reader.require(self._op, SHAPE, self.ref)
+    def read(self) -> Awaitable[Cluster]:
+        return self._session.reader.require(self._op, SHAPE, self.ref)
 
     async def settled(self, cluster: Cluster) -> Cluster:
         """An edit made from a read during another would undo that other one."""

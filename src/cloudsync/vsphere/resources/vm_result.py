@@ -109,7 +109,7 @@ def describe(state: VmState, only: AddressFilter | None) -> VirtualMachineResult
             )
             for slot, card in cards_by_slot(devices).items()
         ),
-    )._with_raw(state.as_vendor_object)
+    )._with_raw(state.raw_builder())
 
 
 def network_name(card: Any, names: Mapping[str, str]) -> str | None:

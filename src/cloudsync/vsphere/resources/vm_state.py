@@ -1,8 +1,8 @@
 """One read of a VM, and what follows from it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, Literal, Self
 
 from pyVmomi import vim
@@ -13,7 +13,7 @@ from cloudsync.vsphere.addresses import Address, AddressFilter, usable_addresses
 from cloudsync.vsphere.codec import Ref
 from cloudsync.vsphere.collector import GUEST, SIGNS_OF_CHANGE
 from cloudsync.vsphere.inventory import unescape
-from cloudsync.vsphere.properties import Found, Properties, Query
+from cloudsync.vsphere.properties import Found, Properties, Query, as_object_content, unpack
 from cloudsync.vsphere.reading import Shape
 from cloudsync.vsphere.resources.entity import Entity
 
@@ -64,6 +64,9 @@ class VmState(Entity):
     cluster: Ref | None
     networks: Mapping[str, str]
     """The names of its networks, by id."""
+    packed: bytes
+    watched: Mapping[str, Any] | None = None
+    """What the watcher has seen since the read. `own` has it too, but `packed` does not."""
 
     @classmethod
     def build(cls, own: Properties, found: Found) -> Self:
@@ -78,6 +81,7 @@ class VmState(Entity):
             unescape(host["name"]) if "name" in host else None,
             host.get("parent"),
             {each.ref._moId: unescape(each["name"]) for each in networks if each},
+            own.packed,
         )
 
     @property
@@ -111,7 +115,12 @@ class VmState(Entity):
     def with_guest(self, watched: Properties) -> Self:
         """With what the watcher has seen since."""
         watched.checked()
-        return replace(self, own={**self.own, **{path: watched.get(path) for path in GUEST}})
+        guest = {path: watched.get(path) for path in GUEST}
+        return replace(self, own={**self.own, **guest}, watched=guest)
+
+    def raw_builder(self) -> Callable[[], Any]:
+        """Like `as_vendor_object`, without keeping this state's many objects alive."""
+        return partial(_vendor_object, self.packed, self.watched)
 
     def is_outdated_by(self, watched: Properties) -> bool:
         return any(self.own.get(path) != watched.get(path) for path in SIGNS_OF_CHANGE)
@@ -133,6 +142,11 @@ class VmState(Entity):
         return [disk for target, disk in disks.items() if not is_own(target, disk)]
 
 
+def _vendor_object(packed: bytes, watched: Mapping[str, Any] | None) -> Any:
+    own = unpack(packed)
+    return as_object_content(own.ref, {**own, **(watched or {})})
+
+
 def _shape(what: str, *paths: str) -> Shape[VmState]:
     own = ("parent", "resourcePool", "config.template", *SIGNS_OF_CHANGE, *paths)
     wanted = {vim.VirtualMachine: own, vim.HostSystem: ("name", "parent")}
@@ -143,7 +157,8 @@ def _shape(what: str, *paths: str) -> Shape[VmState]:
     if "recentTask" in paths:
         wanted[vim.Task] = tasks.SUMMARY
         follow.append(tasks.RECENT)
-    return Shape(what, Query(wanted, follow), VmState.build)
+    for_results = vim.VirtualMachine if DEVICES in paths else ()
+    return Shape(what, Query(wanted, follow, pack=for_results), VmState.build)
 
 
 _FOR_RESULTS = (DEVICES, "network", *GUEST, *SETTINGS.values())
