@@ -34,6 +34,15 @@ async def test_a_dtd_in_disguise_is_not_read(parse, body):
         await parse(body)
 
 
+async def test_markup_cannot_hide_from_the_count_in_another_encoding(parse):
+    declared = '<?xml version="1.0" encoding="{}"?><a>+ADw-b/+AD4-é</a>'.format
+    with pytest.raises(Failure) as caught:
+        await parse(declared("UTF-7").encode())
+    assert "declares an encoding" in str(caught.value.error)
+    for name in ("utf-8", "ISO-8859-1", "windows-1252"):
+        assert (await parse(declared(name).encode(name))).text == "+ADw-b/+AD4-é"
+
+
 async def test_text_that_only_quotes_a_dtd_is_text(parse):
     body = f'\ufeff<?xml version="1.0"?>\r\n<a><![CDATA[{WITH_DTD}]]><!-- -->&lt;&#233;</a>'
     assert (await parse(body.encode())).text == WITH_DTD + "<é"

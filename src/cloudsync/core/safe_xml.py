@@ -16,6 +16,11 @@ _PARSER = etree.XMLParser(
 )
 _CHUNK = 2**17
 _PROLOG = re.compile(rb"(\xef\xbb\xbf)?(<\?xml\s[^<>?]*+\?>)?\s*+")
+_OTHER_ENCODING = re.compile(
+    rb"""encoding\s*+=\s*+["'](?!utf-?8["']|(us-)?ascii|iso[-_]?8859|latin|(windows-|cp)125)""",
+    re.IGNORECASE,
+)
+"""One in which markup can hide from a count of its bytes, such as UTF-7."""
 _ROOT = re.compile(rb"<[A-Za-z_][^\0]")
 _DTD = re.compile(rb"<!DOCTYPE\s++(?!(?i:html))")
 _TOO_DEEP = etree.XPath(f"boolean({'/*' * (limits.NESTING + 1)})")
@@ -49,6 +54,8 @@ def _guarded(body: bytes) -> Iterator[None]:
         raise limits.refused("has a DTD, which cloudsync never reads")
     if not _ROOT.match(body, start):
         raise Garbled
+    if _OTHER_ENCODING.search(body, 0, start):
+        raise limits.refused("declares an encoding that cloudsync does not read")
     if len(body) > 2 * limits.NODES and _most_nodes(body) > limits.NODES:
         raise limits.too_many_nodes()
     try:
