@@ -94,6 +94,20 @@ def test_a_short_secret_is_masked_only_as_a_word():
     assert redact("a bad a=long-secret!", ["a", "long-secret", ""]) == "*** bad ***=***!"
 
 
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("bad: correct ... [X]", "bad: *** ... [X]"),
+        ("correct, correct horse ...", "correct, *** ..."),
+        ("correct horse battery ...", "*** ..."),
+        ("a correct answer ...", "a correct answer ..."),
+        ("correct", "correct"),
+    ],
+)
+def test_the_beginning_of_a_secret_is_masked_where_a_text_was_cut(text, shown):
+    assert redact(text, ["correct horse battery"]) == shown
+
+
 def test_which_keys_name_a_secret():
     assert all(
         map(names_a_secret, ["db_pass", "adminPassword", "START_SCRIPT", "api-key", "TOKEN"])

@@ -167,7 +167,7 @@ class Azure(Client[AzureSession]):
             | {"query": query or {}, "headers": headers or {}, "idempotent": idempotent}
         )
         seconds = (read_timeout if call.method == "GET" else write_timeout)(timeout)
-        return await self._call(call._name, call._make, seconds)
+        return await self._call(call._name, call._make, seconds, given=call)
 
     def __repr__(self) -> str:
         return f"Azure(subscription_id={self.subscription_id!r})"

@@ -29,7 +29,7 @@ from cloudsync.core.fields import Flag, Name, Text
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Step, Target
 from cloudsync.core.retry import retrying
-from cloudsync.core.specs import Part, secrets_in
+from cloudsync.core.specs import Part
 from cloudsync.locks.keys import Lock
 
 
@@ -91,7 +91,6 @@ class Call(Part):
         return f"{self.method} {self._link.path.rpartition('/providers/')[2]}"
 
     async def _make(self, session: AzureSession, op: Operation) -> Any:
-        op.secrets += secrets_in(self.body)
         url = session.wire.follow(str(self._link))
         version = {"api-version": self.api_version} if self.api_version else {}
         if extra := {**self.query, **version}:

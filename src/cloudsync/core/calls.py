@@ -10,6 +10,7 @@ from typing import Generic, Self, TypeVar
 from cloudsync.core.cleanup import Cleanup, Demands
 from cloudsync.core.errors import CloudsyncError, InvalidSetting
 from cloudsync.core.failures import Failure
+from cloudsync.core.masking import to_mask
 from cloudsync.core.operation import Operation
 from cloudsync.core.runtime import Runtime, default_runtime
 from cloudsync.core.session import Session
@@ -71,9 +72,13 @@ class Caller(ABC, Generic[S]):
         work: Callable[[S, Operation], Awaitable[T]],
         timeout: float,
         cleanup: Cleanup | None = None,
+        *,
+        given: object = None,
     ) -> T:
+        """`given` has the caller's arguments that `work` does not `bind`, for their secrets."""
         session = self._opened()
         op = session.new_operation(name)
+        op.secrets += to_mask(given)
         self._calls[op] = None
         if cleanup is None:
             return await self._run(session, op, work, timeout)

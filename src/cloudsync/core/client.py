@@ -123,7 +123,7 @@ class Client(Caller[S]):
 
         def read(cursor: Any) -> Awaitable[Page[R]]:
             page = partial(spec._page, filters=checked, cursor=cursor)
-            return self._call(f"list each {name}", page, seconds)
+            return self._call(f"list each {name}", page, seconds, given=checked)
 
         return Listing(read)
 
@@ -192,10 +192,13 @@ class Client(Caller[S]):
         spec: Any,
         options: Options,
         timeout: float,
+        *,
+        given: object = None,
     ) -> Awaitable[T]:
         """Make one call that takes `path` with the spec's resource."""
         checked = self._spec_in(spec)
-        return self._call(f"{verb} {checked._label()}", _Work(path, checked, options), timeout)
+        work = _Work(path, checked, options)
+        return self._call(f"{verb} {checked._label()}", work, timeout, given=given)
 
     def _spec_in(self, given: object) -> Spec:
         return self._check(spec_of(given) if isinstance(given, Result) else given)

@@ -1,5 +1,7 @@
 """The error tree. Every class here derives directly from `CloudsyncError`."""
 
+from collections.abc import Callable
+
 from cloudsync.core.explanation import Explanation
 from cloudsync.core.results import Change
 from cloudsync.core.text import printable
@@ -39,6 +41,11 @@ class CloudsyncError(Exception):
         known = ", ".join(fact for fact in facts if fact)
         prefix = f"{self.operation}: " if self.operation else ""
         return printable(prefix + self.message + (f" [{known}]" if known else ""))
+
+    def _rewrite(self, rewrite: Callable[[str], str]) -> None:
+        """Change each text that a server may have had a hand in."""
+        self.message = rewrite(self.message)
+        self.args = (self.message,)
 
 
 class InvalidSpec(CloudsyncError):
@@ -94,6 +101,11 @@ class OperationFailed(CloudsyncError):
 
     _in_use: str | None = None
     """For a delete that was refused because something else needs the resource: why, in short."""
+
+    def _rewrite(self, rewrite: Callable[[str], str]) -> None:
+        super()._rewrite(rewrite)
+        if self._in_use:
+            self._in_use = rewrite(self._in_use)
 
 
 class OutcomeUnknown(CloudsyncError):

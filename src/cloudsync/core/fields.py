@@ -46,6 +46,12 @@ class FrozenMapping(dict[str, Any]):
         return names_a_secret(key) and self[key] not in (REMOVE, None)
 
 
+class Wrapped:
+    """Text in a class that tells the cloud how to take it. As secret as plain text would be."""
+
+    text: str
+
+
 class Hidden(str):
     """A secret field's value. It is ordinary text, except to `repr`."""
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from cloudsync.core.errors import ConnectionFailed
 from cloudsync.core.failures import Failure, Verdict
+from cloudsync.core.text import CUT
 
 REPLY_BYTES = 128 * 2**20
 JSON_BYTES = 32 * 2**20
@@ -60,7 +61,7 @@ def too_deep(value: object) -> bool:
 
 
 def shortened(message: str) -> str:
-    """Cut at a space, since half a secret would escape its mask."""
+    """Cut at a space, where `redact` can tell the first part of a secret."""
     if len(message) <= MESSAGE_LENGTH:
         return message
-    return message[:MESSAGE_LENGTH].rpartition(" ")[0] + " ..."
+    return message[:MESSAGE_LENGTH].rpartition(" ")[0] + CUT

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from cloudsync.core import limits
-from cloudsync.core.resource import R_co
+from cloudsync.core.results import Result
+
+R_co = TypeVar("R_co", bound=Result, covariant=True)
 
 T = TypeVar("T")
 

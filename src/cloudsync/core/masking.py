@@ -1,9 +1,9 @@
-"""Turning a spec's or a cloud's value into one that a `Change` may show."""
+"""What to hide of a spec's or a cloud's value, in a `Change` and in a message."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from cloudsync.core.fields import Hidden
+from cloudsync.core.fields import Hidden, Wrapped
 from cloudsync.core.merging import REMOVE, unwrap
 from cloudsync.core.specs import Part, Spec
 from cloudsync.core.text import MASK, name_of_entry, names_a_secret
@@ -17,7 +17,7 @@ def masked(path: str, value: Any) -> Any:
     value = unwrap(value)[0]
     if value is REMOVE:
         return None
-    if isinstance(value, Hidden) or (isinstance(value, str) and names_a_secret(path)):
+    if isinstance(value, Hidden) or (isinstance(value, str | Wrapped) and names_a_secret(path)):
         return MASK
     if isinstance(value, Spec) and Spec._identified(value):
         return value._label()
@@ -26,3 +26,23 @@ def masked(path: str, value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: masked(f"{path}.{name_of_entry(value, key)}", value[key]) for key in value}
     return [masked(path, each) for each in value] if isinstance(value, list | tuple) else value
+
+
+def to_mask(value: object, *, secret: bool = False) -> Iterator[str]:
+    """The texts that `masked` would hide, and those of the specs that it refers to."""
+    value = unwrap(value)[0]
+    if isinstance(value, str | Wrapped):
+        if secret or isinstance(value, Hidden):
+            yield value.text if isinstance(value, Wrapped) else str(value)
+    elif isinstance(value, Part):
+        yield from value._encoded_secrets()
+        for each in vars(value).values():
+            if each is not None:
+                yield from to_mask(each)
+    elif isinstance(value, Mapping):
+        for key, each in value.items():
+            if not (key == "name" and "value" in value):
+                yield from to_mask(each, secret=secret or names_a_secret(name_of_entry(value, key)))
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from to_mask(each, secret=secret)

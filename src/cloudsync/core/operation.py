@@ -81,6 +81,13 @@ class Operation(Progress):
     def redact(self, text: str) -> str:
         return redact(text, self.secrets)
 
+    def censored(self, error: CloudsyncError) -> CloudsyncError:
+        """A copy that is fit to show. A failed login or poll is one error for many callers."""
+        shown = copy.copy(error).with_traceback(error.__traceback__)
+        shown.__cause__ = error.__cause__
+        shown._rewrite(lambda text: self.redact(shortened(text)))
+        return shown
+
     def emit(self, event: type[Event], **fields: Any) -> None:
         if event is WaitEnded and self.waited is not None:
             self.waited[fields["kind"], fields["what"]] += fields["seconds"]
@@ -138,7 +145,7 @@ class Operation(Progress):
             raise
         finally:
             if self._sent and self._outcome.done() and not lost and not _cancelling():
-                self.emit(FinishedLate, step=name, error=error and self.redact(str(error)))
+                self.emit(FinishedLate, step=name, error=error and str(self.censored(error)))
             self._step, self._sent = None, False
             if not self._unsettled:
                 self._stop_if_caller_left()
@@ -185,9 +192,10 @@ class Operation(Progress):
     def accept_pause(self, seconds: float, refusal: CloudsyncError) -> None:
         """Fail the caller now if a pause that the cloud demands would outlast the deadline."""
         if now() + seconds > self._deadline and not self._outcome.done():
+            cause = self.censored(refusal).message
             error = self.deadline_error(
                 f"the cloud asks for a pause of {format_seconds(seconds)}, and only "
-                f"{format_seconds(self._deadline - now())} are left: {refusal.message}"
+                f"{format_seconds(self._deadline - now())} are left: {cause}"
             )
             error.code, error.status = refusal.code, refusal.status
             error.request_id = refusal.request_id
@@ -223,11 +231,7 @@ class Operation(Progress):
         if self._outcome.done():
             return
         if isinstance(error, CloudsyncError):
-            # A copy, because a failed login or poll is one error that reaches many callers.
-            original, error = error, copy.copy(error).with_traceback(error.__traceback__)
-            error.__cause__ = original.__cause__
-            error.message = shortened(self.redact(error.message))
-            error.args = (error.message,)
+            error = self.censored(error)
             error.operation, error.resource_id = self.name, self.resource_id
         self._outcome.set_exception(error)
 

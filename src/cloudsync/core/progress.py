@@ -110,6 +110,9 @@ class Progress:
         """Whether requests are failing, which those who depend on this activity should show."""
         return any(wait.kind in ("backoff", "throttle") for wait in self._waits)
 
+    def redact(self, text: str) -> str:
+        return text
+
     def emit(self, event: type[Event], **fields: Any) -> None:
         if self._listener is not None:
             self._listener(
@@ -135,7 +138,7 @@ class Progress:
                 kind=wait.kind,
                 what=wait.subject.awaited(),
                 seconds=moment - wait.since,
-                last_seen=wait.last_seen,
+                last_seen=wait.last_seen and self.redact(wait.last_seen),
                 behind=snapshots(wait.subject.blockers(), depth),
             )
             for wait in self._waits

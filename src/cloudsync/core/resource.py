@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from cloudsync.core.errors import NeedsReplacement, NeedsRestart
+from cloudsync.core.masking import to_mask
 from cloudsync.core.operation import Operation
 from cloudsync.core.refusals import needs_replacement
 from cloudsync.core.results import Change, Result
@@ -167,6 +168,6 @@ class Resource(Target[State], Generic[State, R_co]):
 
 def bind(spec: Any, session: Any, op: Operation, options: Options) -> Resource[Any, Result]:
     """A spec's resource for one call, whose messages are from now on free of the spec's secrets."""
-    op.secrets += spec._secrets()
+    op.secrets += to_mask(spec)
     resource: Resource[Any, Result] = spec._bind(session, op, options)
     return resource

@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from cloudsync.core.explanation import WaitKind
 from cloudsync.core.failures import Failure, Verdict
-from cloudsync.core.limits import shortened
 from cloudsync.core.operation import Operation
 from cloudsync.core.pacing import backoff
 from cloudsync.core.progress import now
@@ -57,7 +56,7 @@ class Retrier:
             op.accept_pause(failure.retry_after, error)
             pause = max(pause, failure.retry_after)
         due = now() + pause
-        reason = shortened(op.redact(str(error)))
+        reason = str(op.censored(error))
         op.emit(
             Retrying,
             reason=reason,

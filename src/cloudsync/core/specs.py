@@ -92,6 +92,10 @@ class Part(BaseModel):
     def __str__(self) -> str:
         return repr(self)
 
+    def _encoded_secrets(self) -> Iterable[str]:
+        """Its secrets in any other form in which they are sent."""
+        return ()
+
 
 class Spec(Part):
     """What should be true of one resource. Fields that are `None` are left alone."""
@@ -147,9 +151,6 @@ class Spec(Part):
     def _label(self) -> str:
         return f"{self._kind} {getattr(self, 'name', None) or getattr(self, 'id', '')}"
 
-    def _secrets(self) -> list[str]:
-        return list(secrets_in(self))
-
     def _require(self, *names: str) -> None:
         """Check what a create needs, which is more than a read or an update does."""
         if missing := [f"{name}=" for name in names if getattr(self, name) is None]:
@@ -157,7 +158,7 @@ class Spec(Part):
 
 
 def secrets_in(value: object) -> Iterator[str]:
-    """Every secret field, and every value under a key that names one, at any depth."""
+    """What surely is one: each secret field, and each text directly under a key that names one."""
     value = unwrap(value)[0]
     if isinstance(value, Hidden):
         yield str(value)

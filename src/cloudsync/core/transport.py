@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -20,9 +21,13 @@ from cloudsync.core.operation import Operation
 from cloudsync.core.pacing import RetryPolicy
 from cloudsync.core.progress import now
 from cloudsync.core.retry_after import retry_after
-from cloudsync.core.text import printable
+from cloudsync.core.text import MASK, printable
 
 T = TypeVar("T")
+
+_CREDENTIAL = re.compile(r"authorization|cookie|session|token|secret|key", re.IGNORECASE)
+_CREDENTIAL_WORD = re.compile(r'[^\s",;=]{8,}+(?!=")')
+"""Without a scheme, such as `Bearer`, and without a cookie's name."""
 
 _log = logging.getLogger("cloudsync.http")
 
@@ -41,6 +46,14 @@ class Request:
     budgets: Sequence[Budget] = ()
     """The server's limits that it counts against. All requests name them in one order."""
     when_sent: Callable[[], object] | None = None
+
+    def without_credentials(self, message: str) -> str:
+        """Tokens and cookies come and go, so only a request knows which its refusal can quote."""
+        message = limits.shortened(message)
+        for name, value in self.headers.items():
+            for word in _CREDENTIAL_WORD.findall(value) if _CREDENTIAL.search(name) else ():
+                message = message.replace(word, MASK)
+        return message
 
 
 @dataclass(frozen=True)
@@ -139,6 +152,7 @@ class Transport:
             failure = self._foreign_reply(reply)
         except Failure as refusal:
             failure, self._contact.answered = refusal, True
+            failure.error._rewrite(request.without_credentials)
             if request.writes and failure.verdict is Verdict.UNKNOWN and failure.patience == 0:
                 failure.patience = None  # The reply is no use, so only a look can settle it.
         else:
@@ -149,7 +163,7 @@ class Transport:
         if failure.verdict is Verdict.THROTTLED:
             until = now() + (failure.retry_after or self._policy.initial_backoff)
             if not self._throttle or until > self._throttle[0]:
-                self._throttle = until, failure.error
+                self._throttle = until, op.censored(failure.error)
         raise failure
 
     async def _take_turn(self, op: Operation, request: Request, slot: asyncio.Semaphore) -> None:

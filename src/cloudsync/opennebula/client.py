@@ -202,11 +202,8 @@ class OpenNebula(Client[OpenNebulaSession]):
         timeout: Duration | None,
         power: Power | None = None,
     ) -> Awaitable[VirtualMachineResult]:
-        def act(session: Session, op: Operation, resource: Any) -> Awaitable[VirtualMachineResult]:
-            op.secrets += vm._secrets() if isinstance(vm, VirtualMachine) else ()
-            return path(session, op, resource)
-
-        return self._follow(verb, act, identity_of(vm, power), Options(), write_timeout(timeout))
+        spec = identity_of(vm, power)
+        return self._follow(verb, path, spec, Options(), write_timeout(timeout), given=vm)
 
     def _stack_support(self) -> OpenNebulaStacks:
         url = self._endpoint.url

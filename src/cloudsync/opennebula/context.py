@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator
 
+from cloudsync.core.fields import Wrapped
 from cloudsync.opennebula.documents import Document
 from cloudsync.opennebula.templates import Vector, storable
 
@@ -25,7 +26,7 @@ _IN_OTHER_OBJECTS = ("USER", "NETWORK", "IMAGE", "FILE")
 
 
 @dataclass(frozen=True)
-class Expand:
+class Expand(Wrapped):
     """A context value whose `$` variables oned is to expand, such as `Expand("$NAME")`."""
 
     text: str

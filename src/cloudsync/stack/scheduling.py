@@ -84,7 +84,6 @@ class Schedule:
 
         async def work(session: Any, op: Operation) -> Done:
             job.op, op.waited = op, defaultdict(float)
-            op.secrets += job.node.spec._secrets()
             await self._wait_for_turn(job, op, ahead)
             job.begun = True
             op.allow(job.timeout)
@@ -92,7 +91,10 @@ class Schedule:
 
         try:
             name = f"{job.verb} {job.node.label}"
-            self._conclude(job, await job.node.client._call(name, work, self.time_left))
+            specs = [each.node.spec for each in (job, *job.needs)]
+            self._conclude(
+                job, await job.node.client._call(name, work, self.time_left, given=specs)
+            )
         except Skipped as skipped:
             self._conclude(job, Done("skipped", reason=skipped.message))
         except DeadlineExceeded as error:

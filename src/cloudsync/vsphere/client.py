@@ -185,7 +185,7 @@ class VSphere(Client[VSphereSession]):
             target = SnapshotOfVm(spec, session, op, Options())
             await write_path.perform(session, op, target, partial(target.revert, repeat))
 
-        await self._call(f"revert to {spec._label()}", work, write_timeout(timeout))
+        await self._call(f"revert to {spec._label()}", work, write_timeout(timeout), given=spec)
 
     async def call(
         self,
@@ -209,7 +209,8 @@ class VSphere(Client[VSphereSession]):
             arguments: pyvmomi's objects and plain values. Specs and results stand for references.
         """
         call = raw.Call(method, arguments, flag("idempotent", idempotent))
-        return await self._call(f"call {method}", partial(call.run, target), write_timeout(timeout))
+        work, given = partial(call.run, target), (target, arguments)
+        return await self._call(f"call {method}", work, write_timeout(timeout), given=given)
 
     async def read(
         self, target: object, /, *paths: str, timeout: Duration | None = None
@@ -225,7 +226,9 @@ class VSphere(Client[VSphereSession]):
             values = await session.reader.values(op, await raw.locate(session, op, target), *paths)
             return {path: values.get(path) for path in paths}
 
-        return await self._call(f"read {', '.join(paths)}", work, read_timeout(timeout))
+        return await self._call(
+            f"read {', '.join(paths)}", work, read_timeout(timeout), given=target
+        )
 
     def __repr__(self) -> str:
         return f"VSphere(url={str(self._endpoint.url)!r}, username={self._settings.username!r})"
@@ -239,14 +242,12 @@ class VSphere(Client[VSphereSession]):
     async def _power(
         self, verb: str, vm: object, cycle: Cycle, wait_for: str, timeout: Duration | None
     ) -> VirtualMachineResult:
-        given = spec_for(verb, VirtualMachine, vm)
-        spec = given._alone(wait_for=wait_for)
+        spec = spec_for(verb, VirtualMachine, vm)._alone(wait_for=wait_for)
 
         async def work(session: VSphereSession, op: Operation) -> VirtualMachineResult:
-            op.secrets += given._secrets()
             return await write_path.ensure(session, op, PowerChange(spec, session, op, cycle))
 
-        return await self._call(f"{verb} {spec._label()}", work, write_timeout(timeout))
+        return await self._call(f"{verb} {spec._label()}", work, write_timeout(timeout), given=vm)
 
 
 def _down(grace: Duration, force: bool, *, up: bool) -> Cycle:

@@ -21,6 +21,7 @@ class Rest:
         self._session = session
         self._rounds = rounds
         self._basic = base64.b64encode(f"{username}:{password}".encode()).decode()
+        session.secrets.append(self._basic)
         self._token: str | None = None
 
     async def read(self, op: Operation, path: str, method: str = "GET") -> Any:

@@ -84,8 +84,8 @@ class VirtualMachine(GroupedSpec):
     power: AnyCase[Power] | None = None
     """A new VM is on by default. One that is deallocated also counts as off."""
 
-    def _secrets(self) -> list[str]:
-        return super()._secrets() + ([encoded(str(self.cloud_init))] if self.cloud_init else [])
+    def _encoded_secrets(self) -> list[str]:
+        return [encoded(str(self.cloud_init))] if self.cloud_init else []
 
     def _bind(self, session: AzureSession, op: Operation, options: Options) -> "Vm":
         from cloudsync.azure.resources.vm import Vm

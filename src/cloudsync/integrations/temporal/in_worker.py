@@ -13,7 +13,7 @@ from cloudsync.core.client import Client
 from cloudsync.core.errors import CloudsyncError, DeadlineExceeded, InvalidSetting, LockLost
 from cloudsync.core.explanation import format_seconds
 from cloudsync.core.progress import now
-from cloudsync.core.specs import Spec
+from cloudsync.core.specs import Spec, secrets_in
 from cloudsync.core.text import redact
 from cloudsync.integrations.diagnosis import is_outage
 from cloudsync.integrations.following import Block
@@ -71,7 +71,7 @@ class _Served:
                 request = payloads.checked(request, deleting=deleting)
                 deadline = now() + _time_left(request["timeout"])
                 client, spec = await self._read(request, deadline)
-                hidden += spec._secrets()
+                hidden += [*secrets_in(spec), *spec._encoded_secrets()]
                 options = {"timeout": max(0, deadline - now()), **request["options"]}
                 if deleting:
                     return await client.delete(spec, **options)

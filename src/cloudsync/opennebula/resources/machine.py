@@ -1,15 +1,15 @@
 """What a VM and a template both describe."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, ClassVar, Self, cast
 
 from pydantic import AfterValidator, Field, Strict, model_validator
 
 from cloudsync.core.fields import Children, Count, Entries, Removable, distinct
+from cloudsync.core.masking import to_mask
 from cloudsync.core.merging import REMOVE, unwrap
 from cloudsync.core.results import Change
-from cloudsync.core.specs import secrets_in
 from cloudsync.opennebula import literals
 from cloudsync.opennebula.context import ContextValue
 from cloudsync.opennebula.resources.devices import (
@@ -88,8 +88,8 @@ class Machine(OwnedSpec):
     def _nics(self) -> tuple[Sequence[Nic], bool]:
         return cast("tuple[Sequence[Nic], bool]", unwrap(self.nics or ()))
 
-    def _secrets(self) -> list[str]:
-        return [*super()._secrets(), *secrets_in(literals.encode(self.context))]
+    def _encoded_secrets(self) -> Iterable[str]:
+        return to_mask(literals.encode(self.context))
 
 
 def number_in(text: str) -> float | None:

@@ -1,0 +1,191 @@
+"""Specs with a secret wherever one can go, and the search for it."""
+
+import asyncio
+import base64
+import importlib
+import json
+import re
+import traceback
+import xmlrpc.client
+from collections.abc import Mapping
+from typing import get_args, get_origin
+
+from pyVmomi import vmodl
+
+from cloudsync import CloudsyncError, azure, opennebula, vsphere
+from cloudsync.core.fields import Secret
+from cloudsync.core.specs import Part
+from cloudsync.testing import AzureSimulator, OpenNebulaSimulator, VSphereSimulator
+from cloudsync.testing.faults import Reply
+from cloudsync.testing.vsphere import soap
+from tests.azure.support import UBUNTU
+from tests.cases import gateway_job as job
+
+CLOUDS = ["azure", "vsphere", "opennebula"]
+CANARY = "Zq7canaryXk42"
+"""In every secret. JSON, XML, URLs and reprs leave it as it is, and escape what surrounds it."""
+_SECRET_MARKER = get_args(Secret)[1]
+
+
+def secret(label):
+    return f"""a"<{CANARY}&'{label}\\ /z"""
+
+
+def disguises(text):
+    raw = text.encode()
+    yield from (text, raw.hex(), raw.hex().upper(), repr(text.encode("utf-16-le"))[2:-1])
+    for offset in range(3):  # Within a longer text, base64 can begin at any byte.
+        yield base64.b64encode(b"x" * offset + raw).decode()[4:-4]
+
+
+def leaks(texts, planted=(CANARY,)):
+    pattern = re.compile("|".join(re.escape(each) for one in planted for each in disguises(one)))
+    hits = filter(None, map(pattern.search, texts))
+    return sorted({hit.string[max(0, hit.start() - 150) : hit.end() + 30] for hit in hits})
+
+
+def ingredients(annotation):
+    yield annotation
+    for each in get_args(annotation):
+        yield from ingredients(each)
+
+
+def planting(field, label):
+    """What to put into a field, or `None` if it has no place for a secret."""
+    parts = [*field.metadata, *ingredients(field.annotation)]
+    origins = set(map(get_origin, parts))
+    if Mapping in origins:
+        return {"API_TOKEN": secret(label)}
+    if any(part is _SECRET_MARKER for part in parts):
+        is_list = any(getattr(origin, "__name__", "") == "Sequence" for origin in origins)
+        return [secret(label)] if is_list else secret(label)
+    return None
+
+
+def spec_classes(cloud):
+    module = importlib.import_module(f"cloudsync.{cloud}")
+    exported = (getattr(module, name) for name in module.__all__)
+    found = [each for each in exported if isinstance(each, type) and issubclass(each, Part)]
+    for each in found:
+        each.model_rebuild()
+    return found
+
+
+# Mappings whose keys are the cloud's own, or whose values are public by nature.
+NOT_FREE_FORM = {"os", "graphics", "root_certificates", "revoked_certificates"}
+
+
+def secret_fields(kind, round="old"):
+    fields = {name: f for name, f in kind.model_fields.items() if name not in NOT_FREE_FORM}
+    found = {name: planting(field, f"{name}-{round}") for name, field in fields.items()}
+    if kind is azure.GenericResource:
+        hidden = {"adminPassword": secret(round), "plain": secret(f"plain-{round}")}
+        found["body"] = {"location": "westus2", "properties": hidden}
+    return {name: value for name, value in found.items() if value}
+
+
+def examples(cloud, simulator, round="old"):
+    """Specs in the order of their creation, with a secret in each field that takes one."""
+
+    def planted(kind, **fields):
+        return kind(**fields, **secret_fields(kind, round))
+
+    if cloud == "vsphere":
+        windows = planted(vsphere.WindowsCustomization, domain="example.com", domain_user="joiner")
+        clone = {"template": "ubuntu", "wait_for": "power"}
+        return [
+            planted(vsphere.VirtualMachine, name="a", customization=windows, **clone),
+            planted(
+                vsphere.VirtualMachine, name="b", cloud_init=planted(vsphere.CloudInit), **clone
+            ),
+        ]
+    if cloud == "opennebula":
+        return [
+            planted(opennebula.VirtualMachine, name="vm", vcpu=1, memory_mb=64),
+            planted(opennebula.Template, name="template", vcpu=1, memory_mb=64),
+            planted(opennebula.Image, name="image", clone_from="ubuntu"),
+            planted(opennebula.VirtualNetwork, name="net", bridge="br0"),
+            planted(opennebula.SecurityGroup, name="firewall"),
+            planted(opennebula.VmGroup, name="group", roles=[opennebula.Role(name="web")]),
+        ]
+    group = planted(azure.ResourceGroup, name="rg", location="westus2")
+
+    def grouped(kind, name, **fields):
+        return planted(kind, group="rg", name=name, **fields)
+
+    network = grouped(azure.VirtualNetwork, "net", address_space=["10.0.0.0/16"])
+    front = azure.Subnet(network=network, name="front", prefix="10.0.0.0/24")
+    back = azure.Subnet(network=network, name="GatewaySubnet", prefix="10.0.1.0/24")
+    ip = grouped(azure.PublicIP, "ip", zones=[1, 2, 3])
+    nic = grouped(azure.NetworkInterface, "nic", subnet=front)
+    site = grouped(azure.LocalNetworkGateway, "site", address="203.0.113.7")
+    vpn = grouped(
+        azure.VirtualNetworkGateway, "vpn", subnet=back, public_ip=ip, sku=job.gateway.sku
+    )
+    scope = f"/subscriptions/{simulator.subscription_id}/resourceGroups/rg"
+    return [
+        *(group, network, front, back, ip, nic, site, vpn),
+        grouped(azure.VirtualNetworkGatewayConnection, "tunnel", gateway=vpn, local_gateway=site),
+        grouped(azure.VirtualMachine, "vm", image=UBUNTU, size="Standard_D2s_v5", nics=[nic]),
+        grouped(azure.ManagedDisk, "disk", size_gb=8),
+        grouped(azure.NatGateway, "nat"),
+        grouped(azure.NetworkSecurityGroup, "nsg"),
+        grouped(azure.RouteTable, "table"),
+        planted(
+            azure.GenericResource,
+            id=f"{scope}/providers/Microsoft.Sql/servers/db",
+            api_version="2023-08-01",
+            write_only=["properties.plain", "properties.adminPassword"],
+        ),
+    ]
+
+
+def parts_of(part):
+    yield part
+    for _, value in part:
+        if isinstance(value, Part):
+            yield from parts_of(value)
+
+
+def simulator_of(cloud):
+    if cloud == "azure":
+        return AzureSimulator(time_scale=0.02)
+    simulator = VSphereSimulator() if cloud == "vsphere" else OpenNebulaSimulator()
+    simulator.password = secret("login")
+    if cloud == "vsphere":
+        simulator._sessions = type(simulator._sessions)(
+            simulator._world, simulator.username, simulator.password, 1800, 100
+        )
+        simulator._rest._sessions = simulator._sessions
+    return simulator
+
+
+def refusal_quoting(cloud, text):
+    if cloud == "azure":
+        return Reply(400, json.dumps({"error": {"code": "Invalid", "message": text}}).encode())
+    if cloud == "vsphere":
+        return soap.encode_fault(vmodl.fault.InvalidArgument(msg=text))
+    return Reply(200, xmlrpc.client.dumps(([False, text, 2048],), methodresponse=True).encode())
+
+
+class Audience:
+    def __init__(self, simulator):
+        self.simulator = simulator
+        self.texts = []
+        self.errors = []
+
+    def see(self, *things):
+        self.texts += [show(thing) for thing in things for show in (str, repr)]
+
+    async def watch(self, call):
+        """Shows what a call returns or raises, and what is said of it while it runs."""
+        task = asyncio.ensure_future(call)
+        await asyncio.wait([task], timeout=0.01)
+        self.see(self.client.runtime.explain())
+        try:
+            outcome = await task
+        except CloudsyncError as error:
+            self.errors.append(error)
+            self.see(error, vars(error), "".join(traceback.format_exception(error)))
+        else:
+            self.see(outcome, getattr(outcome, "changes", None))
