@@ -277,7 +277,7 @@ async def test_lookups_at_one_moment_share_their_requests(vcenter, vsphere):
     vcenter.requests.clear()
     found = await asyncio.gather(*(vsphere.get(named(name)) for name in [*names, "absent"]))
     assert [vm and vm.name for vm in found] == [*names, None]
-    assert len(vcenter.requests) == 4  # The datacenter, its folder, the names in that, the VMs.
+    assert len(vcenter.requests) == 3  # The datacenter, the names in its folder, the VMs.
 
 
 async def test_the_stored_names_of_lock_keys(vsphere, monkeypatch):
