@@ -1,6 +1,7 @@
 """What every client does about trust, proxies, wrong addresses and wrong passwords."""
 
 import asyncio
+import base64
 import logging
 import socket
 import traceback
@@ -59,7 +60,7 @@ def closed_port():
 
 
 @asynccontextmanager
-async def proxy(refusal=None):
+async def proxy(refusal=None, *, unless=None):
     """An HTTP proxy that tunnels to loopback. Gives its URL and the requests that it saw."""
     seen, handlers = [], set()
 
@@ -75,14 +76,19 @@ async def proxy(refusal=None):
     async def handle(reader, writer):
         handlers.add(asyncio.current_task())
         seen.append((await reader.readuntil(b"\r\n\r\n")).decode())
-        host, port = seen[-1].split()[1].split(":")
-        assert host == "127.0.0.1"
-        if refusal:
+        method, target = seen[-1].split()[:2]
+        far = URL(f"//{target}" if method == "CONNECT" else target)
+        assert far.host == "127.0.0.1"
+        if refusal and not (unless and unless in seen[-1]):
             writer.write(b"HTTP/1.1 %d No\r\nContent-Length: 0\r\n\r\n" % refusal)
             writer.close()
             return
-        far_reader, far_writer = await asyncio.open_connection(host, port)
-        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        head = seen[-1].encode()
+        far_reader, far_writer = await asyncio.open_connection(far.host, far.port)
+        if method == "CONNECT":
+            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        else:
+            far_writer.write(head)
         await asyncio.gather(pump(reader, far_writer), pump(far_reader, writer))
 
     async with await asyncio.start_server(handle, "127.0.0.1", 0) as server:
@@ -139,6 +145,10 @@ async def test_the_ca_file_may_start_at_home(cloud, monkeypatch):
         ({"verify_tls": "false"}, "True or False"),
         ({"verify_tls": False, "ca_file": __file__}, "only one of"),
         ({"proxy": "socks5://127.0.0.1:1"}, r"proxy is not a host name or an http\(s\) URL"),
+        *(
+            ({"proxy": f"me:{each}@127.0.0.1:1"}, "Percent-encode")
+            for each in ("a@b/c", "1#a", "1?a")
+        ),
     ],
 )
 async def test_bad_options_fail_before_the_client_opens(cloud, options, message):
@@ -210,6 +220,23 @@ async def test_all_traffic_goes_through_the_proxy(cloud, monkeypatch, by):
     for head in seen:
         assert head.startswith(f"CONNECT {urlsplit(cloud.server.url).netloc} ")
         assert "Proxy-Authorization: Basic bWU6cEBzcw==" in head
+
+
+@pytest.mark.parametrize("tls", [True, False])
+@pytest.mark.parametrize(
+    ("password", "encoding"), [("é", "utf-8"), ("é", "latin-1"), ("€", "utf-8")]
+)
+async def test_a_proxys_password_can_have_an_accent(tls, password, encoding):
+    login = base64.b64encode(f"me:{password}".encode(encoding)).decode()
+    async with (
+        OpenNebulaSimulator(tls=tls) as oned,
+        proxy(407, unless=f"Proxy-Authorization: Basic {login}\r\n") as (url, _),
+    ):
+        async with oned.client(proxy=url.replace("//", f"//me:{password}@")) as nebula:
+            assert await nebula.get(Image(name="ubuntu"))
+        async with oned.client(proxy=url.replace("//", f"//me:{password}x@")) as nebula:
+            with pytest.raises(AuthenticationFailed, match="the proxy refused"):
+                await nebula.get(Image(name="ubuntu"))
 
 
 async def test_no_proxy_goes_around_it(cloud, monkeypatch):

@@ -14,6 +14,8 @@ from cloudsync import InvalidSetting, LockRegistry
     [
         *((f"me:hunter{c}2@127.0.0.1/db", "Percent-encode") for c in "@/?#["),
         ("me:1?hunter=2@127.0.0.1", "Percent-encode"),
+        ("me@127.0.0.1/db&password=hunter2", "is not postgresql://"),
+        ("me@127.0.0.1/db?connect_timeout=5;password=hunter2", "is not postgresql://"),
         ("me:hunter2", "is not postgresql://"),
         ("me:hunter2@127.0.0.1/db?lease=soon", "lease must be seconds"),
         ("me:hunter2@127.0.0.1/db?lease=0", "between 1 s and 24 h"),

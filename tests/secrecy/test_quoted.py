@@ -145,6 +145,15 @@ async def test_all_below_a_key_that_names_a_secret_is_one(properties, audience_o
         assert quoted_in(audience) == [True, True]
 
 
+async def test_what_only_says_where_a_secret_is_stays_in_an_error(audience_of):
+    async with audience_of("azure") as audience:
+        where = {"name": "db", "keyVaultUrl": "https://vault.example/db", "identity": "system"}
+        await audience.client.ensure(GROUP)
+        refuse(audience, "azure", text := " ".join(where.values()))
+        await audience.watch(audience.client.ensure(generic(audience, {"secrets": [where]})))
+        assert audience.errors[0].message == f"Cannot, with {text}"
+
+
 async def test_a_throttle_does_not_tell_other_calls(audience_of):
     async with audience_of("azure") as audience:
         client, quote = audience.client, refusal_quoting("azure", f"Cannot, with {CANARY}")

@@ -1,6 +1,5 @@
 """Azure's clouds, and the credential that the environment describes."""
 
-import base64
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ from azure.core.pipeline.transport import AioHttpTransport
 from azure.identity import aio as identity
 from yarl import URL
 
-from cloudsync.core.endpoint import FilePath, parse_url, proxy_for
+from cloudsync.core.endpoint import FilePath, parse_url, proxy_for, proxy_logins
 from cloudsync.core.errors import InvalidSetting
 from cloudsync.core.settings import flag_setting, required_setting, setting
 
@@ -65,11 +64,7 @@ class _Proxied(AioHttpTransport):  # type: ignore[misc]
         # A managed identity's endpoint is plain HTTP, and must be reached directly.
         if self._proxy and request.url.startswith("https:"):
             options["proxy"] = str(self._proxy.origin())
-            if self._proxy.user:
-                login = f"{self._proxy.user}:{self._proxy.password or ''}".encode()
-                options["proxy_headers"] = {
-                    "Proxy-Authorization": f"Basic {base64.b64encode(login).decode()}"
-                }
+            options["proxy_headers"] = proxy_logins(self._proxy)[0]
         return await super().send(request, **options)
 
 

@@ -1,5 +1,6 @@
 """Where a client connects, whom it trusts there, and through which proxy."""
 
+import base64
 import ipaddress
 import os
 import re
@@ -63,6 +64,9 @@ def parse_url(text: str, name: str, *, scheme: str, path: str = "/", login: bool
         valid = False
     if not valid:
         raise InvalidSetting(f"{name} is not a host name or an http(s) URL")
+    # An unescaped character in a password makes a part of it pass for the host.
+    if login and "@" in url.raw_path_qs + url.raw_fragment:
+        raise InvalidSetting(f"{name} is malformed. Percent-encode any of @ / ? # in its password")
     if (url.user or url.password) and not login:
         raise InvalidSetting(f"{name} must not contain credentials: pass them separately")
     return url.with_path(path) if url.path in ("/", f"{path}/") else url
@@ -77,6 +81,17 @@ def proxy_for(url: URL, explicit: str | None) -> URL | None:
             return None
         explicit, name = settings.get(url.scheme), f"{url.scheme.upper()}_PROXY"
     return parse_url(explicit, name, scheme="http", login=True) if explicit else None
+
+
+def proxy_logins(proxy: URL | None) -> list[dict[str, str]]:
+    """The headers to try in turn. Proxies disagree on the encoding of a password with an accent."""
+    if not (proxy and (proxy.user or proxy.password)):
+        return [{}]
+    login, spellings = f"{proxy.user or ''}:{proxy.password or ''}", []
+    for encoding in ("utf-8", "latin-1"):
+        with suppress(UnicodeEncodeError):
+            spellings.append(base64.b64encode(login.encode(encoding)).decode())
+    return [{"Proxy-Authorization": f"Basic {each}"} for each in dict.fromkeys(spellings)] or [{}]
 
 
 def _exempt(url: URL, no_proxy: str) -> bool:

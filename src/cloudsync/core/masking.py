@@ -8,6 +8,11 @@ from cloudsync.core.merging import REMOVE, unwrap
 from cloudsync.core.specs import Part, Spec
 from cloudsync.core.text import MASK, name_of_entry, names_a_secret
 
+_DESCRIBING = frozenset(
+    ("id", "name", "type", "identity", "server", "username", "reference", "metadata", "keyVaultUrl")
+)
+"""Keys that say which secret is meant. An error about it would be useless without their values."""
+
 
 def masked(path: str, value: Any) -> Any:
     """Plain data, without secret fields and without any text below a key that names a secret.
@@ -29,7 +34,7 @@ def masked(path: str, value: Any) -> Any:
 
 
 def to_mask(value: object, *, secret: bool = False) -> Iterator[str]:
-    """The texts that `masked` would hide, and those of the specs that it refers to."""
+    """What no message may quote: its secrets, and those of the specs that it refers to."""
     value = unwrap(value)[0]
     if isinstance(value, str | Wrapped):
         if secret or isinstance(value, Hidden):
@@ -41,8 +46,8 @@ def to_mask(value: object, *, secret: bool = False) -> Iterator[str]:
                 yield from to_mask(each)
     elif isinstance(value, Mapping):
         for key, each in value.items():
-            if not (key == "name" and "value" in value):
-                yield from to_mask(each, secret=secret or names_a_secret(name_of_entry(value, key)))
+            below_one = secret and key not in _DESCRIBING
+            yield from to_mask(each, secret=below_one or names_a_secret(name_of_entry(value, key)))
     elif isinstance(value, list | tuple):
         for each in value:
             yield from to_mask(each, secret=secret)

@@ -19,6 +19,7 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _LISTED = 10
+_TELLING = 64
 _PLAIN_RUN = re.compile(r"[A-Za-z0-9]+")
 _ESCAPES: tuple[Callable[[str], str], ...] = (
     lambda text: printable(text),
@@ -62,7 +63,8 @@ def _spellings(secret: str, text: str) -> set[str]:
     secret = secret[: len(text) + 1]
     encoded = base64.b64encode(secret.encode(errors="replace")).decode()
     # No escape changes letters and digits, so most texts are cleared without this work.
-    if (run := _PLAIN_RUN.search(secret)) and run[0] not in text:
+    runs = _PLAIN_RUN.findall(secret, 0, _TELLING)
+    if not all(run in text for run in (runs[:1] if CUT in text else runs)):
         return {encoded}
     found = {secret}
     for _ in range(2):

@@ -181,7 +181,7 @@ def to_survey(graph: Graph) -> list[Node]:
 
 def _used_by(graph: Graph, users: Iterable[Node]) -> set[Node]:
     """They themselves, and all that they refer to, directly or not."""
-    uses = {node: node.needs.keys() - node.ordered_after.keys() for node in graph.nodes}
+    uses = {node: set(node.uses) for node in graph.nodes}
     return _reach(uses, users)
 
 

@@ -37,6 +37,11 @@ class Node:
     def label(self) -> str:
         return self.spec._label()
 
+    @property
+    def uses(self) -> list["Node"]:
+        """Those of `needs` that its spec refers to."""
+        return [each for each in self.needs if each not in self.ordered_after]
+
     def names_used(self) -> list[Key]:
         """The keys and aliases of all that its spec refers to."""
         references = _references(self.support, self.spec)

@@ -91,7 +91,7 @@ class Schedule:
 
         try:
             name = f"{job.verb} {job.node.label}"
-            specs = [each.node.spec for each in (job, *job.needs)]
+            specs = [each.spec for each in (job.node, *job.node.uses)]
             self._conclude(
                 job, await job.node.client._call(name, work, self.time_left, given=specs)
             )

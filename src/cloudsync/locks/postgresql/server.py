@@ -51,6 +51,7 @@ class Server:
             # An unescaped character in a password moves the rest of it to where we would show it.
             malformed = "#" in url or "@" in login + parts.path + "".join(options)
             malformed |= "@" in parts.query and not (login or parts.path)
+            malformed |= "password=" in "".join([parts.path, *options.values()])
             malformed |= not all(map(_HOST.fullmatch, hosts.split(",")))
         except ValueError:
             malformed = True
