@@ -97,7 +97,20 @@ def for_unseen_success(world, call):
             return Allowance.DENIED
         if call.verb == "destroy" and (allowance := for_crashed_create(call, births[-1])):
             return allowance
+        if _was_a_crashed_clients_second(world, call, name, births[-1]):
+            return Allowance.LOCKLESS_WRITE_LANDS
     return None
+
+
+def _was_a_crashed_clients_second(world, call, name, birth):
+    """Its create landed after it died, and ended only after this call had deleted the first."""
+    request = birth.cause
+    return (
+        isinstance(request, Request)
+        and request.fault == "late"
+        and request.process.died <= request.acted <= call.started < birth.at
+        and world.history.at(name, call.started)
+    )
 
 
 def for_crashed_create(call, birth):
