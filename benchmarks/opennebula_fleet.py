@@ -1,9 +1,10 @@
 """What a fleet of VMs costs: creating, waiting beside pyone, rotating a key, resizing, deleting.
 
-    python benchmarks/opennebula_fleet.py [--vms 1000] [--real --host HOST]
+    python -m benchmarks.opennebula_fleet [--vms 1000] [--real --host HOST]
 
 It uses the simulator, in another process. With --real it makes that many VMs in the zone that
-ONE_XMLRPC and ONE_AUTH name, as an administrator, and deletes them again.
+ONE_XMLRPC and ONE_AUTH name, as an administrator, and deletes them again. The host needs room for
+0.01 CPU and 32 MB for each, or oned refuses the resize.
 """
 
 import argparse
