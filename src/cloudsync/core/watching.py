@@ -123,6 +123,7 @@ class Poller(Watcher[K, V]):
         del lane.waiters[waiter]
         if not lane.waiters and lane.task:
             lane.task.cancel()
+            lane.task = None  # Its traceback leads back here, and has the last round's states.
             del self._lanes[name]
 
     def _operation_for(self, key: K) -> Operation | None:

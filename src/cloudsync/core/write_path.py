@@ -79,10 +79,13 @@ async def delete(
         return None
 
     run = Run(session, op, resource, next_removal)
-    await run.finish(deleting=True)
-    if not run.wrote and await resource.wait_for_late_create():
+    try:
         await run.finish(deleting=True)
-    return run.wrote
+        if not run.wrote and await resource.wait_for_late_create():
+            await run.finish(deleting=True)
+        return run.wrote
+    finally:
+        del run.choose  # It refers to the run, and a cycle would outlive the call.
 
 
 async def converge(session: Session, op: Operation, target: Target[State]) -> "Run[State]":
@@ -106,8 +109,11 @@ async def perform(
         return None if run.succeeded else await choose(state)
 
     run = Run(session, op, target, once)
-    await run.finish(deleting=False)
-    return run.state
+    try:
+        await run.finish(deleting=False)
+        return run.state
+    finally:
+        del run.choose  # As in `delete`.
 
 
 @dataclass

@@ -33,8 +33,8 @@ class VmReads:
         """Some may be gone or renamed by now. To `insist` is to look again, harder."""
         names = self._names.get(whose)
         if not (insist and names and names.has_just_insisted):
-            what, read = f"the VMs' names (filter {whose})", partial(self._list, whose)
-            names = await self._wire.rounds.ask(op, what, insist, read, limit=PAGE)
+            what, rounds = f"the VMs' names (filter {whose})", self._wire.rounds
+            names = await rounds.ask(op, what, insist, partial(self._list, whose), limit=PAGE)
         assert names
         return names.ids(name)
 

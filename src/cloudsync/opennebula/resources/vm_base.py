@@ -48,17 +48,18 @@ class VmBase(OwnedResource[VirtualMachine, VirtualMachineResult]):
         owner, me = await self.owner(), await self.session.user_id(self.op)
         # Fleets are made from names that are not found, so a create must not pay for insisting.
         insist = not self._seen and (self._deleting or not self.spec._could_create)
-        whose = MINE if owner == me else VISIBLE
-
-        def is_meant(vm: Document) -> bool:
-            its_owner = vm.number("UID")
-            for_another = its_owner == me != owner and has_mark(vm, owner)
-            return vm.name == name and (its_owner == owner or for_another)
-
+        whose, namesakes = MINE if owner == me else VISIBLE, []
+        # A fleet waits here, so no closure or comprehension: the garbage collector visits each.
         for harder in (False, True) if insist else (False,):
-            ids = await self.session.vms.ids_named(self.op, name, whose, insist=harder)
-            if namesakes := [vm for id in ids if (vm := await self.read_id(id)) and is_meant(vm)]:
+            for id in await self.session.vms.ids_named(self.op, name, whose, insist=harder):
+                vm = await self.read_id(id)
+                if vm and vm.name == name and _is_for(owner, vm, me=me):
+                    namesakes.append(vm)
+            if namesakes:
                 break
+        return self._choose_among(namesakes)
+
+    def _choose_among(self, namesakes: list[Document]) -> Document | None:
         self._seen |= bool(namesakes)
         held = sorted(filter(self._is_unstarted, namesakes), key=lambda vm: vm.id)
         others = [vm for vm in namesakes if vm not in held]
@@ -134,3 +135,9 @@ class VmBase(OwnedResource[VirtualMachine, VirtualMachineResult]):
             + (f". {hint}" if hint else ""),
             code="UNDONE",
         )
+
+
+def _is_for(owner: int, vm: Document, *, me: int) -> bool:
+    """Whether it is that user's, or is still ours and marked to be handed over."""
+    its_owner = vm.number("UID")
+    return its_owner == owner or (its_owner == me and has_mark(vm, owner))

@@ -1,6 +1,7 @@
 """Starting, stopping and resizing a VM, which can need both."""
 
 from dataclasses import replace
+from weakref import proxy
 
 from cloudsync.core.errors import CloudsyncError, OperationFailed
 from cloudsync.core.failures import Failure, Verdict
@@ -35,7 +36,7 @@ class PowerPlan:
         self.hard = False
         self.deferred: CloudsyncError | None = None
         """Why a resize failed while we had the VM off. It is raised once the VM runs again."""
-        self._resource = resource
+        self._resource: VmBase = proxy(resource)  # A cycle would outlive the call.
         self._spec = resource.spec
         self._started = False
         self._live_failed = False

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from weakref import proxy
 
 from cloudsync.core.errors import InvalidSpec, NeedsReplacement, OperationFailed
 from cloudsync.core.results import Change
@@ -63,7 +64,7 @@ class Settings:
     """
 
     def __init__(self, resource: VmBase) -> None:
-        self._resource = resource
+        self._resource: VmBase = proxy(resource)  # A cycle would outlive the call.
         self._error_before: str | None = None
 
     def about_to_send(self, vm: Document, write: Write) -> None:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
+from weakref import proxy
 
 from cloudsync.core.errors import OperationFailed
 from cloudsync.core.explanation import format_seconds
@@ -54,7 +55,7 @@ class Shutdown:
     """Asks the guest to shut down, and if it has not done so in time, cuts the power or fails."""
 
     def __init__(self, handle: VmHandle, *, grace: float, force: bool) -> None:
-        self._handle = handle
+        self._handle: VmHandle = proxy(handle)  # A cycle would outlive the call.
         self._grace = grace
         self._force = force
         self._deadline: float | None = None
