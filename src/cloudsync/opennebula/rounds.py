@@ -6,7 +6,7 @@ documents are then alive, and no write waits long after the read behind it.
 """
 
 import asyncio
-import heapq
+import bisect
 import math
 from collections.abc import Container
 from typing import Any, NamedTuple
@@ -48,24 +48,25 @@ class _OldestFirst(Line):
     def __init__(self, limit: float, onlookers: Container[Operation]) -> None:
         super().__init__(limit)
         self._onlookers = onlookers
-        self._heaps: tuple[list[_Asker], list[_Asker]] = [], []
+        self._queues: tuple[list[_Asker], list[_Asker]] = [], []
 
     def add(self, op: Operation, key: object, answer: asyncio.Future[Any]) -> None:
         looks_on = op in self._onlookers
         # A wait can ask for ever, so by age the oldest waits would keep out all the others.
         asker = _Asker(0 if looks_on else op.id, next_id(), key, answer)
-        heapq.heappush(self._heaps[looks_on], asker)
+        bisect.insort(self._queues[looks_on], asker)
 
     def take(self) -> Round | None:
         round = Round()
-        for heap in self._heaps:
-            full = len(round.answers) + self._limit
-            while heap and len(round.answers) < full:
-                if not (asker := heapq.heappop(heap)).answer.done():
-                    round.add(asker.key, asker.answer)
-            if heap:
-                # They stay in the heap, and are skipped when it gets to them.
-                waiting = (asker for asker in heap if not asker.answer.done())
-                for asker in heapq.nlargest(int(self._limit * _FOR_THE_NEWEST), waiting):
-                    round.add(asker.key, asker.answer)
+        for queue in self._queues:
+            _move(queue, round, self._limit, end=0)
+            if queue:
+                _move(queue, round, int(self._limit * _FOR_THE_NEWEST), end=-1)
         return round if round.answers else None
+
+
+def _move(queue: list[_Asker], round: Round, count: float, *, end: int) -> None:
+    full = len(round.answers) + count
+    while queue and len(round.answers) < full:
+        if not (asker := queue.pop(end)).answer.done():
+            round.add(asker.key, asker.answer)
