@@ -4,7 +4,8 @@
 
 Each size has a fresh client process and a fresh simulator in another. All calls start together.
 The first burst ends when a heartbeat of 10 ms first comes on time. Delays are in real time, and a
-stall counts once for each beat that it covers. It needs Linux.
+stall counts once for each beat that it covers. The first size runs before and after each other one.
+It needs Linux.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import cProfile
 import math
 import time
 from contextlib import nullcontext
+from functools import partial
 
 from benchmarks import clock, process
 from benchmarks.clouds import CLOUDS
@@ -94,7 +96,7 @@ async def create_all(cloud, server, size, profile):
     return cpu
 
 
-def measure(cloud, size, pace, profile):
+def measure(cloud, pace, profile, size):
     with simulator(cloud, **pace) as server:
         return clock.run(create_all(cloud, server, size, profile), pace["speed"])
 
@@ -111,10 +113,17 @@ def main():
         parser.error("--sizes must be at least 1")
     for cloud in arguments.clouds:
         pace = (FLAT_OUT if arguments.flat_out else STEADY)[cloud]
-        base = process.afresh(measure, cloud, first, pace, arguments.profile)
+        cpu_for = partial(process.afresh, measure, cloud, pace, arguments.profile)
+        before = cpu_for(first)
         for size in others:
-            ratio = process.afresh(measure, cloud, size, pace, arguments.profile) / base
-            print(f"{cloud}: {size:,} take {ratio:.1f} x the CPU of {first:,}", flush=True)
+            # A machine's speed drifts, and one short run is a poor sample of a long one's.
+            cpu, after = cpu_for(size), cpu_for(first)
+            print(
+                f"{cloud}: {size:,} take {2 * cpu / (before + after):.1f} x the CPU of {first:,} "
+                f"({cpu / before:.1f} x the run before, {cpu / after:.1f} x the run after)",
+                flush=True,
+            )
+            before = after
 
 
 if __name__ == "__main__":
