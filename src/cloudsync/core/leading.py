@@ -82,7 +82,7 @@ class Leader:
             return
         state = rider.member.within(self._parent)
         try:
-            rider.step = await run.choose(state)
+            rider.step = await run.choose(run, state)
         except Exception:
             rider.go_alone()  # It will meet its error itself, in its own task.
             return

@@ -39,7 +39,7 @@ R = TypeVar("R", bound=Result)
 async def ensure(
     session: Session, op: Operation, resource: Resource[Any, R], options: Options | None = None
 ) -> R:
-    run = Run(session, op, resource, partial(_permitted_write, resource, options or Options()))
+    run = Run(session, op, resource, partial(_permitted_write, options or Options()))
     await run.finish(deleting=False, batched=True)
     if run.state is None:
         raise NotFound("it does not exist")
@@ -47,8 +47,8 @@ async def ensure(
     return result.model_copy(update={"created": run.created, "changes": tuple(run.changes)})
 
 
-async def _permitted_write(target: Target[Any], options: Options, state: Any) -> Step | None:
-    if step := await target.next_write(state):
+async def _permitted_write(options: Options, run: "Run[Any]", state: Any) -> Step | None:
+    if step := await run.target.next_write(state):
         options.permit(step.changes)
     return step
 
@@ -61,7 +61,7 @@ async def delete(
 ) -> bool:
     targeted, gone = None, False
 
-    async def next_removal(state: Any) -> Step | None:
+    async def next_removal(run: Run[Any], state: Any) -> Step | None:
         nonlocal targeted, gone
         # Not every kind can be told from its successor. What follows an absence is another's.
         gone |= run.wrote and state is None
@@ -79,17 +79,14 @@ async def delete(
         return None
 
     run = Run(session, op, resource, next_removal)
-    try:
+    await run.finish(deleting=True)
+    if not run.wrote and await resource.wait_for_late_create():
         await run.finish(deleting=True)
-        if not run.wrote and await resource.wait_for_late_create():
-            await run.finish(deleting=True)
-        return run.wrote
-    finally:
-        del run.choose  # It refers to the run, and a cycle would outlive the call.
+    return run.wrote
 
 
 async def converge(session: Session, op: Operation, target: Target[State]) -> "Run[State]":
-    run = Run(session, op, target, target.next_write)
+    run = Run(session, op, target, lambda run, state: run.target.next_write(state))
     await run.finish(deleting=False, batched=True)
     return run
 
@@ -105,15 +102,12 @@ async def perform(
     If its reply is lost, it is sent again only if its step is `repeatable`.
     """
 
-    async def once(state: State | None) -> Step | None:
+    async def once(run: Run[State], state: State | None) -> Step | None:
         return None if run.succeeded else await choose(state)
 
     run = Run(session, op, target, once)
-    try:
-        await run.finish(deleting=False)
-        return run.state
-    finally:
-        del run.choose  # As in `delete`.
+    await run.finish(deleting=False)
+    return run.state
 
 
 @dataclass
@@ -137,7 +131,8 @@ class Run(Generic[State]):
     session: Session
     op: Operation
     target: Target[State]
-    choose: Callable[[State | None], Awaitable[Step | None]]
+    choose: Callable[["Run[State]", State | None], Awaitable[Step | None]]
+    """It is given the run. To close over it would make a cycle that outlives the call."""
     state: State | None = None
     created: bool = False
     changes: list[Change] = field(default_factory=list)
@@ -193,7 +188,7 @@ class Run(Generic[State]):
             if not (leader and await leader.look()):
                 found = await self.target.read()
                 self.state = None if found is None else await self.target.settled(found)
-            step = await self.choose(self.state)
+            step = await self.choose(self, self.state)
             moves_on = step is None or _key(step) not in self._sent
             if moves_on and await self._outwait_doubt():
                 continue
