@@ -48,7 +48,8 @@ class VmBase(OwnedResource[VirtualMachine, VirtualMachineResult]):
         owner, me = await self.owner(), await self.session.user_id(self.op)
         # Fleets are made from names that are not found, so a create must not pay for insisting.
         insist = not self._seen and (self._deleting or not self.spec._could_create)
-        whose, namesakes = MINE if owner == me else VISIBLE, []
+        whose = MINE if owner == me else VISIBLE
+        namesakes = []
         # A fleet waits here, so no closure or comprehension: the garbage collector visits each.
         for harder in (False, True) if insist else (False,):
             for id in await self.session.vms.ids_named(self.op, name, whose, insist=harder):
