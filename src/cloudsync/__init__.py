@@ -22,6 +22,7 @@ from cloudsync.core.errors import (
     NotFound,
     OperationFailed,
     OutcomeUnknown,
+    WouldLoseData,
 )
 from cloudsync.core.explanation import Explanation
 from cloudsync.core.merging import REMOVE, Exactly
@@ -78,6 +79,7 @@ __all__ = [
     "Stack",
     "StackFailed",
     "StackResult",
+    "WouldLoseData",
 ]
 
 if not TYPE_CHECKING:  # Or type checkers would accept any misspelt name.

@@ -56,6 +56,7 @@ class Client(Caller[S]):
         timeout: Duration | None = None,
         adopt: bool = False,
         allow_restart: bool = False,
+        allow_data_loss: bool = False,
         cleanup_on_failure: bool = False,
         cleanup_timeout: Duration | None = None,
     ) -> R:
@@ -68,13 +69,16 @@ class Client(Caller[S]):
             timeout: one deadline for locks, requests, retries and waits. Two hours by default.
             adopt: use a VM of this name even though cloudsync did not create it.
             allow_restart: make changes that stop a running VM for a while.
+            allow_data_loss: make changes that discard a disk, with what is on it.
             cleanup_on_failure: if this call creates the resource and then fails, times out or is
                 cancelled, delete it before raising. What remains is named in a note on the error.
             cleanup_timeout: that delete's own deadline. An hour by default.
         """
         seconds = write_timeout(timeout)
         options = Options(
-            adopt=flag("adopt", adopt), allow_restart=flag("allow_restart", allow_restart)
+            adopt=flag("adopt", adopt),
+            allow_restart=flag("allow_restart", allow_restart),
+            allow_data_loss=flag("allow_data_loss", allow_data_loss),
         )
         patience = to_seconds(CLEANUP_TIMEOUT if cleanup_timeout is None else cleanup_timeout)
         work: _Work[R] = _Work(
@@ -176,7 +180,7 @@ class Client(Caller[S]):
         Args:
             timeout: as for `ensure`.
             cascade: delete a group or network even though it has contents, and those with it.
-            adopt: delete a template, or a VM that `ensure` would refuse as someone else's.
+            adopt: delete a template, or by its name a VM that cloudsync did not create.
         """
         options = Options(cascade=flag("cascade", cascade), adopt=flag("adopt", adopt))
         seconds = write_timeout(timeout)

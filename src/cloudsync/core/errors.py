@@ -89,6 +89,13 @@ class NeedsRestart(CloudsyncError):
     """The first such field, with its present and its wanted value."""
 
 
+class WouldLoseData(CloudsyncError):
+    """A change would discard a disk, and the call lacks `allow_data_loss=True`."""
+
+    change: Change | None = None
+    """The first such field, with its present and its wanted value."""
+
+
 class DeadlineExceeded(CloudsyncError, TimeoutError):
     """The timeout ran out, or the cloud asked for a pause that would outlast it."""
 

@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cloudsync.core.errors import AlreadyExists, NeedsReplacement, NotFound, OperationFailed
+from cloudsync.core.errors import (
+    AlreadyExists,
+    NeedsReplacement,
+    NeedsRestart,
+    NotFound,
+    OperationFailed,
+    WouldLoseData,
+)
 from cloudsync.core.results import Change
 from cloudsync.core.text import listing
 
@@ -21,6 +28,24 @@ def needs_replacement(change: Change) -> NeedsReplacement:
         "on the existing resource"
     )
     error.change = replace(change, needs="replacement")
+    return error
+
+
+def needs_restart(change: Change) -> NeedsRestart:
+    error = NeedsRestart(
+        f"changing {change.field} from {change.before!r} to {change.after!r} restarts the VM. "
+        "Pass allow_restart=True to go ahead"
+    )
+    error.change = change
+    return error
+
+
+def would_lose_data(change: Change) -> WouldLoseData:
+    error = WouldLoseData(
+        f"{change.field} ({change.before}) would be discarded, with the data on it. "
+        "Pass allow_data_loss=True to go ahead"
+    )
+    error.change = change
     return error
 
 

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from cloudsync.core.errors import NeedsReplacement, NeedsRestart
+from cloudsync.core.errors import NeedsReplacement, NeedsRestart, WouldLoseData
 from cloudsync.core.masking import to_mask
 from cloudsync.core.operation import Operation
-from cloudsync.core.refusals import needs_replacement
+from cloudsync.core.refusals import needs_replacement, needs_restart, would_lose_data
 from cloudsync.core.results import Change, Result
 from cloudsync.locks.keys import Lock
 
@@ -31,21 +31,19 @@ class Options:
     adopt: bool = False
     cascade: bool = False
     allow_restart: bool = False
+    allow_data_loss: bool = False
     stack: str | None = None
     """The name of the stack that makes the call. A create then leaves that stack's mark."""
 
     def permit(self, changes: Iterable[Change]) -> None:
         """Raise for a change that was not allowed. A kind with several steps asks up front."""
-        costly = sorted((each for each in changes if each.needs), key=lambda each: each.needs or "")
-        if costly and costly[0].needs == "replacement":
-            raise needs_replacement(costly[0])
-        if costly and not self.allow_restart:
-            error = NeedsRestart(
-                f"changing {costly[0].field} from {costly[0].before!r} to {costly[0].after!r} "
-                "restarts the VM. Pass allow_restart=True to go ahead"
-            )
-            error.change = costly[0]
-            raise error
+        first = {change.needs: change for change in reversed(list(changes))}
+        if "replacement" in first:
+            raise needs_replacement(first["replacement"])
+        if "data loss" in first and not self.allow_data_loss:
+            raise would_lose_data(first["data loss"])
+        if "restart" in first and not self.allow_restart:
+            raise needs_restart(first["restart"])
 
 
 @dataclass(frozen=True)
@@ -127,7 +125,7 @@ class Resource(Target[State], Generic[State, R_co]):
         """All that `ensure` would change. A kind that writes in several steps overrides this."""
         try:
             step = await self.next_write(state)
-        except (NeedsReplacement, NeedsRestart) as refusal:
+        except (NeedsReplacement, NeedsRestart, WouldLoseData) as refusal:
             if refusal.change is None:
                 raise
             return [refusal.change]

@@ -10,6 +10,16 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr
 from cloudsync.core.text import MASK, names_a_secret, printable
 
 
+Needs = Literal["restart", "replacement", "data loss"]
+
+_COSTS: dict[Needs | None, str] = {
+    None: "",
+    "restart": " (needs a restart)",
+    "replacement": " (needs a replacement)",
+    "data loss": " (loses data)",
+}
+
+
 @dataclass(frozen=True)
 class Change:
     """One field that differs, or did. `None` stands for absent, and secrets are masked."""
@@ -21,12 +31,12 @@ class Change:
     after: Any
     """The value that the spec asks for."""
     _: KW_ONLY
-    needs: Literal["restart", "replacement"] | None = None
-    """A restart needs `allow_restart=True`. A replacement is something that `ensure` refuses."""
+    needs: Needs | None = None
+    """A restart needs `allow_restart=True`, and data loss `allow_data_loss=True`. A replacement
+    is something that `ensure` refuses."""
 
     def __str__(self) -> str:
-        cost = f" (needs a {self.needs})" if self.needs else ""
-        return printable(f"{self.field}: {self.before!r} -> {self.after!r}{cost}")
+        return printable(f"{self.field}: {self.before!r} -> {self.after!r}{_COSTS[self.needs]}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +57,11 @@ class Diff:
     def needs_restart(self) -> bool:
         """Whether `ensure` would need `allow_restart=True`."""
         return any(change.needs == "restart" for change in self.changes)
+
+    @property
+    def loses_data(self) -> bool:
+        """Whether `ensure` would need `allow_data_loss=True`."""
+        return any(change.needs == "data loss" for change in self.changes)
 
     def __bool__(self) -> bool:
         return self.creates or bool(self.changes)

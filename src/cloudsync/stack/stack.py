@@ -106,6 +106,7 @@ class Stack:
         limit: int | None = None,
         timeout: Duration | None = None,
         allow_restart: bool = False,
+        allow_data_loss: bool = False,
         prune: bool = False,
         remove: Iterable[AnySpec] = (),
     ) -> StackResult:
@@ -117,11 +118,16 @@ class Stack:
             limit: work on at most this many resources at once.
             timeout: a deadline for the whole run, besides each resource's own.
             allow_restart: as for `ensure`.
+            allow_data_loss: as for `ensure`.
             prune: if all went well, delete what the stack once created and no longer has.
             remove: likewise delete these children, which cannot carry a mark.
         """
         graph, schedule = self._graph(), _schedule(limit, timeout)
-        options = Options(allow_restart=flag("allow_restart", allow_restart), stack=self._name)
+        options = Options(
+            allow_restart=flag("allow_restart", allow_restart),
+            allow_data_loss=flag("allow_data_loss", allow_data_loss),
+            stack=self._name,
+        )
         run = StackRun(self._name, graph, schedule, prune=flag("prune", prune), remove=remove)
         run.check_apply()
         async with self._turn(schedule):

@@ -28,6 +28,7 @@ async def ensure(
     timeout: Duration | None = None,
     adopt: bool = False,
     allow_restart: bool = False,
+    allow_data_loss: bool = False,
     secrets_in_history: bool = False,
     **activity_options: Any,
 ) -> R:
@@ -38,7 +39,7 @@ async def ensure(
         secrets_in_history: let secret fields hold their values in place of `secret(...)`.
         activity_options: for `workflow.execute_activity`, such as `task_queue`.
     """
-    options = {"adopt": adopt, "allow_restart": allow_restart}
+    options = {"adopt": adopt, "allow_restart": allow_restart, "allow_data_loss": allow_data_loss}
     given: Any = spec_of(spec) if isinstance(spec, Result) else spec
     document = await _execute(
         payloads.ENSURE, given, timeout, options, secrets_in_history, activity_options

@@ -48,8 +48,8 @@ def checked(request: object, *, deleting: bool) -> Json:
     kind, spec, options = given.get("kind"), given.get("spec"), given.get("options", {})
     if not (isinstance(kind, str) and isinstance(spec, dict)):
         raise InvalidSetting('the activity takes one object, with a "kind" and a "spec"')
-    known = {"adopt", "cascade" if deleting else "allow_restart"}
+    known = {"adopt", "cascade"} if deleting else {"adopt", "allow_restart", "allow_data_loss"}
     if not (isinstance(options, dict) and options.keys() <= known):
-        raise InvalidSetting(f'"options" is an object with any of {" and ".join(sorted(known))}')
+        raise InvalidSetting(f'"options" is an object with any of {", ".join(sorted(known))}')
     timeout = write_timeout(given.get("timeout"))
     return {"kind": kind, "spec": spec, "timeout": timeout, "options": options}
