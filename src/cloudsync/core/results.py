@@ -9,7 +9,6 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr
 
 from cloudsync.core.text import MASK, names_a_secret, printable
 
-
 Needs = Literal["restart", "replacement", "data loss"]
 
 _COSTS: dict[Needs | None, str] = {
