@@ -104,8 +104,10 @@ def reference(*typed: type, fields: Callable[[Any], dict[str, Any]] | None = Non
     """
 
     def read(value: Any, inner: Inner) -> Any:
-        if type(value) not in typed:
+        if isinstance(value, bool) or not isinstance(value, typed):
             return inner(value)
+        # An enum's member stands for its value, which is not always what `str()` gives.
+        value = str.__str__(value) if isinstance(value, str) else int(value)
         if value == "" or (isinstance(value, int) and not 0 <= value < 2**31):
             raise ValueError(f"{value!r} is not a name or an id")
         if isinstance(value, str):
@@ -163,6 +165,22 @@ def cidr(text: str) -> str:
     return str(interface.network)
 
 
+def without_bom(text: str) -> str:
+    """Editors on Windows start a file with one, and neither sshd nor cloud-init skips it."""
+    return type(text)(text.removeprefix("\ufeff"))
+
+
+def refuse_private_key(text: str) -> str:
+    if re.search(r"PRIVATE KEY-----|PuTTY-User-Key-File|BEGIN SSH2 ENCRYPTED PRIVATE KEY", text):
+        raise ValueError("this is a private key. Give the public one, whose file ends in .pub")
+    return text
+
+
+def _whole(value: Any) -> Any:
+    """A result gives a float for a size that need not be whole, and a spec takes that back."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def _read_secret(value: Any, inner: Inner) -> Hidden:
     return Hidden(inner(value.get_secret_value() if isinstance(value, SecretStr) else value))
 
@@ -179,7 +197,7 @@ Secret = Annotated[
 ]
 """Once validated, a `Hidden`: kept out of reprs, and masked in errors and events."""
 Flag = Annotated[bool, Strict()]
-Count = Annotated[int, Strict(), Field(gt=0)]
+Count = Annotated[int, Strict(), Field(gt=0), BeforeValidator(_whole)]
 Cidr = Annotated[str, Strict(), AfterValidator(cidr)]
 IpAddress = Annotated[str, Strict(), AfterValidator(lambda text: str(ipaddress.ip_address(text)))]
 
