@@ -39,10 +39,8 @@ make_venv() {
     fi
     # Debian ships Python without the part that puts pip into a virtual environment.
     package=$("$python" -c 'import sys; print("python%d.%d-venv" % sys.version_info[:2])')
-    "$python" -m venv --clear --without-pip .venv
-    .venv/bin/python scripts/get_pip.py && return
     apt_install "$package" && "$python" -m venv --clear .venv && return
-    echo "Could not set up pip. Run: sudo apt-get install $package" >&2
+    echo "$python cannot make a virtual environment. Run: sudo apt-get install $package" >&2
     return 1
 }
 
