@@ -3,7 +3,6 @@ import gc
 import itertools
 import logging
 import threading
-import time
 import weakref
 from collections import Counter
 from unittest.mock import Mock
@@ -51,54 +50,21 @@ async def test_a_failing_listener_harms_no_call_and_floods_no_log(arm, group, ca
     assert caplog.messages == [f"the on_event listener failed{n}" for n in ("", " 10 times")]
 
 
-async def test_a_listener_that_blocks_holds_up_no_call_and_misses_nothing(arm, group, caplog):
-    seen, gave_up, calls_ended, all_seen = [], [], threading.Event(), threading.Event()
-
-    def listener(event):
-        if len(seen) < 3:
-            time.sleep(0.03)
-        else:
-            gave_up.append(not calls_ended.wait(1 if any(gave_up) else 60))
-        seen.append(type(event).__name__)
-        if len(seen) == 10:
-            all_seen.set()
-
-    async with arm.client(runtime=Runtime(on_event=listener)) as azure:
-        for name in "ab":
-            await azure.ensure(PublicIP(group=group, name=name))
-    calls_ended.set()
-    assert all_seen.wait(60)
-    assert not any(gave_up)
-    assert seen == ["Started", "Writing", "WaitBegan", "WaitEnded", "Finished"] * 2
-    assert "now runs in a thread" in caplog.text
-
-
-@pytest.mark.parametrize(("seconds", "on_the_loop"), [(0.5, 300), (5, 31)])
-def test_a_listener_that_is_slow_now_and_then_stays_on_the_loop_unless_it_stalls_it(
-    monkeypatch, seconds, on_the_loop
-):
+def test_a_slow_listener_stays_on_the_loop_and_is_warned_of(monkeypatch, caplog):
     clock, threads = [0], []
     monkeypatch.setattr(listeners, "time", Mock(perf_counter=lambda: clock[0]))
 
     def function(number):
-        clock[0] += seconds * (number % 30 == 0)
+        clock[0] += 5 * (number % 30 == 0)
         threads.append(threading.current_thread())
 
     listener = listeners.Listener(function)
     for number in range(300):
         listener(number)
-    assert threads.count(threading.current_thread()) == on_the_loop
-
-
-def test_a_backlog_that_gets_no_thread_raises_nothing_and_catches_up(monkeypatch):
-    backlog, done = listeners.Backlog("it"), []
-    with monkeypatch.context() as patch:
-        patch.setattr(threading.Thread, "start", Mock(side_effect=RuntimeError("no new thread")))
-        backlog.add(lambda: done.append(1))
-        backlog.wait()
-    backlog.add(lambda: done.append(2))
-    backlog.wait(60)
-    assert done == [1, 2]
+    assert threads == [threading.current_thread()] * 300
+    assert [message.partition(". ")[0] for message in caplog.messages] == [
+        f"the on_event listener held up every call for 5.0 s ({n} so far)" for n in (1, 10)
+    ]
 
 
 def test_a_loop_for_each_job_leaves_nothing_behind():
@@ -109,19 +75,6 @@ def test_a_loop_for_each_job_leaves_nothing_behind():
     *earlier, _ = [asyncio.run(job()) for _ in range(3)]
     gc.collect()
     assert [loop() for loop in earlier] == [None, None]
-
-
-def test_a_backlog_is_bounded_and_says_what_it_drops(monkeypatch, caplog):
-    monkeypatch.setattr(listeners, "_MOST_QUEUED", 3)
-    backlog, done, stuck, go = listeners.Backlog("it"), [], threading.Event(), threading.Event()
-    backlog.add(lambda: (stuck.set(), go.wait()))
-    stuck.wait()
-    for number in range(13):
-        backlog.add(lambda number=number: done.append(number))
-    go.set()
-    backlog.wait(60)
-    assert done == [0, 1, 2]
-    assert caplog.messages[-1] == "it cannot keep up: 10 dropped so far"
 
 
 async def test_a_long_wait_logs_its_reason_now_and_then(azure, network, caplog):

@@ -34,7 +34,7 @@ class Runtime:
         locks: a registry or its URL. By default the one that the event loop's runtimes share,
             whose store `CLOUDSYNC_LOCKS` names.
         on_event: called on the loop with each `cloudsync.events.Event`. An exception from it is
-            logged, and harms no operation. If it keeps blocking, it is moved to a thread.
+            logged, and harms no operation. It must not block: a slow one gets a warning.
     """
 
     def __init__(

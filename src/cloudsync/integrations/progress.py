@@ -13,10 +13,10 @@ from rich.live import Live
 
 from cloudsync.core.errors import InvalidSetting
 from cloudsync.core.explanation import format_seconds
-from cloudsync.core.listeners import Backlog
 from cloudsync.core.tasks import uninterrupted
 from cloudsync.core.text import printable
 from cloudsync.events import Event, Finished, FinishedLate, Retrying, Writing
+from cloudsync.integrations.backlog import Backlog
 from cloudsync.integrations.following import Block, Call
 from cloudsync.integrations.progress_frame import Frame, frame_of
 
