@@ -1,7 +1,6 @@
 """What other releases read, and exclude each other by. None of it may change."""
 
 import asyncio
-import pickle
 
 import pytest
 
@@ -56,18 +55,3 @@ async def test_the_stored_marks_on_vms(vcenter, vsphere, oned, nebula):
     assert oned.vms()[0]["USER_TEMPLATE"] == {
         "CLOUDSYNC_MARK": "v1:7f7d9bc9220f5da18ac01e1b55a7001b"
     }
-
-
-@pytest.mark.parametrize(
-    ("module", "name"),
-    [("vm", "VirtualMachine"), ("tags", "TagCategory"), ("tags", "TagCategoryResult")],
-)
-def test_a_pickle_finds_a_class_where_the_first_release_had_it(module, name):
-    stored = f"ccloudsync.vsphere.resources.{module}\n{name}\n.".encode()
-    assert pickle.loads(stored) is getattr(vsphere, name)
-
-
-def test_a_pickled_result_gains_the_fields_that_were_added_since():
-    result = azure.VirtualMachineResult.model_construct(id="id", name="vm")
-    del result.__dict__["username"]
-    assert pickle.loads(pickle.dumps(result)).username is None

@@ -106,13 +106,6 @@ class Result(BaseModel):
     def __hash__(self) -> int:
         return hash((type(self), self.id))
 
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        """An earlier release's pickle lacks the fields that have been added since."""
-        super().__setstate__(state)
-        for name, field in type(self).model_fields.items():
-            if name not in self.__dict__ and not field.is_required():
-                self.__dict__[name] = field.get_default(call_default_factory=True)
-
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
         for name, value in super().__repr_args__():
             if isinstance(value, dict):

@@ -21,7 +21,6 @@ from cloudsync.vsphere.resources.spec import VSphereResult, differing
 from cloudsync.vsphere.resources.tag_category import (
     CategoryReference,
     TagCategory,
-    TagCategoryResult,  # noqa: F401 (stored pickles look for it here)
     category_id,
 )
 from cloudsync.vsphere.session import VSphereSession

@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from functools import partial
-from importlib import import_module
 
 from pyVmomi import vim
 
@@ -27,13 +26,6 @@ from cloudsync.vsphere.resources.vm_result import VirtualMachineResult, describe
 from cloudsync.vsphere.resources.vm_state import BRIEF, CREATED, SHAPE, VmState, mark
 
 _NOT_OF_THE_VM = ("wait_for", "address_filter")
-
-
-def __getattr__(name: str) -> object:
-    """Stored pickles look for the spec here."""
-    if name != "VirtualMachine":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return import_module("cloudsync.vsphere.resources.vm_spec").VirtualMachine
 
 
 class Vm(VmPlanner, EntityResource[VmState, VirtualMachineResult]):
