@@ -78,11 +78,11 @@ async def proxy(refusal=None, *, unless=None):
         seen.append((await reader.readuntil(b"\r\n\r\n")).decode())
         method, target = seen[-1].split()[:2]
         far = URL(f"//{target}" if method == "CONNECT" else target)
-        assert far.host == "127.0.0.1"
         if refusal and not (unless and unless in seen[-1]):
             writer.write(b"HTTP/1.1 %d No\r\nContent-Length: 0\r\n\r\n" % refusal)
             writer.close()
             return
+        assert far.host == "127.0.0.1"
         head = seen[-1].encode()
         far_reader, far_writer = await asyncio.open_connection(far.host, far.port)
         if method == "CONNECT":
@@ -208,13 +208,10 @@ async def test_a_wrong_password_is_tried_once_and_never_shown(cloud, monkeypatch
     assert secret not in everything_shown(errors[0], caplog) + repr(client)
 
 
-@pytest.mark.parametrize("by", ["argument", "HTTPS_PROXY", "https_proxy"])
-async def test_all_traffic_goes_through_the_proxy(cloud, monkeypatch, by):
-    use_env(monkeypatch, cloud.server.env())
+async def test_all_traffic_goes_through_the_proxy(cloud, monkeypatch):
+    use_env(monkeypatch, cloud.server.env() | {"NO_PROXY": "*"})
     async with proxy() as (url, seen):
-        url = url.replace("//", "//me:p%40ss@")
-        use_env(monkeypatch, {"NO_PROXY": "*"} if by == "argument" else {by: url})
-        client = cloud.kind.from_env(**({"proxy": url} if by == "argument" else {}))
+        client = cloud.kind.from_env(proxy=url.replace("//", "//me:p%40ss@"))
         assert (await cloud.ensure(client)).created
     assert len(seen) >= (2 if cloud.kind is Azure else 1)  # Azure's token has its own connection.
     for head in seen:
@@ -222,12 +219,23 @@ async def test_all_traffic_goes_through_the_proxy(cloud, monkeypatch, by):
         assert "Proxy-Authorization: Basic bWU6cEBzcw==" in head
 
 
+@pytest.mark.parametrize("by", ["HTTPS_PROXY", "https_proxy"])
+def test_the_environment_names_the_proxy_for_other_machines(monkeypatch, by):
+    use_env(monkeypatch, {by: "me:p%40ss@proxy:3128"})
+    assert proxy_for(URL("https://vcenter"), None) == URL("http://me:p%40ss@proxy:3128/")
+    assert proxy_for(URL("http://oned"), None) is None
+
+
+def test_a_proxys_login_that_is_not_utf_8_is_refused(monkeypatch):
+    use_env(monkeypatch, {"HTTPS_PROXY": "me:caf\udce9@proxy:3128"})
+    with pytest.raises(InvalidSetting, match="HTTPS_PROXY is not UTF-8 text"):
+        proxy_for(URL("https://vcenter"), None)
+
+
 @pytest.mark.parametrize("tls", [True, False])
-@pytest.mark.parametrize(
-    ("password", "encoding"), [("é", "utf-8"), ("é", "latin-1"), ("€", "utf-8")]
-)
-async def test_a_proxys_password_can_have_an_accent(tls, password, encoding):
-    login = base64.b64encode(f"me:{password}".encode(encoding)).decode()
+@pytest.mark.parametrize("password", ["é", "€"])
+async def test_a_proxys_password_can_have_an_accent(tls, password):
+    login = base64.b64encode(f"me:{password}".encode()).decode()
     async with (
         OpenNebulaSimulator(tls=tls) as oned,
         proxy(407, unless=f"Proxy-Authorization: Basic {login}\r\n") as (url, _),
@@ -239,11 +247,19 @@ async def test_a_proxys_password_can_have_an_accent(tls, password, encoding):
                 await nebula.get(Image(name="ubuntu"))
 
 
-async def test_no_proxy_goes_around_it(cloud, monkeypatch):
+async def test_loopback_goes_around_the_environments_proxy(cloud, monkeypatch):
     async with proxy() as (url, seen):
-        use_env(monkeypatch, cloud.server.env() | {"HTTPS_PROXY": url, "NO_PROXY": "x, 127.0.0.1"})
+        use_env(monkeypatch, cloud.server.env() | {"HTTPS_PROXY": url})
         assert (await cloud.ensure(cloud.kind.from_env())).created
     assert seen == []
+
+
+async def test_the_password_for_a_local_oned_never_reaches_the_environments_proxy(monkeypatch):
+    async with OpenNebulaSimulator() as oned, proxy() as (url, seen):
+        use_env(monkeypatch, oned.env() | {"http_proxy": url})
+        async with OpenNebula.from_env() as nebula:
+            assert await nebula.get(Image(name="ubuntu"))
+    assert (oned.url[:5], seen) == ("http:", [])
 
 
 @pytest.mark.parametrize(
@@ -291,6 +307,9 @@ async def test_a_thumbprint_is_checked_on_every_connection(vcenter, through_a_pr
         ("a.com b.com", "b.com", True),
         ("*", "anything", True),
         (",", "anything", False),
+        *(("", host, True) for host in ("localhost", "LocalHost.", "one.localhost", "127.0.1.1")),
+        *(("", host, True) for host in ("[::1]", "[::ffff:127.0.0.1]", "0.0.0.0")),
+        *(("", host, False) for host in ("localhost.example.com", "notlocalhost", "128.0.0.1")),
     ],
 )
 def test_no_proxy_patterns(monkeypatch, no_proxy, host, direct):

@@ -20,7 +20,7 @@ async def connects():
         return await nebula.get(Image(name="ubuntu")) is not None
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 async def test_the_files_at_home_as_people_save_them(oned, home, encoding):
     oned.password = "pä:ss <&> #1"
     (home / ".one/one_auth").write_bytes(
@@ -49,6 +49,7 @@ def test_a_bare_host_gets_oneds_port():
         (b"hunter2", "one line: user:password"),
         (b"a:hunter2\nb:hunter2", "one line: user:password"),
         (b"a:hunter2\xe9", "not UTF-8"),
+        ("a:hunter2".encode("utf-16"), "not UTF-8 text: save it as UTF-8"),
     ],
 )
 def test_a_bad_credentials_file_is_named_and_not_quoted(home, content, message):

@@ -10,7 +10,7 @@ from azure.core.pipeline.transport import AioHttpTransport
 from azure.identity import aio as identity
 from yarl import URL
 
-from cloudsync.core.endpoint import FilePath, parse_url, proxy_for, proxy_logins
+from cloudsync.core.endpoint import FilePath, parse_url, proxy_for, proxy_login
 from cloudsync.core.errors import InvalidSetting
 from cloudsync.core.settings import flag_setting, required_setting, setting
 
@@ -64,7 +64,7 @@ class _Proxied(AioHttpTransport):  # type: ignore[misc]
         # A managed identity's endpoint is plain HTTP, and must be reached directly.
         if self._proxy and request.url.startswith("https:"):
             options["proxy"] = str(self._proxy.origin())
-            options["proxy_headers"] = proxy_logins(self._proxy)[0]
+            options["proxy_headers"] = proxy_login(self._proxy)
         return await super().send(request, **options)
 
 

@@ -15,6 +15,7 @@ import aiohttp
 from yarl import URL
 
 from cloudsync.core.errors import InvalidSetting
+from cloudsync.core.settings import required_text
 
 FilePath = str | os.PathLike[str]
 
@@ -77,21 +78,30 @@ def proxy_for(url: URL, explicit: str | None) -> URL | None:
     name = "proxy"
     if explicit is None:
         settings = getproxies_environment()
-        if _exempt(url, settings.get("no", "")):
+        if _is_this_machine(url.host or "") or _exempt(url, settings.get("no", "")):
             return None
         explicit, name = settings.get(url.scheme), f"{url.scheme.upper()}_PROXY"
-    return parse_url(explicit, name, scheme="http", login=True) if explicit else None
+    if not explicit:
+        return None
+    return parse_url(required_text(explicit, name), name, scheme="http", login=True)
 
 
-def proxy_logins(proxy: URL | None) -> list[dict[str, str]]:
-    """The headers to try in turn. Proxies disagree on the encoding of a password with an accent."""
+def proxy_login(proxy: URL | None) -> dict[str, str]:
+    """The header for the login in a proxy's URL, if it has one."""
     if not (proxy and (proxy.user or proxy.password)):
-        return [{}]
-    login, spellings = f"{proxy.user or ''}:{proxy.password or ''}", []
-    for encoding in ("utf-8", "latin-1"):
-        with suppress(UnicodeEncodeError):
-            spellings.append(base64.b64encode(login.encode(encoding)).decode())
-    return [{"Proxy-Authorization": f"Basic {each}"} for each in dict.fromkeys(spellings)] or [{}]
+        return {}
+    login = f"{proxy.user or ''}:{proxy.password or ''}"
+    return {"Proxy-Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
+
+
+def _is_this_machine(host: str) -> bool:
+    """A proxy would reach its own loopback instead, and see any password sent without TLS."""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return f".{host.rstrip('.')}".endswith(".localhost")
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified
 
 
 def _exempt(url: URL, no_proxy: str) -> bool:

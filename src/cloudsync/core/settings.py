@@ -1,6 +1,5 @@
 """Reading settings from the environment and from files, as people really save them."""
 
-import codecs
 import os
 import re
 from pathlib import Path
@@ -41,15 +40,15 @@ def required_text(value: object, name: str) -> str:
 def read_lines(path: Path, what: str) -> list[str]:
     """The lines of a text file that are neither blank nor comments."""
     try:
-        with path.open("rb") as file:
-            data = file.read(FILE_BYTES + 1)
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(FILE_BYTES + 1)
     except OSError as error:
         raise InvalidSetting(f"cannot read {what} {path}: {error.strerror}") from None
-    if len(data) > FILE_BYTES:
+    except UnicodeDecodeError:
+        text = None  # Raised below, or the error's context would hold the file's bytes.
+    if text is None:
+        raise InvalidSetting(f"{what} {path} is not UTF-8 text: save it as UTF-8")
+    if len(text) > FILE_BYTES:
         raise InvalidSetting(f"{what} {path} is over {FILE_BYTES // 2**20} MiB")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8-sig", "replace")
-    if "\ufffd" in text or "\0" in text:
-        raise InvalidSetting(f"{what} {path} is not UTF-8 text")
-    lines = (line.strip() for line in text.replace("\r", "\n").split("\n"))
+    lines = (line.strip() for line in text.split("\n"))
     return [line for line in lines if line and not line.startswith("#")]

@@ -12,7 +12,7 @@ from yarl import URL
 
 from cloudsync.core import limits
 from cloudsync.core.budgets import Budget
-from cloudsync.core.endpoint import Endpoint, proxy_logins
+from cloudsync.core.endpoint import Endpoint, proxy_login
 from cloudsync.core.errors import AuthenticationFailed, CloudsyncError, ConnectionFailed
 from cloudsync.core.explanation import format_seconds
 from cloudsync.core.failures import Failure, Verdict
@@ -112,7 +112,7 @@ class Transport:
         self._server = str(endpoint.url.origin())
         if endpoint.proxy:
             self._server += f" through the proxy {endpoint.proxy.origin()}"
-        self._proxy_logins = proxy_logins(endpoint.proxy)
+        self._proxy_login = proxy_login(endpoint.proxy)
         # Our own limit in place of the pool's, so that time in the queue is not request time.
         self._slots = asyncio.Semaphore(connections)
         self._contact = FirstContact(policy.first_contact_timeout)
@@ -196,7 +196,7 @@ class Transport:
         """Failures are returned, not chained: aiohttp's errors carry the request's headers."""
         connect = min(limit / 2, self._policy.first_contact_timeout)
         timeout = aiohttp.ClientTimeout(total=limit, connect=connect, ceil_threshold=limit + 1)
-        proxy, login = self._endpoint.proxy, self._proxy_logins[0]
+        proxy, login = self._endpoint.proxy, self._proxy_login
         tunnelled = request.url.scheme == "https"
         try:
             async with self._http.request(
@@ -210,13 +210,13 @@ class Transport:
                 allow_redirects=False,
             ) as response:
                 if response.status == 407:
-                    return self._denied_by_proxy(login)
+                    return self._denied(407, "the proxy")
                 if (body := await _read_within_limit(response)) is None:
                     return self._too_large(request)
                 return Reply(response.status, response.headers, body)
         except (aiohttp.ClientError, OSError, _Dropped) as error:
             if isinstance(error, aiohttp.ClientHttpProxyError) and error.status == 407:
-                return self._denied_by_proxy(login)
+                return self._denied(407, "the proxy")
             return self._no_reply(error, request, limit)
 
     def _no_reply(self, error: Exception, request: Request, limit: float) -> Failure:
@@ -251,13 +251,6 @@ class Transport:
     def _untrusted(self, reason: str) -> Failure:
         message = f"the certificate of {self._server} is not trusted: {reason}"
         return Failure(Verdict.FATAL, ConnectionFailed(message))
-
-    def _denied_by_proxy(self, login: dict[str, str]) -> Failure:
-        failure = self._denied(407, "the proxy")
-        if login is not self._proxy_logins[-1]:
-            self._proxy_logins = self._proxy_logins[-1:]
-            failure.verdict = Verdict.RETRY
-        return failure
 
     def _denied(self, status: int, who: str) -> Failure:
         message = f"{self._server}: {who} refused the credentials"
