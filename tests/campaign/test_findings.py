@@ -14,7 +14,7 @@ from cloudsync import (
     opennebula,
     vsphere,
 )
-from cloudsync.azure import ResourceGroup, RouteTable
+from cloudsync.azure import PublicIP, ResourceGroup, RouteTable, Subnet, VirtualNetworkGateway
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
 from cloudsync.core.retry import Retrier
@@ -126,3 +126,33 @@ async def test_a_delete_accepts_that_its_target_goes_while_it_asks_what_it_holds
         vcenter.inject(Fault.hang(), when=looks_again)
         assert await client.delete(category)
     assert sum(request.faulted for request in vcenter.requests) == 2
+
+
+async def test_a_final_refusal_after_a_lost_write_is_looked_into_and_not_resent(
+    arm, azure, network
+):
+    """The lost write may be what is in the way. Only reads can tell, so only reads are repeated."""
+    subnet = await azure.ensure(Subnet(network=network, name="GatewaySubnet", prefix="10.0.0.0/27"))
+    address = await azure.ensure(PublicIP(group="rg", name="ip"))
+    arm.fail_next_operation("InternalServerError", "This leaves the vnet's subnets failed.")
+    with pytest.raises(OperationFailed):
+        await azure.ensure(Subnet(network=network, name="other", prefix="10.0.1.0/24"))
+    arm.requests.clear()
+    arm.inject(Fault.drop_before(), when=of("PUT"))
+    with pytest.raises(OperationFailed, match="is in Failed state"):
+        await azure.ensure(
+            VirtualNetworkGateway(
+                group="rg", name="vpn", subnet=subnet, public_ip=address, sku="VpnGw1AZ"
+            )
+        )
+    assert [each.error for each in arm.writes if not each.faulted] == ["RetryableError"] * 2
+
+
+async def test_a_refusal_that_our_own_lost_write_caused_is_no_error(arm, azure, group):
+    arm.hide_next_create(50)
+    arm.inject(Fault.drop_after(), when=of("PUT"))
+    taken = Fault.reply(409, '{"error": {"code": "NameTaken"}}')
+    arm.inject(taken, when=of("PUT"), times=None)
+    arm.requests.clear()
+    assert (await azure.ensure(RouteTable(group="rg", name="table"))).created
+    assert len(arm.writes) == 2

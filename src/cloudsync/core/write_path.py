@@ -118,9 +118,13 @@ class _Sent:
     successes: int
     lost: CloudsyncError | None
     over: bool
+    refused_at: float | None = None
+    """When the cloud first refused it for good, after it was lost."""
 
     def too_recent_for(self, step: Step, read_at: float) -> bool:
         """Whether a read that began then is too early to show that it has had no effect."""
+        if self.refused_at is not None:
+            return read_at - self.refused_at < step.shows_within
         if not self.lost:
             return read_at - self.at < step.shows_within
         return not self.over and read_at - self.at < step.look_for
@@ -258,9 +262,10 @@ class Run(Generic[State]):
             if failure.verdict is Verdict.ABSENT and not step.creates:
                 # Someone deleted it since our read. The next read decides what that means.
                 return Failure(Verdict.CONFLICT, failure.error, patience=10)
-            if failure.verdict is Verdict.FATAL and step.look_for and self._was_lost(step):
-                # What refused it may be the first request, which landed where we cannot see yet.
-                return Failure(Verdict.CONFLICT, failure.error, patience=step.shows_within)
+            if failure.verdict is Verdict.FATAL and (lost := self._may_be_in_the_way(step)):
+                # Look until it would have shown. One more try then gets the final answer.
+                lost.refused_at = now()
+                return None
             return failure
         return None
 
@@ -286,8 +291,11 @@ class Run(Generic[State]):
                 run.op.surely_created |= began or verdict is None
                 run.op.lost_its_create = verdict is Verdict.UNKNOWN
 
-    def _was_lost(self, step: Step) -> bool:
-        return _key(step) in self._sent and self._sent[_key(step)].lost is not None
+    def _may_be_in_the_way(self, step: Step) -> _Sent | None:
+        """A lost try of this step, if it may have landed where reads cannot see it yet."""
+        sent = self._sent.get(_key(step))
+        unseen = sent and sent.lost and sent.refused_at is None
+        return sent if unseen and step.look_for and step.shows_within else None
 
     def _record(self, step: Step, lost: Failure | None) -> None:
         earlier = self._sent.get(_key(step))
