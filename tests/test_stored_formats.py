@@ -39,6 +39,7 @@ async def test_the_stored_names_of_cloud_locks(arm, vcenter, oned, monkeypatch):
         *(group, f"{group}#settings", f"{group}/providers/microsoft.network/virtualnetworks/net"),
         *(f"cloud:vsphere:{vcenter_id}/group-3/web", f"{cluster}/groups", f"{cluster}/modules"),
         *(f"cloud:opennebula:{zone}/{kind}/0/Web" for kind in ("vm", "image", "vn")),
+        *(f"cloud:opennebula:*/{kind}/0/Web" for kind in ("vm", "image", "vn")),
     }
 
 

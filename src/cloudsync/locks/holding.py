@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from cloudsync.core.errors import LockLost, LockOrderError
 from cloudsync.core.progress import LiveWait, Progress, next_id, now
-from cloudsync.locks.keys import Lock
+from cloudsync.locks.keys import Lock, with_former_keys
 from cloudsync.locks.store import Lease
 from cloudsync.locks.table import Claim, LockTable
 
@@ -39,7 +39,7 @@ class Holding:
         in_order: bool = True,
     ) -> None:
         # Sorting puts a key's exclusive form last, so that is the one that stays.
-        self._locks = {lock.key: lock for lock in sorted(locks)}
+        self._locks = {lock.key: lock for lock in sorted(with_former_keys(locks))}
         self._table = table
         self._lease = lease
         self._progress = progress
@@ -98,7 +98,7 @@ class Holding:
 
     def _now_held(self) -> None:
         self._held = True
-        self._progress.holds[self] = [lock.label for lock in self._locks.values()]
+        self._progress.holds[self] = list(dict.fromkeys(x.label for x in self._locks.values()))
         _enclosing.set((*_still_binding(), self))
         if self._lease:
             self._lease.announce()

@@ -1,6 +1,7 @@
 """Lock keys, their one global order, and the names under which stores know them."""
 
 import hashlib
+from collections.abc import Iterable
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -40,9 +41,33 @@ class Lock(NamedTuple):
     key: Key
     exclusive: bool
     label: str
+    former_name: str = ""
+    """The first release's name for the same thing, if it had another. Both keys are taken."""
 
 
 def cloud_lock(
     name: str, label: str, *, exclusive: bool = True, rank: Rank = Rank.RESOURCE
 ) -> Lock:
     return Lock(Key(rank, name), exclusive, label)
+
+
+def nameless_cloud_lock(
+    cloud: str,
+    address: str,
+    path: str,
+    label: str,
+    *,
+    exclusive: bool = True,
+    rank: Rank = Rank.RESOURCE,
+) -> Lock:
+    """For a server that has no id. Any two addresses may be one server, so all share the key."""
+    return Lock(Key(rank, f"{cloud}:*/{path}"), exclusive, label, f"{cloud}:{address}/{path}")
+
+
+def with_former_keys(locks: Iterable[Lock]) -> list[Lock]:
+    every = list(locks)
+    return every + [
+        Lock(Key(lock.key.rank, lock.former_name), lock.exclusive, lock.label)
+        for lock in every
+        if lock.former_name
+    ]

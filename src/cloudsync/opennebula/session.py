@@ -8,7 +8,7 @@ from cloudsync.core.retry import retrying
 from cloudsync.core.runtime import Runtime
 from cloudsync.core.session import Session
 from cloudsync.core.text import listing
-from cloudsync.locks.keys import Lock, cloud_lock
+from cloudsync.locks.keys import Lock, nameless_cloud_lock
 from cloudsync.opennebula.admission import Admission
 from cloudsync.opennebula.documents import Document
 from cloudsync.opennebula.kinds import USER, VISIBLE, VM, Kind
@@ -86,9 +86,8 @@ class OpenNebulaSession(Session):
         return matches[0]
 
     def lock_on(self, kind: Kind, owner: int, name: str) -> Lock:
-        # A zone has no id of its own, so those who are to exclude each other must use one address.
-        key = f"opennebula:{self.url.host}:{self.url.port}/{kind.prefix}/{owner}/{name}"
-        return cloud_lock(key, f"{kind.label} {name}")
+        address, path = f"{self.url.host}:{self.url.port}", f"{kind.prefix}/{owner}/{name}"
+        return nameless_cloud_lock("opennebula", address, path, f"{kind.label} {name}")
 
 
 def ambiguous(kind: Kind, matches: list[Document]) -> InvalidSpec:

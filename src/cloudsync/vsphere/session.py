@@ -9,7 +9,7 @@ from cloudsync.core.endpoint import Endpoint
 from cloudsync.core.operation import Operation
 from cloudsync.core.runtime import Runtime
 from cloudsync.core.session import Session
-from cloudsync.locks.keys import Lock, Rank, cloud_lock
+from cloudsync.locks.keys import Lock, Rank, cloud_lock, nameless_cloud_lock
 from cloudsync.vsphere import tasks
 from cloudsync.vsphere.addresses import AddressFilter
 from cloudsync.vsphere.clones import CloneLimits, Clones
@@ -61,9 +61,11 @@ class VSphereSession(Session):
         *,
         exclusive: bool = True,
     ) -> Lock:
-        """Keyed by vCenter's own id, so that two addresses for it agree."""
-        vcenter = (await self.wire.content(op)).about.instanceUuid or self.url.host
-        return cloud_lock(f"vsphere:{vcenter}/{path}", label, rank=rank, exclusive=exclusive)
+        """Keyed by vCenter's own id, so that two addresses for it agree. ESXi has none."""
+        if vcenter := (await self.wire.content(op)).about.instanceUuid:
+            return cloud_lock(f"vsphere:{vcenter}/{path}", label, rank=rank, exclusive=exclusive)
+        host = str(self.url.host)
+        return nameless_cloud_lock("vsphere", host, path, label, rank=rank, exclusive=exclusive)
 
     async def invoke(
         self, op: Operation, what: str, method: str, this: Ref, arguments: dict[str, Any]
