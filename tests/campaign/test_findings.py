@@ -128,9 +128,7 @@ async def test_a_delete_accepts_that_its_target_goes_while_it_asks_what_it_holds
     assert sum(request.faulted for request in vcenter.requests) == 2
 
 
-async def test_a_final_refusal_after_a_lost_write_is_looked_into_and_not_resent(
-    arm, azure, network
-):
+async def test_a_final_refusal_after_a_lost_write_is_not_hammered(arm, azure, network):
     """The lost write may be what is in the way. Only reads can tell, so only reads are repeated."""
     subnet = await azure.ensure(Subnet(network=network, name="GatewaySubnet", prefix="10.0.0.0/27"))
     address = await azure.ensure(PublicIP(group="rg", name="ip"))
