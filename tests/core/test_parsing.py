@@ -11,7 +11,8 @@ from cloudsync.core.durations import to_seconds
 from cloudsync.core.explanation import format_seconds
 from cloudsync.core.pacing import backoff
 from cloudsync.core.retry_after import retry_after
-from cloudsync.core.text import names_a_secret, printable, redact
+from cloudsync.core.secrecy import names_a_secret
+from cloudsync.core.text import printable, redact
 
 NOON = "Fri, 25 Dec 2026 12:00:00 GMT"
 

@@ -22,6 +22,7 @@ from cloudsync.vsphere import VirtualMachine as VSphereVm
 from tests.integrations.support import behind_a_gateway
 from tests.support import after, no_writes, now, use_env
 
+IN_A_VAULT = "/subscriptions/0/resourceGroups/g/providers/Microsoft.KeyVault/vaults/v/secrets/s"
 PASSWORD = "correct-horse-battery"
 
 
@@ -122,10 +123,22 @@ async def test_specs_and_results_survive_the_trip(azure, vsphere, nebula, group,
         (database(DB_PASSWORD=PASSWORD), "context.DB_PASSWORD: this value would be stored"),
         (AzureVm(group="g", name="a", password=PASSWORD), "password: this value"),
         (generic(key=SecretStr(PASSWORD)), "body.properties.key: this value would be stored"),
-        (database(DB_PASSWORD=str(SecretStr(PASSWORD))), "the mask of a secret"),
+        (AzureVm(group="g", name="a", password=str(SecretStr(PASSWORD))), "the mask of a secret"),
+        (database(URL=f"postgres://app:{PASSWORD}@db/app"), "context.URL: this value"),
+        (database(MOTD=SecretStr(PASSWORD)), "context.MOTD: this value"),
+        (database(TS_AUTHKEY=PASSWORD), "context.TS_AUTHKEY: this value"),
+        (database(START_SCRIPT=opennebula.Expand(f"{PASSWORD} $NAME")), "START_SCRIPT: this value"),
+        (generic(secrets=[{"name": "db", "value": PASSWORD}]), "secrets.0.value: this value"),
+        (generic(adminPassword={"value": PASSWORD}), "adminPassword.value: this value"),
+        (generic(protectedSettings={"username": PASSWORD}), "Settings.username: this value"),
+        (generic(osProfile={"customData": PASSWORD}), "customData: this value"),
+        (generic(value=PASSWORD).model_copy(update={"id": IN_A_VAULT}), "properties.value: this"),
         (database(DB_PASSWORD="cloudsync-withheld"), "the mask of a secret"),
-        (database(MOTD=secret("db")), "context.MOTD: secret\\(\\) only works in a secret field"),
-        (database(MOTD=secret("db"), TOKEN=secret("db")), "only works in a secret field"),
+        (
+            database(MOTD=str(secret("db"))),
+            "context.MOTD: secret\\(\\) only works in a secret field",
+        ),
+        (database(MOTD=str(secret("db")), TOKEN=secret("db")), "only works in a secret field"),
         (database(DB_PASSWORD=f"x{secret('db')}"), "must be the whole value"),
         ("vm", "expected one of a cloud's specs, got a str"),
     ],
@@ -198,9 +211,29 @@ async def test_a_request_needs_only_a_kind_and_a_spec(nebula, ensure):
     assert (await ensure(nebula, document))["created"]
 
 
+async def test_a_secret_works_under_any_key(oned, nebula, ensure):
+    document = json.loads(json.dumps(request(database(ROLE=secret("db")))))
+    result = await ensure(nebula, document, secrets={"db": "sh0rt"})
+    assert oned.vms()[0]["TEMPLATE"]["CONTEXT"]["ROLE"] == "sh0rt"
+    assert "sh0rt" not in json.dumps([document, result])
+
+
+async def test_a_result_keeps_only_what_is_harmless_or_in_the_history_already(nebula, ensure):
+    await nebula.ensure(database(JOIN=PASSWORD, SET_HOSTNAME="db-1"))
+    context = (await ensure(nebula, request(database(MOTD="Hello!"))))["context"]
+    kept = [context[key] for key in ("JOIN", "SET_HOSTNAME", "MOTD")]
+    assert kept == ["cloudsync-withheld", "db-1", "Hello!"]
+
+
+def test_what_only_says_where_a_secret_is_may_be_in_the_history():
+    where = {"name": "db", "keyVaultUrl": "https://vault.example/db", "enabled": "true"}
+    spec = generic(secrets=[where], repository="ssh://git@example.com/app")
+    assert request(spec)["spec"]["body"]["properties"]["secrets"] == [where]
+
+
 async def test_the_worker_does_not_trust_the_workflow_with_its_secrets(oned, nebula, ensure):
     document = request(database(MOTD="hello"))
-    document["spec"]["context"]["MOTD"] = secret("db")
+    document["spec"]["context"]["MOTD"] = str(secret("db"))
     with no_writes(oned):
         error = await failure_of(ensure(nebula, document, secrets={"db": PASSWORD}))
     assert error.type == "InvalidSpec"

@@ -55,7 +55,13 @@ def planting(field, label):
     parts = [*field.metadata, *ingredients(field.annotation)]
     origins = set(map(get_origin, parts))
     if Mapping in origins:
-        return {"API_TOKEN": secret(label)}
+        entries = {
+            **{key: secret(f"{label}-{key}") for key in ("API_TOKEN", "TS_AUTHKEY", "dbPass")},
+            "SERVER_ADDRESS": f"postgres://app:{CANARY}-{label}@db/app",
+            "TEAM": {"$secret": f"{CANARY}-{label}"},
+        }
+        # Azure shows tags to all who may see the resource.
+        return entries if label.startswith("tags") else entries | {"X1": secret(f"{label}-x")}
     if any(part is _SECRET_MARKER for part in parts):
         is_list = any(getattr(origin, "__name__", "") == "Sequence" for origin in origins)
         return [secret(label)] if is_list else secret(label)
@@ -80,6 +86,7 @@ def secret_fields(kind, round="old"):
     found = {name: planting(field, f"{name}-{round}") for name, field in fields.items()}
     if kind is azure.GenericResource:
         hidden = {"adminPassword": secret(round), "plain": secret(f"plain-{round}")}
+        hidden |= {"settings": [{"x": secret(round)}], "hostName": f"https://{CANARY}{round}@h/"}
         found["body"] = {"location": "westus2", "properties": hidden}
     return {name: value for name, value in found.items() if value}
 

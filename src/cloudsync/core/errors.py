@@ -46,6 +46,8 @@ class CloudsyncError(Exception):
         """Change each text that a server may have had a hand in."""
         self.message = rewrite(self.message)
         self.args = (self.message,)
+        self.code = self.code and rewrite(self.code)
+        self.request_id = self.request_id and rewrite(self.request_id)
 
 
 class InvalidSpec(CloudsyncError):

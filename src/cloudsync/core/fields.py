@@ -11,21 +11,34 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, NoReturn, TypeVar, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, GetCoreSchemaHandler, SecretStr, Strict
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    GetCoreSchemaHandler,
+    SecretStr,
+    Strict,
+    ValidationInfo,
+)
 from pydantic_core import CoreSchema, core_schema
 
 from cloudsync.core.limits import NAME_LENGTH, TEXT_LENGTH
 from cloudsync.core.merging import REMOVE, Exactly, Remove, unwrap
-from cloudsync.core.text import MASK, names_a_secret
+from cloudsync.core.secrecy import Hidden, as_entry, shown
+from cloudsync.core.text import MASK
 
 T = TypeVar("T")
 Inner = Callable[[Any], Any]
 
 _REMOVE_AS_JSON = {"$remove": True}
+_IS_MASKED = re.compile(r"\A\*{3,}\Z|://\*{3}@")
 
 
 class FrozenMapping(dict[str, Any]):
     """A spec's mapping: hashable, unchangeable, and with secrets kept out of its repr."""
+
+    field = ""
+    """The spec's field that it is the value of, if known. Less is shown without it."""
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError("specs are frozen: make a new one")
@@ -37,28 +50,10 @@ class FrozenMapping(dict[str, Any]):
         return hash(frozenset(self.items()))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (dict(self),)
+        return type(self), (dict(self),), vars(self)
 
     def __repr__(self) -> str:
-        return repr({k: MASK if self._hides(k) else value for k, value in self.items()})
-
-    def _hides(self, key: str) -> bool:
-        return names_a_secret(key) and self[key] not in (REMOVE, None)
-
-
-class Wrapped:
-    """Text in a class that tells the cloud how to take it. As secret as plain text would be."""
-
-    text: str
-
-
-class Hidden(str):
-    """A secret field's value. It is ordinary text, except to `repr`."""
-
-    __slots__ = ()
-
-    def __repr__(self) -> str:
-        return repr(MASK)
+        return repr(shown(self.field, self))
 
 
 @dataclass(frozen=True)
@@ -131,10 +126,30 @@ def distinct(identity: Callable[[Any], Any]) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _freeze(entries: Mapping[str, Any]) -> FrozenMapping:
+def _freeze(entries: Mapping[str, Any], info: ValidationInfo) -> FrozenMapping:
     if len({key.lower() for key in entries}) < len(entries):
         raise ValueError("two keys differ only in case, which the cloud ignores")
-    return FrozenMapping(entries)
+    for key, value in entries.items():
+        if isinstance(value, str) and _IS_MASKED.search(value):
+            raise ValueError(f"{key}: this is the mask of a secret, and not its value")
+    frozen = FrozenMapping({key: as_entry(key, value) for key, value in entries.items()})
+    frozen.field = info.field_name or ""
+    return frozen
+
+
+def _read_marked(value: Any, inner: Inner) -> Any:
+    if isinstance(value, dict) and value.keys() == {"$secret"}:
+        value = SecretStr(value["$secret"])
+    if not isinstance(value, SecretStr | Hidden):
+        return inner(value)
+    text = inner(value.get_secret_value() if isinstance(value, SecretStr) else str(value))
+    if not isinstance(text, str):
+        raise ValueError("only text can be marked as a secret")
+    return type(value)(text) if isinstance(value, Hidden) else Hidden(text)
+
+
+def _write_marked(value: Any, inner: Inner) -> Any:
+    return {"$secret": str(value)} if isinstance(value, Hidden) else inner(value)
 
 
 def _valid_text(text: str) -> str:
@@ -142,6 +157,8 @@ def _valid_text(text: str) -> str:
         raise ValueError(f"text can have up to {TEXT_LENGTH:,} characters")
     if re.search(r"[\0\ud800-\udfff]", text):
         raise ValueError("text cannot contain NUL or half of a surrogate pair")
+    if f"://{MASK}@" in text:
+        raise ValueError("this URL has the mask of a secret, and not its value")
     return text
 
 
@@ -207,9 +224,10 @@ Values = Annotated[Sequence[T], AfterValidator(tuple)]
 """Plain values, which replace the list that is there."""
 Children = Annotated[Values[T] | Exactly[Sequence[T]], Around(_read_exactly, _write_exactly)]
 """Named children, which merge with those that are there."""
+_Markable = Annotated[T | SecretStr, Around(_read_marked, _write_marked)]
 Entries = Annotated[
-    Annotated[Mapping[Name, Removable[T] | None], AfterValidator(_freeze)]
-    | Exactly[Mapping[str, T | Remove | None]],
+    Annotated[Mapping[Name, Removable[_Markable[T]] | None], AfterValidator(_freeze)]
+    | Exactly[Mapping[str, T | SecretStr | Remove | None]],
     Around(_read_exactly, _write_exactly),
 ]
-"""A mapping, which merges with the one that is there."""
+"""A mapping, which merges with the one that is there. A `SecretStr` in it is never shown."""

@@ -6,7 +6,8 @@ from enum import Enum
 from typing import Any, Final, Generic, Literal, TypeVar
 
 from cloudsync.core.results import Change
-from cloudsync.core.text import MASK, names_a_secret
+from cloudsync.core.secrecy import Hidden, shown
+from cloudsync.core.text import MASK
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -67,11 +68,12 @@ def merge_entries(
                 changes.append(_change(field, key, merged.pop(key), None))
         elif key not in current or not same(key, current[key], value):
             changes.append(_change(field, key, current.get(key), value))
-            merged[key] = value
+            merged[key] = str(value) if isinstance(value, Hidden) else value
     return merged, changes
 
 
 def _change(field: str, key: str, before: Any, after: Any) -> Change:
-    if names_a_secret(key):
-        before, after = (None if value is None else MASK for value in (before, after))
-    return Change(f"{field}.{key}", before, after)
+    path = f"{field}.{key}"
+    # What a secret takes the place of is likely one too.
+    old = MASK if isinstance(after, Hidden) and before is not None else shown(path, before)
+    return Change(path, old, shown(path, after))

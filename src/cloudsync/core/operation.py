@@ -13,12 +13,20 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from cloudsync.core.errors import CloudsyncError, OutcomeUnknown
+from cloudsync.core.errors import (
+    CloudsyncError,
+    NeedsReplacement,
+    NeedsRestart,
+    OutcomeUnknown,
+    WouldLoseData,
+)
 from cloudsync.core.explanation import WaitKind, format_seconds
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.limits import shortened
 from cloudsync.core.pacing import RetryPolicy
 from cloudsync.core.progress import Progress, now
+from cloudsync.core.results import Result
+from cloudsync.core.secrecy import Hidden
 from cloudsync.core.tasks import Tasks
 from cloudsync.core.text import redact
 from cloudsync.events import Event, Finished, FinishedLate, Started, WaitEnded, Writing
@@ -81,11 +89,18 @@ class Operation(Progress):
     def redact(self, text: str) -> str:
         return redact(text, self.secrets)
 
+    def fit_to_show(self, outcome: T) -> T:
+        if not (self.secrets and isinstance(outcome, Result)):
+            return outcome
+        return outcome._without({each for each in self.secrets if isinstance(each, Hidden)})
+
     def censored(self, error: CloudsyncError) -> CloudsyncError:
         """A copy that is fit to show. A failed login or poll is one error for many callers."""
         shown = copy.copy(error).with_traceback(error.__traceback__)
         shown.__cause__ = error.__cause__
         shown._rewrite(lambda text: self.redact(shortened(text)))
+        if isinstance(shown, NeedsReplacement | NeedsRestart | WouldLoseData) and shown.change:
+            shown.change = shown.change._fit_to_show()
         return shown
 
     def emit(self, event: type[Event], **fields: Any) -> None:
@@ -217,7 +232,7 @@ class Operation(Progress):
             raise
         else:
             if not self._outcome.done():
-                self._outcome.set_result(result)
+                self._outcome.set_result(self.fit_to_show(result))
 
     def _time_out(self, timeout: float) -> None:
         if not self._outcome.done():

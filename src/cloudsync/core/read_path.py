@@ -26,7 +26,8 @@ async def get(session: Session, op: Operation, resource: Resource[Any, R]) -> R 
 
 async def diff(session: Session, op: Operation, resource: Resource[Any, R]) -> Diff:
     state = await resource.read()
-    return Diff(creates=state is None, changes=tuple(await resource.differences(state)))
+    changes = tuple(change._fit_to_show() for change in await resource.differences(state))
+    return Diff(creates=state is None, changes=changes)
 
 
 async def wait_until(

@@ -1,13 +1,14 @@
 """What the verbs return."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, PrivateAttr
+from pydantic import BaseModel, ConfigDict, PrivateAttr, model_validator
 
-from cloudsync.core.text import MASK, names_a_secret, printable
+from cloudsync.core.secrecy import names_a_secret, without_logins
+from cloudsync.core.text import MASK, printable
 
 Needs = Literal["restart", "replacement", "data loss"]
 
@@ -33,6 +34,10 @@ class Change:
     needs: Needs | None = None
     """A restart needs `allow_restart=True`, and data loss `allow_data_loss=True`. A replacement
     is something that `ensure` refuses."""
+
+    def _fit_to_show(self) -> "Change":
+        """Until it is handed to the caller, it holds the value that is to be written."""
+        return replace(self, before=without_logins(self.before), after=without_logins(self.after))
 
     def __str__(self) -> str:
         return printable(f"{self.field}: {self.before!r} -> {self.after!r}{_COSTS[self.needs]}")
@@ -103,19 +108,33 @@ class Result(BaseModel):
 
     _raw: _Raw = PrivateAttr(default_factory=_Raw)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _mask_logins(cls, fields: Any) -> Any:
+        return without_logins(fields)
+
     def __hash__(self) -> int:
         return hash((type(self), self.id))
 
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
         for name, value in super().__repr_args__():
             if isinstance(value, dict):
-                value = {key: MASK if names_a_secret(key) else each for key, each in value.items()}
+                value = {k: MASK if names_a_secret(str(k)) else each for k, each in value.items()}
             yield name, value
 
     @property
     def raw(self) -> Any:
         """The vendor's own object. It can hold secrets, and is `None` after serialisation."""
         return self._raw.value
+
+    def _without(self, secrets: Collection[str]) -> Self:
+        """A cloud gives back an entry that a spec marked as secret like any other."""
+        update = {
+            name: {k: MASK if isinstance(v, str) and v in secrets else v for k, v in value.items()}
+            for name, value in (self if secrets else ())
+            if isinstance(value, dict)
+        }
+        return self.model_copy(update=update) if update else self
 
     def _with_raw(self, build: Callable[[], Any]) -> Self:
         self._raw = _Raw(build)

@@ -3,7 +3,7 @@
 import difflib
 import inspect
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
@@ -12,11 +12,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from cloudsync.core.errors import InvalidSpec
-from cloudsync.core.fields import Hidden
 from cloudsync.core.listing import Page
-from cloudsync.core.merging import unwrap
 from cloudsync.core.results import Result
-from cloudsync.core.text import name_of_entry, names_a_secret
+from cloudsync.core.secrecy import without_logins
 
 T = TypeVar("T")
 S = TypeVar("S", bound="Spec")
@@ -87,10 +85,15 @@ class Part(BaseModel):
         return type(self)(**{**given, **(update or {})})
 
     def __repr_args__(self) -> Iterable[tuple[str | None, Any]]:
-        return [(name, value) for name, value in super().__repr_args__() if value is not None]
+        given = super().__repr_args__()
+        return [(name, without_logins(value)) for name, value in given if value is not None]
 
     def __str__(self) -> str:
         return repr(self)
+
+    def _implied_secrets(self) -> Iterable[str]:
+        """Texts that are secret because of what the resource is, though no key says so."""
+        return ()
 
     def _encoded_secrets(self) -> Iterable[str]:
         """Its secrets in any other form in which they are sent."""
@@ -155,26 +158,6 @@ class Spec(Part):
         """Check what a create needs, which is more than a read or an update does."""
         if missing := [f"{name}=" for name in names if getattr(self, name) is None]:
             raise InvalidSpec(f"it does not exist, and creating it needs {' and '.join(missing)}")
-
-
-def secrets_in(value: object) -> Iterator[str]:
-    """What surely is one: each secret field, and each text directly under a key that names one."""
-    value = unwrap(value)[0]
-    if isinstance(value, Hidden):
-        yield str(value)
-    elif isinstance(value, Part):
-        for each in vars(value).values():
-            if each is not None:
-                yield from secrets_in(each)
-    elif isinstance(value, Mapping):
-        for key, each in value.items():
-            if isinstance(each, str) and names_a_secret(name_of_entry(value, key)):
-                yield str(each)
-            else:
-                yield from secrets_in(each)
-    elif isinstance(value, list | tuple):
-        for each in value:
-            yield from secrets_in(each)
 
 
 def spec_of(result: Result) -> Spec:

@@ -4,20 +4,13 @@ import base64
 import html
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable
 from urllib.parse import quote, quote_plus
 
 MASK = "***"
 CUT = " ..."
 """Stands for the rest of a message that was too long."""
 
-_SECRET_NAME = re.compile(
-    r"PASSW|PASSPHRASE|SECRET|TOKEN|CREDENTIAL|(PRIVATE|API|ACCESS|SHARED)[_-]?KEY"
-    r"|(USER|VENDOR)_?DATA|IGNITION|CONNECTION[_-]?STRING"
-    r"|(?<![A-Z])(PASS|PWD|SCRIPT)(?![A-Z])",
-    re.IGNORECASE,
-)
 _LISTED = 10
 _TELLING = 64
 _PLAIN_RUN = re.compile(r"[A-Za-z0-9]+")
@@ -81,16 +74,6 @@ def _without_a_beginning(text: str, secrets: Iterable[str]) -> str:
             at = text.find(word, at + 1)
         start = min(start, at) if at >= 0 else start
     return text[:start] + MASK * (start < len(text))
-
-
-def names_a_secret(key: object) -> bool:
-    """Whether the value under this key of a free-form mapping should be kept out of sight."""
-    return isinstance(key, str) and _SECRET_NAME.search(key) is not None
-
-
-def name_of_entry(mapping: Mapping[Any, object], key: object) -> str:
-    """Its key, unless the mapping is itself one entry: `{"name": "TOKEN", "value": ...}`."""
-    return str(mapping.get("name", key) if key == "value" else key)
 
 
 def listing(names: Iterable[str]) -> str:

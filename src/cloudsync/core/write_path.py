@@ -304,7 +304,7 @@ class Run(Generic[State]):
         self._sent[_key(step)] = _Sent(now(), successes, error, over)
         self.created |= step.creates
         known = {change.field for change in self.changes}
-        self.changes += [change for change in step.changes if change.field not in known]
+        self.changes += [each._fit_to_show() for each in step.changes if each.field not in known]
 
 
 def _check_resend(step: Step, sent: _Sent) -> None:

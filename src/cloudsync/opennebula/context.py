@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator
 
-from cloudsync.core.fields import Wrapped
+from cloudsync.core.secrecy import Wrapped
 from cloudsync.opennebula.documents import Document
 from cloudsync.opennebula.templates import Vector, storable
 

@@ -88,7 +88,7 @@ def _checked(key: str, value: Any, is_script: bool) -> Any:
         if any("\ud800" <= character <= "\udfff" for character in value):
             raise ValueError("text cannot contain half of a surrogate pair")
         return value
-    value = storable(value) if isinstance(value, str) else value
+    value = type(value)(storable(value)) if isinstance(value, str) else value
     text = value.text if isinstance(value, Expand) else value
     if isinstance(text, str) and _SEPARATOR in text:
         raise ValueError(f"OpenNebula would cut the text at {_SEPARATOR!r}. Encode it as base64")

@@ -11,7 +11,7 @@ from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import LATE_LANDING, Step, Target
 from cloudsync.core.retry import retrying
-from cloudsync.core.text import names_a_secret
+from cloudsync.core.secrecy import names_a_secret
 from cloudsync.locks.keys import Lock
 from cloudsync.opennebula.documents import Document
 from cloudsync.opennebula.kinds import MANAGED

@@ -105,6 +105,7 @@ class Planner:
                 unknown += tuple(_fields_naming(node, coming))
                 return _item(node, "unknown", unknown=unknown)
             changes = tuple(_as_given(spec))
+        changes = tuple(change._fit_to_show() for change in changes)
         action: Action = "unknown" if unknown else "none"
         if state is None:
             action = "create"

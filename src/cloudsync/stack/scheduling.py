@@ -87,7 +87,8 @@ class Schedule:
             await self._wait_for_turn(job, op, ahead)
             job.begun = True
             op.allow(job.timeout)
-            return await act(session, op)
+            done = await act(session, op)
+            return done._replace(result=op.fit_to_show(done.result))
 
         try:
             name = f"{job.verb} {job.node.label}"

@@ -11,8 +11,8 @@ from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options, Step, Target
 from cloudsync.core.results import Result
+from cloudsync.core.secrecy import names_a_secret
 from cloudsync.core.specs import spec_of
-from cloudsync.core.text import names_a_secret
 from cloudsync.locks.keys import Lock
 from cloudsync.vsphere.codec import Ref, method_info
 from cloudsync.vsphere.resources.cluster_edit import ClusterEditor

@@ -1,6 +1,6 @@
 """Any resource for which cloudsync has no kind."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any, Self
@@ -93,6 +93,13 @@ class GenericResource(AzureSpec):
     @classmethod
     def _identity_of(cls, result: GenericResourceResult) -> dict[str, Any]:
         return {"id": result.id, "api_version": result.api_version}
+
+    def _implied_secrets(self) -> Iterable[str]:
+        """A vault's secret has it in a property that is only called `value`."""
+        is_secret = ArmId.parse(self.id).type.lower().endswith("/secrets")
+        properties = unwrap((self.body or {}).get("properties"))[0] if is_secret else None
+        value = properties.get("value") if isinstance(properties, Mapping) else None
+        return [value] if type(value) is str else []
 
     def _arm_id(self) -> ArmId:
         return replace(super()._arm_id(), version=self.api_version)

@@ -8,12 +8,12 @@ from pydantic import PlainSerializer, PlainValidator, SecretStr
 
 from cloudsync.azure.resources.draft import folded
 from cloudsync.core.errors import InvalidSpec
-from cloudsync.core.fields import FrozenMapping, Hidden
+from cloudsync.core.fields import FrozenMapping
 from cloudsync.core.limits import NESTING, too_deep
-from cloudsync.core.masking import masked
+from cloudsync.core.masking import as_data, secrets_in
 from cloudsync.core.merging import REMOVE, Exactly, unwrap
 from cloudsync.core.results import Change
-from cloudsync.core.specs import secrets_in
+from cloudsync.core.secrecy import Hidden, as_entry, shown
 from cloudsync.core.text import MASK
 
 _GENERATED = {"provisioningState", "resourceGuid", "etag"}
@@ -32,7 +32,9 @@ def frozen(value: Any, hide: bool = False) -> Any:
             return frozen(value["$secret"], hide=True)
         if not all(isinstance(key, str) for key in value):
             raise ValueError("JSON's keys are text")
-        return FrozenMapping({key: frozen(each, hide) for key, each in value.items()})
+        return FrozenMapping(
+            {key: frozen(as_entry(key, each), hide) for key, each in value.items()}
+        )
     if isinstance(value, Exactly) and isinstance(value.value, Mapping | list | tuple):
         return Exactly(frozen(value.value, hide))
     if isinstance(value, list | tuple):
@@ -92,8 +94,8 @@ class Merger:
             return self._merge_children(path, current or [], inner, exactly)
         if not self._holds(path, current, wanted):
             # What Azure has in the place of a secret is likely one too.
-            before = MASK if current and any(secrets_in(inner)) else masked(path, current)
-            self._changes.append(Change(path, before, masked(path, inner)))
+            before = MASK if current and any(secrets_in(inner)) else shown(path, current)
+            self._changes.append(Change(path, before, shown(path, as_data(inner))))
             return _plain(wanted)
         if isinstance(inner, tuple) and current:  # Its members may hold what Azure never returns.
             return [self.merge(path, *pair) for pair in zip(current, inner, strict=True)]

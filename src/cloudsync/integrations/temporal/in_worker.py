@@ -12,8 +12,9 @@ from temporalio.exceptions import ApplicationError
 from cloudsync.core.client import Client
 from cloudsync.core.errors import CloudsyncError, DeadlineExceeded, InvalidSetting, LockLost
 from cloudsync.core.explanation import format_seconds
+from cloudsync.core.masking import texts_in
 from cloudsync.core.progress import now
-from cloudsync.core.specs import Spec, secrets_in
+from cloudsync.core.specs import Spec
 from cloudsync.core.text import redact
 from cloudsync.integrations.diagnosis import is_outage
 from cloudsync.integrations.following import Block
@@ -71,12 +72,12 @@ class _Served:
                 request = payloads.checked(request, deleting=deleting)
                 deadline = now() + _time_left(request["timeout"])
                 client, spec = await self._read(request, deadline)
-                hidden += [*secrets_in(spec), *spec._encoded_secrets()]
+                hidden += (str(each.value) for each in texts_in(spec) if each.is_secret)
                 options = {"timeout": max(0, deadline - now()), **request["options"]}
                 if deleting:
                     return await client.delete(spec, **options)
                 result = await client.ensure(spec, **options)
-                return withheld(result.model_dump(mode="json", fallback=repr), hidden)
+                return withheld(result, request["spec"], hidden)
         except Exception as error:
             closed = client is not None and client._session is None
             failure = _failure(error, hidden, closed=closed)

@@ -1,5 +1,6 @@
 """The workflow's side. Everything here is deterministic."""
 
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -68,11 +69,15 @@ async def delete(
 
 
 def request_for(
-    spec: Any, timeout: Duration | None, options: dict[str, bool], secrets_in_history: bool
+    spec: Any,
+    timeout: Duration | None,
+    options: dict[str, bool],
+    secrets_in_history: bool,
+    replays_first_release: Callable[[], bool] | None = None,
 ) -> Json:
     kind, document = payloads.name_of(spec), payloads.dump_spec(spec)
     in_history = flag("secrets_in_history", secrets_in_history)
-    secrets.check(spec, document, in_history=in_history)
+    secrets.check(spec, document, in_history=in_history, replaying=replays_first_release)
     return {
         "kind": kind,
         "spec": document,
@@ -80,6 +85,11 @@ def request_for(
         "options": {name: True for name, value in options.items() if flag(name, value)},
         "secrets_in_history": in_history,
     }
+
+
+def _replays_first_release() -> bool:
+    """An id for each workflow task, because Temporal gives one answer for an id in a whole run."""
+    return not workflow.patched(f"cloudsync-secrets-{workflow.info().get_current_history_length()}")
 
 
 async def _execute(
@@ -91,7 +101,7 @@ async def _execute(
     activity_options: dict[str, Any],
 ) -> Any:
     try:
-        request = request_for(spec, timeout, options, secrets_in_history)
+        request = request_for(spec, timeout, options, secrets_in_history, _replays_first_release)
         if unknown := activity_options.keys() - workflow.ActivityConfig.__annotations__.keys():
             raise InvalidSetting(f"{min(unknown)} is not an option here, nor one of an activity")
     except CloudsyncError as error:

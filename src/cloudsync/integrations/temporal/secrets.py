@@ -9,8 +9,11 @@ from typing import Any
 from pydantic import SecretStr
 
 from cloudsync.core.errors import InvalidSetting, InvalidSpec
-from cloudsync.core.specs import Spec, secrets_in
-from cloudsync.core.text import MASK, names_a_secret
+from cloudsync.core.masking import secrets_in, texts_in
+from cloudsync.core.results import Result
+from cloudsync.core.secrecy import Hidden, Placeholder, is_harmless, names_a_secret
+from cloudsync.core.specs import Spec
+from cloudsync.core.text import MASK
 from cloudsync.integrations.temporal.payloads import Json
 
 Found = str | SecretStr | None
@@ -21,60 +24,99 @@ _NAME = r"[\w./-]+"
 _WITHHELD = "cloudsync-withheld"
 # A shorter secret would be found by chance in addresses and ids.
 _SHORTEST_SOUGHT = 8
+_FIRST_RELEASES_KEYS = re.compile(
+    r"PASSW|PASSPHRASE|SECRET|TOKEN|CREDENTIAL|(PRIVATE|API|ACCESS|SHARED)[_-]?KEY"
+    r"|(USER|VENDOR)_?DATA|IGNITION|CONNECTION[_-]?STRING|(?<![A-Z])(PASS|PWD|SCRIPT)(?![A-Z])",
+    re.IGNORECASE,
+)
 
 
 def secret(name: str) -> str:
-    """Stands for the worker's secret of this name, as the whole value of a secret field."""
+    """Stands for the worker's secret of this name, as the whole of a secret field or an entry."""
     if not (isinstance(name, str) and re.fullmatch(_NAME, name, re.ASCII)):
         raise InvalidSpec("a secret's name is made of letters, digits, '_', '.', '/' and '-'")
-    return _PREFIX + name
+    return Placeholder(_PREFIX + name)
 
 
-def check(spec: Spec, document: Json, *, in_history: bool) -> None:
-    """Refuse a spec that would show a secret, or that holds something else in place of one."""
-    hidden = Counter(secrets_in(spec))
+def check(
+    spec: Spec, document: Json, *, in_history: bool, replaying: Callable[[], bool] | None = None
+) -> None:
+    """Refuse a spec that would show a secret, or that holds something else in place of one.
+
+    The first release knew fewer secrets. While `replaying` its histories, its verdict stands.
+    """
+    problem = _problem(secrets_in(spec), document, in_history)
+    if replaying:
+        earlier = _problem(_secrets_of_first_release(spec), document, in_history)
+        if bool(earlier) != bool(problem) and replaying():
+            problem = earlier
+    if problem:
+        raise InvalidSpec(problem)
+
+
+def _secrets_of_first_release(spec: Spec) -> Iterator[str]:
+    for text in texts_in(spec):
+        if text.encoded or text.wrapped or (text.field in ("", "metadata") and not text.keys):
+            continue
+        marked = type(text.value) is Hidden
+        if marked or (text.keys and _FIRST_RELEASES_KEYS.search(text.keys[-1])):
+            yield str(text.value)
+
+
+def _problem(secrets: Iterable[str], document: Json, in_history: bool) -> str | None:
+    hidden = Counter(secrets)
     texts = list(_texts(document))
     uses = Counter(text for _, text in texts)
+
+    def places(text: str) -> str:
+        return " or ".join(where for where, same in texts if same == text) or "a field"
+
     for place, text in texts:
         if _PREFIX in text:
             if _name_in(text) is None:
-                raise InvalidSpec(f"{place}: secret() must be the whole value, not a part of it")
+                return f"{place}: secret() must be the whole value, not a part of it"
             if uses[text] > hidden[text]:
                 # Otherwise any text that reaches a name or a tag could fetch the worker's secrets.
-                places = " or ".join(where for where, same in texts if same == text)
-                raise InvalidSpec(
-                    f"{places}: secret() only works in a secret field, or under a key that names "
-                    "a secret, such as DB_PASSWORD. Anywhere else, results would show it"
+                return (
+                    f"{places(text)}: secret() only works in a secret field, or as a mapping's "
+                    "value. Text that only looks like it needs a key such as DB_PASSWORD"
                 )
     for text in hidden:
-        place = " or ".join(where for where, same in texts if same == text) or "a field"
         if _is_stand_in(text):
-            raise InvalidSpec(f"{place}: this is the mask of a secret, and not its value")
+            return f"{places(text)}: this is the mask of a secret, and not its value"
         if text and not (in_history or _name_in(text)):
-            raise InvalidSpec(
-                f"{place}: this value would be stored in the workflow's history. Write "
+            return (
+                f"{places(text)}: this value would be stored in the workflow's history. Write "
                 'secret("NAME") and give the worker its value, or pass secrets_in_history=True'
             )
+    return None
 
 
 async def filled_in(document: Json, secrets: Secrets) -> Json:
     names = dict.fromkeys(filter(None, (_name_in(text) for _, text in _texts(document))))
-    values = {secret(name): await _look_up(name, secrets) for name in names}
+    values = {_PREFIX + name: await _look_up(name, secrets) for name in names}
     filled: Json = _rewritten(document, lambda _, text: values.get(text, text))
     return filled
 
 
-def withheld(result: Json, secrets: Iterable[str]) -> Json:
-    """A result without the secrets that the cloud gave back. Its identity is left whole."""
+def withheld(result: Result, request: Json, secrets: Iterable[str]) -> Json:
+    """A result without what may be a secret, unless the history has that from `request` anyway."""
     sought = [each for each in secrets if len(each) >= _SHORTEST_SOUGHT]
+    known = {text for _, text in _texts(request)}
 
     def rewrite(key: str, text: str) -> str:
         named = names_a_secret(key) and text not in ("", MASK)
         return _WITHHELD if named or any(each in text for each in sought) else text
 
+    document = result.model_dump(mode="json", fallback=repr)
+    for field, value in result:
+        for key, text in value.items() if isinstance(value, Mapping) else ():
+            unknown = isinstance(text, str) and text != MASK and text not in known
+            if unknown and not is_harmless(f"{field}.{key}", text):
+                document[field][key] = _WITHHELD
     return {
         field: value if field in ("id", "name") else _rewritten(value, rewrite)
-        for field, value in result.items()
+        for field, value in document.items()
     }
 
 

@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from cloudsync.core.results import Result
-from cloudsync.core.text import MASK, names_a_secret
+from cloudsync.core.secrecy import names_a_secret
+from cloudsync.core.text import MASK
 from cloudsync.opennebula.documents import Document, vendor_object
 from cloudsync.opennebula.kinds import Kind
 from cloudsync.opennebula.states import status

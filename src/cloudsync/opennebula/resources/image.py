@@ -7,10 +7,11 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, model_validator
 
 from cloudsync.core.errors import InvalidSpec
-from cloudsync.core.fields import AnyCase, Count, Flag, Hidden
+from cloudsync.core.fields import AnyCase, Count, Flag
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import LookAgain, Options, Step
 from cloudsync.core.results import Change
+from cloudsync.core.secrecy import Hidden
 from cloudsync.opennebula.documents import Document
 from cloudsync.opennebula.kinds import DATASTORE, IMAGE, VM
 from cloudsync.opennebula.resources.describing import described
