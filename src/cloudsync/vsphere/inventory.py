@@ -1,11 +1,12 @@
-"""Finding objects by inventory path or unique name."""
+"""Finding objects by inventory path, unique name or id."""
 
 import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
 from pyVmomi import vim
@@ -23,8 +24,6 @@ from cloudsync.vsphere.reading import Reader
 from cloudsync.vsphere.wire import Login, Wire
 
 T = TypeVar("T")
-
-Names = dict[str, list[Ref]]
 
 _CHILDREN = {
     vim.Folder: "childEntity",
@@ -46,6 +45,24 @@ def unescape(stored: str) -> str:
     return re.sub(r"%(2f|5c|25)", lambda m: chr(int(m[1], 16)), stored, flags=re.IGNORECASE)
 
 
+class Names(dict[str, list[Ref]]):
+    """Objects by name."""
+
+    @cached_property
+    def by_id(self) -> dict[str, dict[Ref, str]]:
+        return {ref._moId: {ref: name} for name, refs in self.items() for ref in refs}
+
+
+@dataclass
+class Near:
+    """An object in whose datacenter bare names are to be looked up.
+
+    The first lookup replaces it with that datacenter, so that a call climbs the tree only once.
+    """
+
+    ref: Ref
+
+
 class Inventory:
     def __init__(self, wire: Wire, rounds: Rounds, reader: Reader, datacenter: str | None) -> None:
         self._wire = wire
@@ -57,15 +74,21 @@ class Inventory:
         self._vm_folders: dict[str, Ref] = {}
         """By datacenter, which keeps one for life."""
 
-    async def find(self, op: Operation, type: Any, what: str, reference: str | None) -> Ref:
-        """The object at a path or with a name; with `None`, the only one of its type."""
+    async def find(
+        self, op: Operation, type: Any, what: str, reference: str | None, near: Near | None = None
+    ) -> Ref:
+        """The object with a path, a name or an id; with `None`, the only one of its type."""
         if reference is not None and reference.startswith("/"):
             found = await self._at_path(op, reference)
             if found is not None and not isinstance(found, type):
                 raise InvalidSpec(f"{reference!r} is a {found._wsdlName}, not a {what}")
             matches = {} if found is None else {found: reference}
         else:
-            matches = _called(reference, await self.names(op, type))
+            within = near and await self.datacenter_of(op, near)
+            matches = _called(reference, await self.names(op, type, within))
+            limited = type is not vim.Datacenter and (within or self._datacenter)
+            if reference and limited and not matches:
+                matches = await self.with_id(op, type, reference)
         if not matches:
             message = f"there is no {what} {reference!r}" if reference else f"there is no {what}"
             if reference and reference.find("/") > 0:
@@ -85,11 +108,23 @@ class Inventory:
             self._vm_folders[datacenter._moId] = values["vmFolder"]
         return self._vm_folders[datacenter._moId]
 
-    def cluster(self, op: Operation, reference: str | None) -> Awaitable[Ref]:
-        return self.find(op, vim.ClusterComputeResource, "cluster", reference)
+    def cluster(
+        self, op: Operation, reference: str | None, near: Near | None = None
+    ) -> Awaitable[Ref]:
+        return self.find(op, vim.ClusterComputeResource, "cluster", reference, near)
+
+    async def with_id(self, op: Operation, type: Any, id: str) -> dict[Ref, str]:
+        """The object and its name, in any datacenter. Empty if there is none."""
+        root = (await self._wire.content(op)).rootFolder
+        return (await self.names(op, type, root)).by_id.get(id, {})
+
+    async def datacenter_of(self, op: Operation, near: Near) -> Ref | None:
+        while near.ref is not None and not isinstance(near.ref, vim.Datacenter):
+            near.ref = (await self._reader.values(op, near.ref, "parent")).get("parent")
+        return near.ref
 
     async def child(self, op: Operation, parent: Ref, name: str) -> Ref | None:
-        """What has this name in a folder, pool or distributed switch."""
+        """What has this name directly in `parent`."""
         what = f"the names in {parent._wsdlName} {parent._moId}"
         # One list of the parent's children answers for any number of names.
         names = self._rounds.ask(op, what, name, partial(self._among, parent), limit=math.inf)
@@ -108,8 +143,8 @@ class Inventory:
 
     async def _among(self, parent: Ref, op: Operation, wanted: list[str]) -> Names:
         in_folder = isinstance(parent, vim.Folder)
-        names: Names = {}
-        if not in_folder or len(wanted) > _FEW:
+        names = Names()
+        if isinstance(parent, tuple(_CHILDREN)) and (not in_folder or len(wanted) > _FEW):
             names = await self._children(op, parent)
             # Whether names that differ in case are the same is for the server to say.
             folded = {each.lower() for each in names} if in_folder else ()
@@ -223,7 +258,8 @@ def _names_in_view(type: Any) -> Query:
 
 def _called(reference: str | None, names: Names) -> dict[Ref, str]:
     wanted = names if reference is None else [reference]
-    return {ref: name for name in wanted for ref in names.get(name, ())}
+    named = {ref: name for name in wanted for ref in names.get(name, ())}
+    return named | names.by_id.get(reference or "", {})
 
 
 def _members(found: Found) -> list[Ref]:
@@ -235,4 +271,4 @@ def _by_name(found: Found) -> Names:
     for each in found.values():
         if "name" in each:
             names[unescape(each["name"])].append(each.ref)
-    return dict(names)
+    return Names(names)

@@ -58,7 +58,7 @@ class VirtualMachine(Machine):
             others = self.world.all(VirtualMachine) if changes.instanceUuid else ()
             if any(vm["config"].instanceUuid == config.instanceUuid for vm in others):
                 config = replace(config, instanceUuid=inherited.instanceUuid)
-            home = host or self.world.random.choice(self._cluster.hosts)
+            home = host or self.world.random.choice((pool or self.host).cluster.hosts)
             clone = VirtualMachine(folder, config, home, self._guests, pool)
             if spec.powerOn and not spec.template:
                 clone.start(*clone.place(host))

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from pyVmomi import vim
 
-from cloudsync.core.errors import AlreadyExists, NotFound
+from cloudsync.core.errors import AlreadyExists, InvalidSpec, NotFound
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import LATE_LANDING, Bound, Options, R_co, Resource, Step, Target
 from cloudsync.core.results import Change
@@ -41,6 +41,9 @@ class Entity:
 
 
 E = TypeVar("E", bound=Entity)
+
+_HOLDERS = {vim.Folder: vim.Datacenter, vim.ResourcePool: vim.ComputeResource}
+"""What vCenter's own folders and root pools lie in, and so what their results give as `parent`."""
 
 
 def entity_shape(type: Any, *paths: str, parent: str = "parent") -> Shape[Entity]:
@@ -113,6 +116,8 @@ class Handle(Bound[EntitySpec, VSphereSession], Target[E]):
                 return None
             if found is not None and not isinstance(found, spec._type):
                 raise AlreadyExists(f"{found._wsdlName} {found._moId} has this name")
+            if found is None and isinstance(parent, tuple(_HOLDERS.values())):
+                raise InvalidSpec(f"{parent._wsdlName} {parent._moId} holds only vCenter's own")
             self.ref = found
         return self.ref
 
@@ -156,7 +161,11 @@ class Handle(Bound[EntitySpec, VSphereSession], Target[E]):
             if self.parent is None:
                 self.parent = await self.spec._find_parent(self.session, self.op)
         except NotFound:
-            if required:
+            holder, id = _HOLDERS.get(self.spec._type), getattr(self.spec, "parent", None)
+            if holder and isinstance(id, str):
+                found = await self.session.inventory.with_id(self.op, holder, id)
+                self.parent = next(iter(found), None)
+            if required and self.parent is None:
                 raise
         return self.parent
 

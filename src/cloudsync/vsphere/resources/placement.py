@@ -15,6 +15,7 @@ from cloudsync.core.resource import Options, Step
 from cloudsync.core.results import Change
 from cloudsync.core.specs import Part
 from cloudsync.vsphere.codec import Ref
+from cloudsync.vsphere.inventory import Near
 from cloudsync.vsphere.resources.cluster_edit import ClusterEditor, Membership
 from cloudsync.vsphere.resources.cluster_module import (
     ClusterModule,
@@ -59,6 +60,7 @@ class Placement:
     module: Module | None
     pool: Ref | None
     host: Ref | None
+    near: Near | None
 
     @classmethod
     async def settle(
@@ -69,6 +71,7 @@ class Placement:
         *,
         new: bool,
         current: Ref | None,
+        near: Near | None,
     ) -> Self:
         """Everything that names a cluster must agree. If nothing does, it is the current one."""
         inherits = new and spec.failure_domain is None and spec.vm_group is None
@@ -77,24 +80,25 @@ class Placement:
         group = spec.vm_group or domain.vm_group
         named = {"VM group": await cluster_named_by(session, op, group)}
         for what, name in (("cluster", spec.cluster), ("failure domain", domain.cluster)):
-            named[what] = name and await session.inventory.cluster(op, name)
+            named[what] = name and await session.inventory.cluster(op, name, near)
         pool = host = None
         if wanted := spec.pool or (new and domain.pool):
-            pool = await resolve(session, op, vim.ResourcePool, "resource pool", wanted)
+            pool = await resolve(session, op, vim.ResourcePool, "resource pool", wanted, near)
             named["pool"] = (await session.reader.values(op, pool, "owner"))["owner"]
         if new and spec.host:
-            host = await session.inventory.find(op, vim.HostSystem, "host", spec.host)
+            host = await session.inventory.find(op, vim.HostSystem, "host", spec.host, near)
             named["host"] = (await session.reader.values(op, host, "parent"))["parent"]
         clusters = {what: ref for what, ref in named.items() if ref}
         if len(set(clusters.values())) > 1:
             each = ", ".join(f"its {what} {ref._moId}" for what, ref in clusters.items())
             raise InvalidSpec(f"it names different clusters: {each}")
         cluster = next(iter(clusters.values()), current)
-        editor = ClusterEditor(session, op, cluster or await session.inventory.cluster(op, None))
+        cluster = cluster or await session.inventory.cluster(op, None, near)
+        editor = ClusterEditor(session, op, cluster)
         given = spec.cluster_module
         id = given.id if isinstance(given, ClusterModule) else given
         module = Module(session, op, id, Options()) if isinstance(id, str) else None
-        return cls(session, op, spec, domain, editor, group_name(group), module, pool, host)
+        return cls(session, op, spec, domain, editor, group_name(group), module, pool, host, near)
 
     async def location(self) -> dict[str, Any]:
         """Where to clone to. Raises unless a new VM could take its place there."""
@@ -116,8 +120,9 @@ class Placement:
             await self._read(self.module)
         location = {"pool": self.pool or cluster.pool, "host": self.host}
         if datastore := self.spec.datastore or self.domain.datastore:
-            find = self.session.inventory.find
-            location["datastore"] = await find(self.op, vim.Datastore, "datastore", datastore)
+            location["datastore"] = await self.session.inventory.find(
+                self.op, vim.Datastore, "datastore", datastore, self.near
+            )
         return location
 
     def moves(self, vm: VmState) -> list[Change]:

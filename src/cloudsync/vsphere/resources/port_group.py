@@ -19,7 +19,7 @@ from cloudsync.core.results import Change
 from cloudsync.core.text import listing
 from cloudsync.vsphere import marks, tasks
 from cloudsync.vsphere.codec import Ref
-from cloudsync.vsphere.inventory import escape, unescape
+from cloudsync.vsphere.inventory import Near, escape, unescape
 from cloudsync.vsphere.resources.entity import Entity, EntityResource, EntitySpec, entity_shape
 from cloudsync.vsphere.resources.listing import matching, page_of
 from cloudsync.vsphere.resources.spec import Unmarked, VSphereResult, XmlText, differing
@@ -92,7 +92,8 @@ class DistributedPortGroup(EntitySpec):
         cls, session: VSphereSession, op: Operation, filters: _Filters, cursor: Sequence[Ref] | None
     ) -> Page[DistributedPortGroupResult]:
         switch = filters.switch and await _find_switch(session, op, filters.switch)
-        refs = cursor or await matching(session, op, cls._type, filters)
+        within = switch and await session.inventory.datacenter_of(op, Near(switch))
+        refs = cursor or await matching(session, op, cls._type, filters, within)
         page = await page_of(session, op, cls._shape, refs)
         wanted = (each for each in page.members if not switch or each.parent == switch)
         return Page([_result(each) for each in wanted], page.cursor)

@@ -10,6 +10,7 @@ from cloudsync.core.merging import unwrap
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options
 from cloudsync.vsphere.codec import Ref
+from cloudsync.vsphere.inventory import Near
 from cloudsync.vsphere.resources.cluster import Cluster
 from cloudsync.vsphere.resources.cluster_item import Item, ItemSpec, ids, merged
 from cloudsync.vsphere.resources.groups import (
@@ -134,7 +135,8 @@ class AntiAffinityRule(_Rule):
 
     async def _references(self, session: VSphereSession, op: Operation, cluster: Ref) -> list[Ref]:
         wanted = unwrap(self.vms or ())[0]
-        return [await resolve(session, op, vim.VirtualMachine, "VM", vm) for vm in wanted]
+        near = Near(cluster) if self.id or self.cluster else None
+        return [await resolve(session, op, vim.VirtualMachine, "VM", vm, near) for vm in wanted]
 
     def _wanted(self, cluster: Cluster, item: Any, named: list[Ref]) -> dict[str, Any]:
         vms = merged(item.vm if item else (), self.vms, named)

@@ -15,6 +15,7 @@ from cloudsync.core.results import Change, Result
 from cloudsync.core.specs import Spec
 from cloudsync.vsphere.codec import Ref
 from cloudsync.vsphere.encoding import NOT_XML
+from cloudsync.vsphere.inventory import Near
 from cloudsync.vsphere.marks import check_description
 from cloudsync.vsphere.session import VSphereSession
 
@@ -64,11 +65,16 @@ class VSphereSpec(Spec):
 
 
 async def resolve(
-    session: VSphereSession, op: Operation, type: Any, what: str, reference: Any
+    session: VSphereSession,
+    op: Operation,
+    type: Any,
+    what: str,
+    reference: Any,
+    near: Near | None = None,
 ) -> Ref:
-    """The object that a spec, an inventory path or a unique name stands for."""
+    """The object that a spec, an inventory path, a unique name or an id stands for."""
     if not isinstance(reference, VSphereSpec):
-        return await session.inventory.find(op, type, what, reference)
+        return await session.inventory.find(op, type, what, reference, near)
     if (ref := await reference._locate(session, op)) is None:
         name = getattr(reference, "name", None)
         raise missing(f"its {what}, {reference._label()}, does not exist", name=name)

@@ -168,5 +168,11 @@ class Vm(VmPlanner, EntityResource[VmState, VirtualMachineResult]):
         if not (asks_for_hardware(self.spec) or self.spec.power == "off"):
             self.shape = BRIEF
 
-    def _source(self) -> Awaitable[Ref]:
-        return resolve(self.session, self.op, vim.VirtualMachine, "template", self.spec.template)
+    async def _source(self) -> Ref:
+        self._settle_near(self.parent)
+        template = self.spec.template
+        find = partial(resolve, self.session, self.op, vim.VirtualMachine, "template", template)
+        if self._near:
+            with suppress(NotFound):  # Only a template may be in another datacenter.
+                return await find(self._near)
+        return await find()

@@ -38,7 +38,7 @@ async def order_clone(
     if snapshot := _snapshot(spec, current.get("snapshot")):
         # The clone gets the configuration of that moment.
         original = await handle.session.reader.values(handle.op, snapshot, *_CONFIG)
-    hardware = Hardware(handle.session, handle.op, spec)
+    hardware = Hardware(handle.session, handle.op, spec, placement.near)
     edit = await hardware.plan(original, {}, running=False, linked=bool(spec.linked_clone))
     _check(spec, original, edit, hardware)
 

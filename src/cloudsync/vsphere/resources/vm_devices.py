@@ -17,7 +17,7 @@ from cloudsync.core.results import Change
 from cloudsync.core.specs import Part
 from cloudsync.core.text import listing
 from cloudsync.vsphere.addresses import FIRST_NIC_UNIT, Slot, cards_by_slot
-from cloudsync.vsphere.inventory import unescape
+from cloudsync.vsphere.inventory import Near, unescape
 from cloudsync.vsphere.resources.port_group import SWITCH, NetworkReference
 from cloudsync.vsphere.resources.spec import resolve
 from cloudsync.vsphere.resources.vm_result import ADAPTERS, KB_PER_GB, adapter_name, network_name
@@ -97,8 +97,11 @@ class Edit:
 
 
 class Disks:
-    def __init__(self, session: VSphereSession, op: Operation, wanted: Any) -> None:
+    def __init__(
+        self, session: VSphereSession, op: Operation, wanted: Any, near: Near | None
+    ) -> None:
         self._session = session
+        self._near = near
         self._op = op
         self._wanted: Sequence[Disk]
         self._wanted, self._exactly = unwrap(() if wanted is None else wanted)
@@ -151,7 +154,9 @@ class Disks:
         )
         if wanted.datastore:
             find = self._session.inventory.find
-            backing.datastore = await find(self._op, vim.Datastore, "datastore", wanted.datastore)
+            backing.datastore = await find(
+                self._op, vim.Datastore, "datastore", wanted.datastore, self._near
+            )
             store = await self._session.reader.values(self._op, backing.datastore, "name")
             backing.fileName = f"[{store['name']}]"
         disk = _Device.VirtualDisk(
@@ -167,8 +172,11 @@ class Disks:
 
 
 class Nics:
-    def __init__(self, session: VSphereSession, op: Operation, wanted: Any) -> None:
+    def __init__(
+        self, session: VSphereSession, op: Operation, wanted: Any, near: Near | None
+    ) -> None:
         self._session = session
+        self._near = near
         self._op = op
         self._wanted: Sequence[Nic]
         self._wanted, self._exactly = unwrap(() if wanted is None else wanted)
@@ -229,7 +237,7 @@ class Nics:
             edit.device("edit", changed)
 
     async def _backing(self, network: object) -> tuple[str, Any]:
-        ref = await resolve(self._session, self._op, vim.Network, "network", network)
+        ref = await resolve(self._session, self._op, vim.Network, "network", network, self._near)
         read = self._session.reader.values
         if isinstance(ref, vim.OpaqueNetwork):
             raise InvalidSpec(f"{network} is an opaque NSX network, not a port group")

@@ -10,6 +10,7 @@ from cloudsync.core.merging import merge_entries
 from cloudsync.core.operation import Operation
 from cloudsync.core.results import Change
 from cloudsync.vsphere.encoding import unchecked
+from cloudsync.vsphere.inventory import Near
 from cloudsync.vsphere.resources.spec import as_read, differing
 from cloudsync.vsphere.resources.vm_devices import Disks, Edit, Nics
 from cloudsync.vsphere.resources.vm_state import (
@@ -49,10 +50,12 @@ def asks_for_hardware(spec: "VirtualMachine") -> bool:
 class Hardware:
     """A spec's settings, devices and extra configuration."""
 
-    def __init__(self, session: VSphereSession, op: Operation, spec: "VirtualMachine") -> None:
+    def __init__(
+        self, session: VSphereSession, op: Operation, spec: "VirtualMachine", near: Near | None
+    ) -> None:
         self._spec = spec
-        self._disks = Disks(session, op, spec.disks)
-        self.nics = Nics(session, op, spec.nics)
+        self._disks = Disks(session, op, spec.disks, near)
+        self.nics = Nics(session, op, spec.nics, near)
 
     async def plan(
         self,

@@ -10,6 +10,7 @@ from cloudsync.core.operation import Operation
 from cloudsync.core.resource import LookAgain, Options, Step
 from cloudsync.core.results import Change
 from cloudsync.vsphere.codec import Ref
+from cloudsync.vsphere.inventory import Near
 from cloudsync.vsphere.resources.placement import Placement
 from cloudsync.vsphere.resources.vm_devices import Edit
 from cloudsync.vsphere.resources.vm_handle import DEFAULT_GRACE, Shutdown, VmHandle, cannot_start
@@ -57,13 +58,15 @@ class VmPlanner(VmHandle):
     ) -> None:
         super().__init__(spec, session, op, options)
         self._placement: Placement | None = None
+        self._near: Near | None = None
+        """Where its bare names are looked up. `None` is the client's datacenter."""
         self._placed = self._customized = False
         self._deferred: CloudsyncError | None = None
         """Why a change failed for which the VM was shut down. Raised once it runs again."""
 
     @cached_property
     def _hardware(self) -> Hardware:
-        return Hardware(self.session, self.op, self.spec)
+        return Hardware(self.session, self.op, self.spec, self._near)
 
     @cached_property
     def _tags(self) -> VmTags:
@@ -75,6 +78,7 @@ class VmPlanner(VmHandle):
 
     async def _plan(self, vm: VmState) -> _Plan:
         spec, plan = self.spec, _Plan()
+        self._settle_near(vm.parent or vm.own.get("runtime.host"))  # In a vApp it has no folder.
         finishing = spec.template is not None and vm.is_marked(UNFINISHED)
         restarting = vm.is_marked(RESTARTING) and bool(self.options.allow_restart or spec.power)
         power = spec.power or ("on" if (finishing or restarting) and not spec.is_template else None)
@@ -180,8 +184,12 @@ class VmPlanner(VmHandle):
 
         return replace(step, send=send)
 
+    def _settle_near(self, place: Ref | None) -> None:
+        if self._near is None and (self.spec.folder or self.spec.id):
+            self._near = Near(place)
+
     async def _place(self, *, new: bool, current: Ref | None) -> Placement:
         self._placement = self._placement or await Placement.settle(
-            self.session, self.op, self.spec, new=new, current=current
+            self.session, self.op, self.spec, new=new, current=current, near=self._near
         )
         return self._placement

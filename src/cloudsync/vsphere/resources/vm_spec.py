@@ -22,6 +22,7 @@ from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options
 from cloudsync.vsphere.addresses import AddressFilter
 from cloudsync.vsphere.codec import Ref
+from cloudsync.vsphere.inventory import Near
 from cloudsync.vsphere.resources import vm_state
 from cloudsync.vsphere.resources.cluster_module import ClusterModuleReference
 from cloudsync.vsphere.resources.customization import (
@@ -189,9 +190,10 @@ VmReference = Annotated[VirtualMachine | VirtualMachineResult | str, reference(s
 
 async def _candidates(session: VSphereSession, op: Operation, filters: _Filters) -> list[Ref]:
     folder = await find_folder(session, op, filters.folder) if filters.folder else None
-    refs = await matching(session, op, vim.VirtualMachine, filters, folder)
-    if filters.cluster:
-        cluster = await session.inventory.cluster(op, filters.cluster)
+    near = folder and Near(folder)
+    cluster = filters.cluster and await session.inventory.cluster(op, filters.cluster, near)
+    refs = await matching(session, op, vim.VirtualMachine, filters, folder or cluster)
+    if folder and cluster:
         inside = set(await session.inventory.every(op, vim.VirtualMachine, cluster))
         refs = [ref for ref in refs if ref in inside]
     if filters.tag:
