@@ -27,6 +27,7 @@ from cloudsync.core.errors import InvalidSpec
 from cloudsync.core.marks import bears_exactly
 from cloudsync.core.merging import unwrap
 from cloudsync.core.operation import Operation
+from cloudsync.core.results import Change
 from cloudsync.core.specs import Part, Spec
 from cloudsync.core.stacking import Key, StackSupport
 
@@ -107,6 +108,15 @@ class AzureStacks(StackSupport[AzureSession]):
 
     def cascades(self, spec: AzureSpec) -> bool:
         return type(spec) in _CHILDREN
+
+    def inline_child(self, spec: AzureSpec, found: Any, change: Change) -> Spec | None:
+        for parent, (field, kind) in _CHILDREN.items():
+            listed = unwrap(getattr(spec, field, None) or ())[0] if isinstance(spec, parent) else ()
+            for each in listed:
+                is_new = each.name.lower() not in map(str.lower, getattr(found, field))
+                if is_new and change.field.rpartition(".")[0] == f"{field}.{each.name}":
+                    return kind(id=str(self._id(spec).child(kind._type, each.name)))
+        return None
 
     def occupies(self, spec: AzureSpec) -> Iterable[Key]:
         if isinstance(spec, VirtualNetworkGateway) and spec.subnet:

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from cloudsync.core.merging import unwrap
 from cloudsync.core.operation import Operation
+from cloudsync.core.results import Change
 from cloudsync.core.session import Session
 from cloudsync.core.specs import Part, Spec
 
@@ -68,6 +69,10 @@ class StackSupport(Generic[S]):
     def children(self, spec: Any, result: Any) -> Iterable[Spec]:
         """Those whose `parent` it is, apart from any that its own spec lists."""
         return ()
+
+    def inline_child(self, spec: Any, found: Any, change: Change) -> Spec | None:
+        """If this change to a `found` resource adds a child, a spec that deletes just that."""
+        return None
 
     def cascades(self, spec: Any) -> bool:
         """Whether its delete, with `cascade=True`, takes its unmarked children and nothing else."""

@@ -37,9 +37,14 @@ R = TypeVar("R", bound=Result)
 
 
 async def ensure(
-    session: Session, op: Operation, resource: Resource[Any, R], options: Options | None = None
+    session: Session,
+    op: Operation,
+    resource: Resource[Any, R],
+    options: Options | None = None,
+    vet: Callable[[Any], None] | None = None,
 ) -> R:
-    run = Run(session, op, resource, partial(_permitted_write, options or Options()))
+    """`vet` sees each state under the lock, and raises if the call must not go on."""
+    run = Run(session, op, resource, partial(_permitted_write, options or Options(), vet))
     await run.finish(deleting=False, batched=True)
     if run.state is None:
         raise NotFound("it does not exist")
@@ -47,7 +52,11 @@ async def ensure(
     return result.model_copy(update={"created": run.created, "changes": tuple(run.changes)})
 
 
-async def _permitted_write(options: Options, run: "Run[Any]", state: Any) -> Step | None:
+async def _permitted_write(
+    options: Options, vet: Callable[[Any], None] | None, run: "Run[Any]", state: Any
+) -> Step | None:
+    if vet:
+        vet(state)
     if step := await run.target.next_write(state):
         options.permit(step.changes)
     return step

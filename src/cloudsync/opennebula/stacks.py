@@ -5,11 +5,13 @@ from typing import Any
 
 from cloudsync.core.merging import unwrap
 from cloudsync.core.operation import Operation
+from cloudsync.core.results import Change
 from cloudsync.core.specs import Part, Spec
 from cloudsync.core.stacking import Key, StackSupport
 from cloudsync.opennebula.documents import Document
 from cloudsync.opennebula.marks import claim, is_in_account
 from cloudsync.opennebula.resources import listing
+from cloudsync.opennebula.resources.admitted import AdmittedRule
 from cloudsync.opennebula.resources.image import Image
 from cloudsync.opennebula.resources.network import VirtualNetwork
 from cloudsync.opennebula.resources.security_group import SecurityGroup
@@ -81,6 +83,11 @@ class OpenNebulaStacks(StackSupport[OpenNebulaSession]):
 
     def parent(self, spec: Any) -> Key | None:
         return self.key(identity_of(spec._vm())) if isinstance(spec, Snapshot) else None
+
+    def inline_child(self, spec: Any, found: Any, change: Change) -> Spec | None:
+        field, _, rule = change.field.partition(".")
+        adds_a_rule = isinstance(spec, SecurityGroup) and field == "rules" and change.after
+        return AdmittedRule(id=f"{found.id}/{rule}") if adds_a_rule else None
 
     def cascades(self, spec: Any) -> bool:
         """A VM takes its snapshots along, and a network its held addresses."""

@@ -6,22 +6,27 @@ from typing import Any
 
 from cloudsync.core import read_path, write_path
 from cloudsync.core.client import WRITE_TIMEOUT
-from cloudsync.core.errors import NotFound
+from cloudsync.core.errors import AlreadyExists, NotFound
+from cloudsync.core.marks import in_a_block
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options, bind
 from cloudsync.core.results import Result
+from cloudsync.stack.borrowing import Borrowed
 from cloudsync.stack.graph import Graph, Node
 from cloudsync.stack.scheduling import Done, Job
 
 
-def jobs_to_apply(graph: Graph, options: Options) -> dict[Node, Job]:
+def jobs_to_apply(graph: Graph, options: Options, borrowed: Borrowed | None) -> dict[Node, Job]:
     jobs: dict[Node, Job] = {}
 
     async def ensure(node: Node, session: Any, op: Operation) -> Done:
         allowed = replace(options, adopt=node.adopt)
         spec = op.call_back(node.completed, lambda source: result_of(jobs[source]), node.values)
+        if borrowed:
+            await borrowed.note(replace(node, spec=spec), session, op, allowed)
         resource = bind(spec, session, op, allowed)
-        result = await write_path.ensure(session, op, resource, allowed)
+        vet = None if borrowed else partial(refuse_leftover, spec, session, op, allowed)
+        result = await write_path.ensure(session, op, resource, allowed, vet)
         if result.created:
             return Done("created", result)
         return Done("changed" if result.changes else "unchanged", result)
@@ -31,6 +36,15 @@ def jobs_to_apply(graph: Graph, options: Options) -> dict[Node, Job]:
         timeout = WRITE_TIMEOUT if node.create_timeout is None else node.create_timeout
         jobs[node] = Job(node, verb, partial(act, node), timeout, [jobs[n] for n in node.needs])
     return jobs
+
+
+def refuse_leftover(spec: Any, session: Any, op: Operation, options: Options, state: Any) -> None:
+    """A lasting run must not build on what the next temporary block of its name would delete."""
+    in_block = replace(options, stack=in_a_block(str(options.stack)))
+    if state is not None and spec._bind(session, op, in_block).bears_our_mark(state):
+        raise AlreadyExists(
+            "a temporary block of this stack's name left it behind. Run destroy(prune=True) first"
+        )
 
 
 def result_of(job: Job) -> Result:

@@ -1,14 +1,18 @@
 """Finding what a stack once created and no longer has."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from cloudsync.core.errors import CloudsyncError
+from cloudsync.core.client import Client
+from cloudsync.core.errors import AlreadyExists, CloudsyncError
+from cloudsync.core.marks import in_a_block
 from cloudsync.core.results import Result
+from cloudsync.core.specs import Spec
+from cloudsync.core.text import listing
 from cloudsync.stack.graph import Graph, Node
-from cloudsync.stack.surveying import all_of, look_at
+from cloudsync.stack.surveying import Sighting, all_of, look_at
 
 
 @dataclass
@@ -47,8 +51,7 @@ async def find_dropped(
             dropped.unsearched.append(f"{cloud}: {node.label} could not be read")
             return
         try:
-            work = partial(support.members, stack=stack)
-            found = await client._call(f"list what stack {stack} created", work, timeout)
+            found = await _members(graph, client, stack, timeout)
         except CloudsyncError as error:
             dropped.unsearched.append(f"{cloud}: {error}")
             return
@@ -72,6 +75,39 @@ async def find_dropped(
             dropped.layers[node], dropped.names[node] = layers[node], seen.result.name
             node.label = _with_name(node, seen.result)
     return dropped
+
+
+async def refuse_lasting(graph: Graph, stack: str, timeout: float) -> None:
+    """A temporary block would change what a lasting run made, and then seem to have removed it."""
+
+    async def search(client: Any) -> None:
+        support = graph.supports[client]
+        if not (every := await _members(graph, client, stack, timeout)):
+            return
+        of_blocks = await _members(graph, client, in_a_block(stack), timeout)
+        leftovers = {support.key(spec) for spec, _ in of_blocks}
+        nodes = [Node(client, support, s) for s, _ in every if support.key(s) not in leftovers]
+        # A list can still show what has just been deleted.
+        seen = await look_at(nodes, stack, timeout)
+        names = [
+            _with_name(node, found.result) if isinstance(found, Sighting) else node.label
+            for node, found in seen.items()
+            if found
+        ]
+        if names:
+            raise AlreadyExists(
+                f"a lasting stack is called {stack}, and has {listing(names)}. Give the temporary "
+                "one another name"
+            )
+
+    await all_of(partial(search, client) for client in graph.supports)
+
+
+async def _members(
+    graph: Graph, client: Client[Any], stack: str, timeout: float
+) -> Sequence[tuple[Spec, int]]:
+    work = partial(graph.supports[client].members, stack=stack)
+    return await client._call(f"list what stack {stack.rstrip()} created", work, timeout)
 
 
 def _with_name(node: Node, result: Result) -> str:

@@ -14,6 +14,7 @@ from cloudsync.core.results import Change, Result
 from cloudsync.core.specs import Spec
 from cloudsync.core.stacking import specs_in
 from cloudsync.stack import surveying
+from cloudsync.stack.applying import refuse_leftover
 from cloudsync.stack.dropped import find_dropped
 from cloudsync.stack.graph import Graph, Node
 from cloudsync.stack.lookup import Lookup
@@ -22,8 +23,9 @@ from cloudsync.stack.scheduling import Schedule
 
 
 class Planner:
-    def __init__(self, name: str, graph: Graph, schedule: Schedule) -> None:
+    def __init__(self, name: str, marks: str, graph: Graph, schedule: Schedule) -> None:
         self._name = name
+        self._marks = marks
         self._graph = graph
         self._schedule = schedule
         self._items: dict[Node, PlanItem] = {}
@@ -39,7 +41,7 @@ class Planner:
         surveying.refuse_twins(self._results)
         unread = [node for node in graph.nodes if node not in self._read]
         dropped = await find_dropped(
-            graph, self._name, self._results, unread, self._schedule.time_to_read
+            graph, self._marks, self._results, unread, self._schedule.time_to_read
         )
         others = [_item(node, "dropped") for node in dropped.unused_by(graph.nodes)]
         others += [
@@ -77,7 +79,7 @@ class Planner:
             raise InvalidSpec(f"its From raised {type(error).__name__}") from error
         earlier = node.ordered_after if node.existing else node.needs
         coming = [need for need in earlier if self._items[need].action != "none"]
-        options = Options(adopt=node.adopt, stack=self._name)
+        options = Options(adopt=node.adopt, stack=self._marks)
         resource, state = bind(spec, session, op, options), None
         try:
             state = await (resource.observe() if node in self._sources else resource.read())
@@ -86,6 +88,8 @@ class Planner:
                 self._results[node] = resource.result(state)
                 if not node.existing and resource.bears_our_mark(state):
                     self._owned.append(node)
+                    if self._marks == self._name:
+                        refuse_leftover(spec, session, op, options, state)
             if node.existing and state is None:
                 if coming:
                     return _item(node, "unknown")

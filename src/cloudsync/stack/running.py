@@ -2,13 +2,16 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from cloudsync.core.client import READ_TIMEOUT
 from cloudsync.core.errors import CloudsyncError, InvalidSpec
+from cloudsync.core.marks import in_a_block
 from cloudsync.core.resource import Options
 from cloudsync.core.text import listing
 from cloudsync.stack.applying import jobs_to_apply, result_of
+from cloudsync.stack.borrowing import Borrowed
 from cloudsync.stack.declarations import as_specs
 from cloudsync.stack.destroying import Teardown, to_survey
 from cloudsync.stack.dropped import Dropped, find_dropped
@@ -21,9 +24,19 @@ from cloudsync.stack.surveying import Sighting, look_at, refuse_twins
 
 class StackRun:
     def __init__(
-        self, name: str, graph: Graph, schedule: Schedule, *, prune: bool, remove: Iterable[Any]
+        self,
+        name: str,
+        graph: Graph,
+        schedule: Schedule,
+        *,
+        prune: bool,
+        remove: Iterable[Any],
+        borrowed: Borrowed | None,
     ) -> None:
+        """`borrowed` is that of the temporary block that it runs in, if any."""
         self._name = name
+        self._marks = in_a_block(name) if borrowed else name
+        self._borrowed = borrowed
         self._graph = graph
         self._schedule = schedule
         self._prune = prune
@@ -41,15 +54,15 @@ class StackRun:
 
     async def apply(self, options: Options) -> StackResult:
         graph = self._graph
-        jobs = jobs_to_apply(graph, options)
+        jobs = jobs_to_apply(graph, replace(options, stack=self._marks), self._borrowed)
         result = await self._carry_out(jobs)
         if not (self._prune or self._named):
             return result
         if self._prune:
             present = {node: result_of(jobs[node]) for node in graph.nodes}
             patience = self._schedule.time_to_read
-            self._dropped = await find_dropped(graph, self._name, present, (), patience)
-        teardown = Teardown(self._name)
+            self._dropped = await find_dropped(graph, self._marks, present, (), patience)
+        teardown = Teardown(self._marks)
         teardown.add_dropped(self._dropped, prune=True, staying=graph.nodes)
         teardown.add_named(self._named)
         return await self._carry_out(jobs | teardown.jobs())
@@ -58,16 +71,23 @@ class StackRun:
         graph = self._graph
         # A cloud that is away must leave time for the others.
         patience = min(READ_TIMEOUT, self._schedule.time_left / 4)
-        seen = await look_at(to_survey(graph), self._name, patience)
+        named, restoring = self._named, {}
+        if self._borrowed:
+            made = (graph.at(key) or node for key, node in self._borrowed.children.items())
+            named = list(dict.fromkeys([*named, *made]))
+            # First, since a link from what the block only found would keep its own from going.
+            restoring = self._borrowed.jobs_to_restore(2 * patience)
+            await self._schedule.run(list(restoring.values()))
+        seen = await look_at(to_survey(graph), self._marks, patience)
         present = {node: s.result for node, s in seen.items() if isinstance(s, Sighting)}
         refuse_twins(present)
         unread = [node for node, found in seen.items() if isinstance(found, CloudsyncError)]
-        self._dropped = await find_dropped(graph, self._name, present, unread, patience)
-        teardown = Teardown(self._name)
-        teardown.add_declared(graph, seen, self._named)
+        self._dropped = await find_dropped(graph, self._marks, present, unread, patience)
+        teardown = Teardown(self._marks)
+        teardown.add_declared(graph, seen, named)
         teardown.add_dropped(self._dropped, prune=self._prune)
-        teardown.add_named(node for node in self._named if node not in graph.nodes)
-        return await self._carry_out(teardown.jobs())
+        teardown.add_named(node for node in named if node not in graph.nodes)
+        return await self._carry_out(restoring | teardown.jobs())
 
     async def _carry_out(self, jobs: Mapping[Node, Job]) -> StackResult:
         try:

@@ -9,11 +9,14 @@ from typing import Any, TypeVar
 from cloudsync.core.client import Client, SpecFor, flag
 from cloudsync.core.durations import Duration, to_seconds
 from cloudsync.core.errors import CloudsyncError, InvalidSetting, InvalidSpec
+from cloudsync.core.marks import in_a_block
 from cloudsync.core.resource import Options
 from cloudsync.core.results import Result
 from cloudsync.core.session import Session
 from cloudsync.core.tasks import uninterrupted
+from cloudsync.stack.borrowing import Borrowed
 from cloudsync.stack.declarations import AnySpec, Declaration, From, as_specs, checked_values
+from cloudsync.stack.dropped import refuse_lasting
 from cloudsync.stack.graph import Graph
 from cloudsync.stack.outcomes import StackResult
 from cloudsync.stack.planning import Planner
@@ -42,7 +45,8 @@ class Stack:
         self._name = name
         self._clients: dict[Client[Any], None] = {}
         self._declarations: list[Declaration] = []
-        self._inside_temporary: asyncio.Lock | None = None
+        self._borrowed: Borrowed | None = None
+        """Set inside a temporary block."""
 
     @property
     def name(self) -> str:
@@ -98,7 +102,8 @@ class Stack:
 
     async def plan(self, *, timeout: Duration | None = None) -> Plan:
         """Say what `apply` would do now. This takes no lock and writes nothing."""
-        return await Planner(self._name, self._graph(), _schedule(None, timeout)).plan()
+        marks = in_a_block(self._name) if self._borrowed else self._name
+        return await Planner(self._name, marks, self._graph(), _schedule(None, timeout)).plan()
 
     async def apply(
         self,
@@ -126,9 +131,8 @@ class Stack:
         options = Options(
             allow_restart=flag("allow_restart", allow_restart),
             allow_data_loss=flag("allow_data_loss", allow_data_loss),
-            stack=self._name,
         )
-        run = StackRun(self._name, graph, schedule, prune=flag("prune", prune), remove=remove)
+        run = self._run(graph, schedule, prune, remove)
         run.check_apply()
         async with self._turn(schedule):
             return await run.apply(options)
@@ -150,7 +154,7 @@ class Stack:
             remove: also delete these children, which cannot carry a mark.
         """
         graph, schedule = self._graph(), _schedule(limit, timeout)
-        run = StackRun(self._name, graph, schedule, prune=flag("prune", prune), remove=remove)
+        run = self._run(graph, schedule, prune, remove)
         async with self._turn(schedule):
             return await run.destroy()
 
@@ -165,7 +169,8 @@ class Stack:
     ) -> AsyncIterator[StackResult]:
         """Apply the stack for a block, and destroy it with `prune=True` however the block ends.
 
-        That deletes all that bears this name's mark, whichever run created it.
+        That deletes what blocks of this name created, and takes back what this one did to resources
+        that it only found. If a lasting run has used the name, it raises `AlreadyExists` on entry.
 
         A cancellation, which is what Ctrl-C is under `asyncio.run`, waits for that. What is left of
         the stack's own is logged as a warning, and named in the error or in a note on it.
@@ -178,7 +183,7 @@ class Stack:
         """
         seconds = to_seconds(_TEARDOWN_TIMEOUT if teardown_timeout is None else teardown_timeout)
         named_for_removal(self._graph(), remove := tuple(remove))
-        if self._inside_temporary:
+        if self._borrowed:
             raise CloudsyncError(f"stack {self._name} is already in a temporary block")
 
         sound = len(self._declarations)
@@ -202,8 +207,9 @@ class Stack:
             else:
                 report_remains(self._name, result, cause)
 
-        async with self._turn(_schedule(limit, timeout)):
-            self._inside_temporary, cause = asyncio.Lock(), None
+        async with self._turn(entry := _schedule(limit, timeout)):
+            await refuse_lasting(self._graph(), self._name, entry.time_to_read)
+            self._borrowed, cause = Borrowed(), None
             try:
                 yield await self.apply(limit=limit, timeout=timeout)
             except BaseException as error:
@@ -213,17 +219,24 @@ class Stack:
                 try:
                     await uninterrupted(tear_down(cause))
                 finally:
-                    self._inside_temporary = None
+                    self._borrowed = None
 
     def _graph(self) -> Graph:
         for client in self._clients:
             client._opened()
         return Graph(self._clients, self._declarations)
 
+    def _run(
+        self, graph: Graph, schedule: Schedule, prune: bool, remove: Iterable[AnySpec]
+    ) -> StackRun:
+        pruning = flag("prune", prune)
+        return StackRun(
+            self._name, graph, schedule, prune=pruning, remove=remove, borrowed=self._borrowed
+        )
+
     def _turn(self, schedule: Schedule) -> AbstractAsyncContextManager[None]:
-        """A temporary block has the stack's key already, so its runs only wait for each other."""
         registries = (client.runtime.locks for client in self._clients)
-        return self._inside_temporary or turn(self._name, registries, schedule)
+        return self._borrowed.turn if self._borrowed else turn(self._name, registries, schedule)
 
 
 def _schedule(limit: int | None, timeout: Duration | None) -> Schedule:

@@ -144,8 +144,8 @@ class _Group(OwnedResource[SecurityGroup, SecurityGroupResult]):
     async def _with_rules(self, state: Document | None) -> Draft:
         draft = self.draft(state)
         rules, exactly = unwrap(self.spec.rules or ())
-        wanted = {_summary(vector): vector for vector in [await self._vector(x) for x in rules]}
-        have = {_summary(vector): vector for vector in vectors(draft.before, "RULE")}
+        wanted = {rule_summary(vector): vector for vector in [await self._vector(x) for x in rules]}
+        have = {rule_summary(vector): vector for vector in vectors(draft.before, "RULE")}
         dropped = [key for key in have if exactly and key not in wanted]
         added = {key: vector for key, vector in wanted.items() if key not in have}
         if added or dropped:
@@ -171,7 +171,7 @@ class _Group(OwnedResource[SecurityGroup, SecurityGroupResult]):
         return vector
 
 
-def _summary(rule: Vector) -> str:
+def rule_summary(rule: Vector) -> str:
     """Equal for rules that admit the same, however they are spelt."""
     rule = rule | {"RANGE": ",".join(sorted(names_in(rule.get("RANGE", ""))))}
     words = (
