@@ -5,11 +5,18 @@ import asyncio
 import pytest
 from pyVmomi import vim
 
-from cloudsync import CloudsyncError, InvalidSpec, NotFound, OperationFailed, OutcomeUnknown
+from cloudsync import (
+    CloudsyncError,
+    DeadlineExceeded,
+    InvalidSpec,
+    NotFound,
+    OperationFailed,
+    OutcomeUnknown,
+)
 from cloudsync.testing import Fault
 from cloudsync.vsphere import Folder, ResourcePool, Snapshot, VmGroup
-from tests.support import no_writes, now, of
-from tests.vsphere.support import named
+from tests.support import no_writes, now, of, sent
+from tests.vsphere.support import answer, named
 
 
 async def test_a_call_waits_for_its_task_and_returns_its_result(vcenter, vsphere):
@@ -96,3 +103,39 @@ async def test_a_bad_call_is_named_and_never_sent(vcenter, vsphere):
             await vsphere.call(target, method, **arguments)
     with pytest.raises(OperationFailed, match="InvalidProperty"):
         await vsphere.read(web, "no.such.path")
+
+
+HOST = "/dc/host/cluster/esx-a1"
+
+
+@pytest.mark.parametrize("seconds", [600, 0])
+async def test_a_method_that_needs_a_timeout_gets_it(vcenter, vsphere, seconds):
+    enter = "EnterMaintenanceMode_Task"
+    vcenter.inject(answer(enter, None), when=of(enter), times=2)
+    await vsphere.call(HOST, enter, timeout=seconds, evacuatePoweredOffVms=True)
+    await vsphere.call(HOST, enter, {"timeout": seconds}, timeout="1h", evacuatePoweredOffVms=True)
+    assert [
+        (each.arguments["timeout"], each.arguments["evacuatePoweredOffVms"])
+        for each in sent(vcenter, enter)
+    ] == [(seconds, True)] * 2
+
+
+async def test_a_timeout_that_the_method_can_do_without_is_the_calls_own(vcenter, vsphere):
+    lease, probe = vim.HttpNfcLease("lease-1"), "HttpNfcLeaseProbeUrls"
+    vcenter.inject(Fault.hang(), when=of(probe), times=2)
+    for given in ([], [{"timeout": 600}]):
+        with pytest.raises(DeadlineExceeded):
+            await vsphere.call(lease, probe, *given, timeout=5)
+    assert [each.arguments["timeout"] for each in sent(vcenter, probe)] == [None, 600]
+    assert now() == pytest.approx(10)
+
+
+async def test_arguments_in_a_mapping_are_checked_like_the_others(vcenter, vsphere):
+    for given, keywords, message in [
+        ({"newName": "a"}, {"newName": "b"}, "newName is given twice"),
+        ({"timeout": 5}, {}, "no argument 'timeout'"),
+        ("a", {}, "as keywords or in a mapping"),
+    ]:
+        with pytest.raises(InvalidSpec, match=message):
+            await vsphere.call(HOST, "Rename_Task", given, **keywords)
+    assert vcenter.requests == []

@@ -1,5 +1,6 @@
 """The vSphere client."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, Self, TypedDict, Unpack
 
@@ -191,6 +192,7 @@ class VSphere(Client[VSphereSession]):
         self,
         target: object,
         method: str,
+        mapping: Mapping[str, Any] | None = None,
         /,
         *,
         idempotent: bool = False,
@@ -205,9 +207,15 @@ class VSphere(Client[VSphereSession]):
             target: a spec, a result, a pyvmomi object, an inventory path, or a service such as
                 `"eventManager"`.
             method: its name in the API reference, such as `"Rename_Task"`.
+            mapping: more of its arguments. Any name here is the method's, `"timeout"` too.
             idempotent: send it again if its reply is lost, instead of raising `OutcomeUnknown`.
+            timeout: this call's deadline. But a method that requires a `timeout` and has none in
+                `mapping`, such as `"EnterMaintenanceMode_Task"`, gets this one.
             arguments: pyvmomi's objects and plain values. Specs and results stand for references.
         """
+        arguments = raw.joined(mapping, arguments)
+        if timeout is not None and "timeout" not in arguments and raw.requires(method, "timeout"):
+            arguments["timeout"], timeout = timeout, None
         call = raw.Call(method, arguments, flag("idempotent", idempotent))
         work, given = partial(call.run, target), (target, arguments)
         return await self._call(f"call {method}", work, write_timeout(timeout), given=given)

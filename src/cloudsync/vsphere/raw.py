@@ -1,6 +1,6 @@
 """Any method of the vSphere API, under the locks, retries and task waiting of all other writes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pyVmomi import VmomiSupport, vim
@@ -47,15 +47,36 @@ async def locate(session: VSphereSession, op: Operation, target: object) -> Ref:
     return target
 
 
+def joined(mapping: object, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """A method's arguments, from the two ways to give them."""
+    mapping = {} if mapping is None else mapping
+    if not (isinstance(mapping, Mapping) and all(isinstance(name, str) for name in mapping)):
+        raise InvalidSpec("give a method's arguments by name, as keywords or in a mapping")
+    if twice := sorted(mapping.keys() & keywords.keys()):
+        raise InvalidSpec(f"{twice[0]} is given twice")
+    return {**mapping, **keywords}
+
+
+def requires(method: str, argument: str) -> bool:
+    return any(
+        parameter.name == argument and not parameter.flags & VmomiSupport.F_OPTIONAL
+        for parameter in _described(method).params
+    )
+
+
+def _described(method: str) -> Any:
+    try:
+        return method_info(method)
+    except (KeyError, TypeError):
+        raise InvalidSpec(
+            f"the vSphere API has no method {method!r}: use its name in the API reference, "
+            "such as 'Rename_Task'"
+        ) from None
+
+
 class Call:
     def __init__(self, method: str, arguments: dict[str, Any], idempotent: bool) -> None:
-        try:
-            self._info = method_info(method)
-        except (KeyError, TypeError):
-            raise InvalidSpec(
-                f"the vSphere API has no method {method!r}: use its name in the API reference, "
-                "such as 'Rename_Task'"
-            ) from None
+        self._info = _described(method)
         known = [parameter.name for parameter in self._info.params]
         if unknown := sorted(arguments.keys() - set(known)):
             takes = ", ".join(known) or "no arguments"
