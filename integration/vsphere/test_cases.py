@@ -6,8 +6,10 @@ import pytest
 
 from cloudsync import AuthenticationFailed, ConnectionFailed, Runtime
 from cloudsync.events import WaitBegan, Writing
-from cloudsync.vsphere import FailureDomain, VirtualMachine, VmGroup
+from cloudsync.vsphere import FailureDomain, ResourcePool, VirtualMachine, VmGroup
+from cloudsync.vsphere.session import VSphereSession
 from integration.vsphere.support import until_explained
+from tests.support import apart
 
 pytestmark = pytest.mark.real_time
 
@@ -95,3 +97,29 @@ async def test_a_wrong_password_or_thumbprint_is_refused(vcsim, wrong, error):
     async with vcsim.client(**wrong) as vsphere:
         with pytest.raises(error):
             await vsphere.get(VirtualMachine(name="web"))
+
+
+async def test_a_host_enters_and_leaves_maintenance(vcsim):
+    async with vcsim.client() as vsphere:
+        host, *_ = (await vsphere.read("/dc/host/cluster", "host"))["host"]
+        path = "runtime.inMaintenanceMode"
+        await vsphere.call(host, "EnterMaintenanceMode_Task", timeout=600)
+        assert await vsphere.read(host, path) == {path: True}
+        await vsphere.call(host, "ExitMaintenanceMode_Task", {"timeout": 0}, timeout="1m")
+        assert await vsphere.read(host, path) == {path: False}
+
+
+async def test_a_pools_update_spares_what_another_tool_has_just_changed(vcsim, monkeypatch):
+    async with vcsim.client(runtime=apart()) as stranger, vcsim.client() as vsphere:
+        pool = await vsphere.ensure(ResourcePool(name="p"))
+        invoke = VSphereSession.invoke
+
+        async def after_the_stranger(*arguments):
+            monkeypatch.setattr(VSphereSession, "invoke", invoke)
+            await stranger.ensure(ResourcePool(name="p", memory_reservation_mb=512))
+            return await invoke(*arguments)
+
+        monkeypatch.setattr(VSphereSession, "invoke", after_the_stranger)
+        await vsphere.ensure(ResourcePool(name="p", cpu_limit_mhz=900))
+        config = (await vsphere.read(pool, "config"))["config"]
+        assert (config.cpuAllocation.limit, config.memoryAllocation.reservation) == (900, 512)

@@ -146,11 +146,14 @@ async def test_vcenters_own_folders_and_pools_stay(vcenter, vsphere):
 async def test_a_strangers_change_to_a_pool_or_port_group_survives_ours(vcenter, vsphere):
     pool = await vsphere.ensure(ResourcePool(name="p", cpu_limit_mhz=100))
     theirs = (await vsphere.read(pool, "config"))["config"]
+    assert theirs.changeVersion is None
+    theirs.cpuAllocation.reservation = 50
     theirs.memoryAllocation.reservation = 512
     update = partial(vcenter._world.objects[pool.id].update_config, None, theirs)
     just_before(vcenter, "UpdateConfig", update)
     pool = await vsphere.ensure(ResourcePool(name="p", cpu_limit_mhz=REMOVE, cpu_shares="high"))
     assert (pool.cpu_limit_mhz, pool.cpu_shares, pool.memory_reservation_mb) == (None, "high", 512)
+    assert vcenter._world.objects[pool.id]["config"].cpuAllocation.reservation == 50
 
     group = await vsphere.ensure(DistributedPortGroup(name="g", vlan=1, ports=16))
     describe = partial(

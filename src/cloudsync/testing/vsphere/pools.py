@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from pyVmomi import vim
 
 from cloudsync.testing.vsphere.inventory import Entity, stored_name
-from cloudsync.testing.vsphere.objects import concurrent_access, invalid_argument, replace, soap
+from cloudsync.testing.vsphere.objects import invalid_argument, replace, soap
 
 if TYPE_CHECKING:
     from cloudsync.testing.vsphere.cluster import Cluster
@@ -51,7 +51,8 @@ class Pool(VmHolder):
             ref,
             name,
             owner=cluster.ref,
-            config=replace(config, entity=ref, changeVersion="0"),
+            # No capture of a real pool has a `changeVersion` (govmomi's, of an ESXi).
+            config=replace(config, entity=ref, changeVersion=None),
             resourcePool=lambda: [child.ref for child in self.children.values()],
         )
 
@@ -66,8 +67,6 @@ class Pool(VmHolder):
     @soap("UpdateConfig", writes=True)
     def update_config(self, name: str | None, config: Any) -> None:
         old = self["config"]
-        if config and config.changeVersion not in (None, old.changeVersion):
-            raise concurrent_access()
         if name:
             self.rename(name)
         merged = {}
@@ -75,7 +74,7 @@ class Pool(VmHolder):
             given = {field: getattr(getattr(config, allocation), field) for field in _FIELDS}
             given = {field: value for field, value in given.items() if value is not None}
             merged[allocation] = replace(getattr(old, allocation), **given)
-        self.patch("config", changeVersion=self.world.new_id(""), **merged)
+        self.patch("config", **merged)
 
     def require_destroyable(self) -> None:
         if not isinstance(self.parent, Pool):

@@ -1,14 +1,14 @@
 """Resource pools."""
 
-import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, Strict, model_validator
 from pyVmomi import vim
 
 from cloudsync.core.errors import OperationFailed
-from cloudsync.core.fields import Count, Flag, Name, Removable, reference
+from cloudsync.core.fields import Flag, Name, Removable, reference
 from cloudsync.core.filters import NameFilter
 from cloudsync.core.listing import Page
 from cloudsync.core.merging import REMOVE
@@ -79,7 +79,7 @@ class ResourcePool(EntitySpec):
     """The most CPU that it may use, in MHz. `REMOVE` lifts the limit."""
     cpu_expandable: Flag | None = None
     """Whether it may reserve more CPU from its parent. True for a new pool."""
-    cpu_shares: Level | Count | None = None
+    cpu_shares: Level | Amount | None = None
     """Its weight among its siblings when CPU is scarce. `"normal"` for a new pool."""
     memory_reservation_mb: Amount | None = None
     """The memory that it is guaranteed, in MB. 0 for a new pool."""
@@ -87,7 +87,7 @@ class ResourcePool(EntitySpec):
     """The most memory that it may use, in MB. `REMOVE` lifts the limit."""
     memory_expandable: Flag | None = None
     """Whether it may reserve more memory from its parent. True for a new pool."""
-    memory_shares: Level | Count | None = None
+    memory_shares: Level | Amount | None = None
     """Its weight among its siblings when memory is scarce. `"normal"` for a new pool."""
 
     @model_validator(mode="after")
@@ -132,7 +132,8 @@ class _Pool(Container[ResourcePoolResult]):
         return [*(state.own.get("vm") or ()), *(state.own.get("resourcePool") or ())]
 
     def create(self, stored_name: str) -> Step:
-        config, changes = self._wanted(None)
+        changes = [replace(each, before=None) for each in self._changes(_DEFAULTS)]
+        config = _config(_DEFAULTS | {each.field: each.after for each in changes})
         changes.insert(0, Change("name", None, self.name_to_create()))
         return self.step(
             "create", "CreateResourcePool", self.parent, changes, name=stored_name, spec=config
@@ -142,19 +143,21 @@ class _Pool(Container[ResourcePoolResult]):
         return self.step("name it", "UpdateConfig", ref, name=stored_name)
 
     def update(self, state: Entity) -> Step | None:
-        config, changes = self._wanted(state)
-        # It carries the `changeVersion` that we read.
-        step = self.step("update", "UpdateConfig", state.ref, changes, config=config)
-        return step if changes else None
+        current = state.own["config"]
+        if not (changes := self._changes(_settings(current))):
+            return None
+        # Only what changes, since a server need not give a pool a version to guard the rest.
+        config = _config({each.field: each.after for each in changes})
+        config.changeVersion = current.changeVersion
+        return self.step("update", "UpdateConfig", state.ref, changes, config=config)
 
-    def _wanted(self, state: Entity | None) -> tuple[Any, list[Change]]:
-        config = state.own["config"] if state else _defaults()
-        current, changes = _settings(config), []
+    def _changes(self, current: Mapping[str, Any]) -> list[Change]:
+        changes = []
         for field, before in current.items():
             wanted = getattr(self.spec, field)
             if wanted is not None and (after := None if wanted is REMOVE else wanted) != before:
-                changes.append(Change(field, before if state else None, after))
-        return _changed(config, {change.field: change.after for change in changes}), changes
+                changes.append(Change(field, before, after))
+        return changes
 
     async def next_removal(self, state: Entity) -> Step:
         if isinstance(state.ref, vim.VirtualApp):  # To vCenter, a kind of pool.
@@ -175,14 +178,11 @@ def _fields(resource: str) -> tuple[str, ...]:
     return tuple(f"{resource}_{name}" for name in names)
 
 
-def _defaults() -> Any:
-    allocation = vim.ResourceAllocationInfo(
-        reservation=0,
-        limit=_UNLIMITED,
-        expandableReservation=True,
-        shares=vim.SharesInfo(level="normal", shares=0),
-    )
-    return vim.ResourceConfigSpec(cpuAllocation=allocation, memoryAllocation=allocation)
+_DEFAULTS: dict[str, Any] = {
+    field: value
+    for resource in _UNITS
+    for field, value in zip(_fields(resource), (0, None, True, "normal"), strict=True)
+}
 
 
 def _settings(config: Any) -> dict[str, Any]:
@@ -196,17 +196,17 @@ def _settings(config: Any) -> dict[str, Any]:
     return settings
 
 
-def _changed(config: Any, changes: dict[str, Any]) -> Any:
-    config = copy.copy(config)
+def _config(settings: Mapping[str, Any]) -> Any:
+    """What `settings` leaves out is unset, which an update leaves as it is."""
+    config = vim.ResourceConfigSpec()
     for resource in _UNITS:
         reservation, limit, expandable, shares = _fields(resource)
-        allocation = copy.copy(getattr(config, f"{resource}Allocation"))
-        allocation.overheadLimit = None  # vCenter's own, and refused from anyone else.
-        allocation.reservation = changes.get(reservation, allocation.reservation)
-        allocation.expandableReservation = changes.get(expandable, allocation.expandableReservation)
-        if limit in changes:
-            allocation.limit = _UNLIMITED if changes[limit] is None else changes[limit]
-        if isinstance(share := changes.get(shares), int):
+        allocation = vim.ResourceAllocationInfo(
+            reservation=settings.get(reservation), expandableReservation=settings.get(expandable)
+        )
+        if limit in settings:
+            allocation.limit = _UNLIMITED if settings[limit] is None else settings[limit]
+        if isinstance(share := settings.get(shares), int):
             allocation.shares = vim.SharesInfo(level="custom", shares=share)
         elif share:
             allocation.shares = vim.SharesInfo(level=share, shares=0)
