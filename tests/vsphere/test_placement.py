@@ -184,14 +184,25 @@ async def test_an_item_that_another_process_adds_or_removes_first_is_no_error(vc
     assert len(vcenter.writes) == 2 + (verb == "delete")
 
 
-async def test_without_drs_a_preferred_zone_needs_a_host_too(vcenter, vsphere):
+@pytest.mark.parametrize("drs", [{"enabled": False}, {"defaultVmBehavior": "manual"}], ids=str)
+async def test_without_drs_a_preferred_zone_needs_a_host_too(vcenter, vsphere, drs):
     for rule in [each async for each in vsphere.list(VmHostRule)]:
         await vsphere.ensure(VmHostRule(name=rule.name, mandatory=False))
-    off = vim.cluster.ConfigSpecEx(drsConfig=vim.cluster.DrsConfigInfo(enabled=False))
+    off = vim.cluster.ConfigSpecEx(drsConfig=vim.cluster.DrsConfigInfo(**drs))
     await vsphere.call("/dc/host/cluster", "ReconfigureComputeResource_Task", spec=off, modify=True)
     with no_writes(vcenter), pytest.raises(InvalidSpec, match="no DRS to choose a host"):
         await vsphere.ensure(web(vm_group="zone-a"))
     assert (await vsphere.ensure(web(vm_group="zone-a", host="esx-b1"))).host == "esx-b1"
+
+
+async def test_partly_automated_drs_places_a_new_vm(vcenter, vsphere):
+    drs = vim.cluster.DrsConfigInfo(defaultVmBehavior="partiallyAutomated")
+    spec = vim.cluster.ConfigSpecEx(drsConfig=drs)
+    await vsphere.call(
+        "/dc/host/cluster", "ReconfigureComputeResource_Task", spec=spec, modify=True
+    )
+    await vsphere.ensure(web(vm_group="zone-b", wait_for="power"))
+    assert vcenter.vms()[0].host.startswith("esx-b")
 
 
 async def test_a_join_keeps_the_fields_of_a_group_that_we_do_not_model(vcenter, vsphere):

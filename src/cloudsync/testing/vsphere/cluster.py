@@ -62,13 +62,17 @@ class Cluster(Entity):
         rules = _edited(old.rule if modify else [], spec.rulesSpec, "key", self._numbered)
         if len({rule.name for rule in rules}) < len(rules):
             raise invalid_argument("rulesSpec.info.name")
-        if spec.drsConfig and (enabled := spec.drsConfig.enabled) is not None:
-            self.patch("configurationEx", drsConfig=replace(old.drsConfig, enabled=enabled))
+        for field in ("enabled", "defaultVmBehavior"):
+            if (value := getattr(spec.drsConfig, field, None)) is not None:
+                drs = replace(self["configurationEx"].drsConfig, **{field: value})
+                self.patch("configurationEx", drsConfig=drs)
         self._publish(groups, rules)
 
     @property
     def has_drs(self) -> bool:
-        return bool(self["configurationEx"].drsConfig.enabled)
+        """Whether DRS places VMs. In manual mode it only recommends (the reference)."""
+        drs = self["configurationEx"].drsConfig
+        return bool(drs.enabled) and drs.defaultVmBehavior != "manual"
 
     def require_host(self, host: Any) -> None:
         """Only DRS can choose one for a template that becomes a VM (the reference)."""

@@ -30,21 +30,22 @@ class Cluster:
 
     ref: Ref
     name: str
-    pool: Ref
+    own: Properties
     hosts: Sequence[Ref]
     groups: dict[str, Any]
     rules: Sequence[Any]
     busy_with: Sequence[Properties]
     lacks_drs: bool
-    """Then vCenter chooses no host."""
+    """DRS is off, or only makes recommendations. Then nothing chooses a host by the rules."""
 
     @classmethod
     def build(cls, own: Properties, found: Found) -> Self:
         config = own.get("configurationEx")
+        drs = getattr(config, "drsConfig", None)
         return cls(
             own.ref,
             unescape(own["name"]),
-            own["resourcePool"],
+            own,
             own.get("host") or (),
             {group.name: group for group in getattr(config, "group", ())},
             getattr(config, "rule", ()),
@@ -53,8 +54,13 @@ class Cluster:
                 for task in tasks.unfinished(own, found)
                 if "reconfigure" in task.get("info.descriptionId", "").lower()
             ],
-            getattr(getattr(config, "drsConfig", None), "enabled", None) is False,
+            drs is not None and (drs.enabled is False or drs.defaultVmBehavior == "manual"),
         )
+
+    @property
+    def pool(self) -> Ref:
+        """Its root pool, on which a login that edits groups needs no rights."""
+        return self.own["resourcePool"]
 
     @cached_property
     def vm_ids(self) -> dict[str, frozenset[str]]:

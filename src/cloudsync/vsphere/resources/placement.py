@@ -110,7 +110,7 @@ class Placement:
             if cluster.lacks_drs and not self.host and suitable != set(cluster.hosts):
                 raise InvalidSpec(
                     f"cluster {cluster.name} has no DRS to choose a host that suits VM group "
-                    f"{self.group}: give host="
+                    f"{self.group}, since DRS is off or in manual mode: give host="
                 )
             if self.host and self.host not in cluster.allowed_hosts(self.group):
                 raise InvalidSpec(
