@@ -17,8 +17,13 @@ from cloudsync.core.resource import Bound, Options, Resource, Step
 from cloudsync.core.results import Change
 from cloudsync.locks.keys import Lock
 from cloudsync.vsphere.codec import Ref
-from cloudsync.vsphere.inventory import escape, unescape
-from cloudsync.vsphere.resources.snapshot_tree import every_snapshot, find_snapshot
+from cloudsync.vsphere.resources.snapshot_tree import (
+    as_sent,
+    description_of,
+    every_snapshot,
+    find_snapshot,
+    name_of,
+)
 from cloudsync.vsphere.resources.spec import (
     ID_PATTERN,
     EntityName,
@@ -96,9 +101,9 @@ class _Found:
         node = self.node
         return SnapshotResult(
             id=f"{node.vm._moId}/{node.snapshot._moId}",
-            name=unescape(node.name),
+            name=name_of(node),
             vm=node.vm._moId,
-            description=node.description or "",
+            description=description_of(node),
             taken_at=node.createTime,
             is_current=node.snapshot == self.info.currentSnapshot,
         )._with_raw(lambda: node)
@@ -154,8 +159,7 @@ class SnapshotOfVm(Bound[Snapshot, VSphereSession], Resource[_Found, SnapshotRes
             "CreateSnapshot_Task",
             vm.ref,
             await self.differences(None),
-            name=escape(spec.name),
-            description=spec.description,
+            **as_sent(spec.name, spec.description),
             memory=bool(spec.memory),
             quiesce=bool(spec.quiesce),
         )
