@@ -2,6 +2,8 @@
 
 import base64
 import json
+from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 from cloudsync.core import limits
@@ -14,6 +16,11 @@ from cloudsync.core.transport import Garbled, Reply, Request
 
 _SESSION = "com/vmware/cis/session"
 _JSON = "application/json"
+_FORBIDDEN = 403
+_NO_API = (
+    "this server has no REST API for tags and cluster modules. It may be a standalone ESXi, or "
+    "behind a proxy that passes only /sdk"
+)
 
 
 class Rest:
@@ -23,6 +30,9 @@ class Rest:
         self._basic = base64.b64encode(f"{username}:{password}".encode()).decode()
         session.secrets.append(self._basic)
         self._token: str | None = None
+        self._in_use = Counter[str]()
+        self._replaced: set[str] = set()
+        """Tokens that may still be live, to be logged out once no request uses them."""
 
     async def read(self, op: Operation, path: str, method: str = "GET") -> Any:
         """One request for all who ask at about the same time."""
@@ -34,18 +44,55 @@ class Rest:
     async def send(
         self, op: Operation, method: str, path: str, body: Any = None, *, writes: bool = True
     ) -> Any:
-        """One attempt. `path` may end in a query."""
+        """One attempt. `path` may end in a query.
+
+        HTTP 403 can mean that the session has ended, so only a new session's is believed.
+        """
+        await self._end_replaced(op)
+        if token := self._token:
+            try:
+                return await self._send_as(token, op, method, path, body, writes)
+            except Failure as failure:
+                if failure.error.status != _FORBIDDEN:
+                    raise
+            if token == self._token:
+                self._token = None
+                self._replaced.add(token)
+            await self._end_replaced(op)
         token = self._token or await self._session.shared.join(op, "a REST login", self._log_in)
+        try:
+            return await self._send_as(token, op, method, path, body, writes)
+        except Failure as failure:
+            if (error := failure.error).status != _FORBIDDEN:
+                raise
+            message = f"the login lacks a privilege for {method} /rest/{path}: {error.message}"
+            denied = OperationFailed(message, code=error.code, status=error.status)
+            raise Failure(Verdict.FATAL, denied) from None
+
+    async def log_out(self, op: Operation) -> None:
+        await self._end_replaced(op)
+        if self._token:
+            await self._exchange(op, "DELETE", _SESSION, _header(self._token))
+
+    async def _send_as(
+        self, token: str, op: Operation, method: str, path: str, body: Any, writes: bool
+    ) -> Any:
+        self._in_use[token] += 1
         try:
             return await self._exchange(op, method, path, _header(token), body, writes)
         except Failure as failure:
             if failure.verdict is Verdict.LOG_IN and token == self._token:
                 self._token = None
             raise
+        finally:
+            self._in_use -= Counter([token])
 
-    async def log_out(self, op: Operation) -> None:
-        if self._token:
-            await self._exchange(op, "DELETE", _SESSION, _header(self._token))
+    async def _end_replaced(self, op: Operation) -> None:
+        idle = self._replaced - self._in_use.keys()
+        self._replaced -= idle
+        for token in idle:
+            with suppress(Failure):  # It has ended already, or will once it is idle.
+                await self._exchange(op, "DELETE", _SESSION, _header(token))
 
     async def _log_in(self, op: Operation) -> str:
         try:
@@ -53,6 +100,9 @@ class Rest:
                 op, "POST", _SESSION, {"Authorization": f"Basic {self._basic}"}
             )
         except Failure as failure:
+            if failure.verdict is Verdict.ABSENT:  # It must not pass for the absence of a tag.
+                error = OperationFailed(_NO_API, status=failure.error.status)
+                raise Failure(Verdict.FATAL, error) from None
             if failure.verdict is Verdict.LOG_IN:
                 failure.verdict = Verdict.FATAL
             raise

@@ -22,6 +22,8 @@ class RestApi:
         self._sessions = sessions
         self._cluster = cluster
         self.tags = tags.Tags(cluster.world)
+        self.without_session = 401, "unauthenticated"
+        """Some vCenters answer 403 "unauthorized" instead (terraform-provider-vsphere#239)."""
 
     def decode(self, incoming: Incoming) -> Call:
         try:
@@ -42,7 +44,7 @@ class RestApi:
                 return self._log_in(incoming.headers.get("Authorization", ""))
             session = self._sessions.resume(key, "rest")
             if session.key is None:
-                return error(401, "unauthenticated")
+                return error(*self.without_session)
             if (incoming.method, incoming.path) == ("DELETE", _SESSION):
                 session.log_out()
                 return Reply(200)
