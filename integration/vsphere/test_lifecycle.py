@@ -192,7 +192,9 @@ async def test_a_vm(site):
 
 async def test_snapshots_templates_and_linked_clones(site):
     base = await site.create(site.vm("base"))
-    first = await site.create(Snapshot(vm=base, name=f"{site.prefix} 1/2", description="first"))
+    name = f"{site.prefix} 1/2 50% %2f"
+    first = await site.create(Snapshot(vm=base, name=name, description="first"))
+    assert first.description == "first"
     await site.client.revert(first)
     assert (await site.client.get(first)).is_current
     assert (await site.change(VirtualMachine(id=base.id, is_template=True))).is_template
@@ -241,7 +243,9 @@ async def test_tags(site):
     for tag, bearers in ((red, []), (blue, [vm.id])):
         assert [each.id async for each in site.client.list(VirtualMachine, tag=tag)] == bearers
     assert (await site.change(Tag(id=red.id, description="new"))).description == "new"
-    await site.change(TagCategory(id=category.id, cardinality="multiple"))
+    types = "VirtualMachine", "Datastore"
+    wider = TagCategory(id=category.id, cardinality="multiple", object_types=types)
+    assert set((await site.change(wider)).object_types) == set(types)
     await site.delete(red)
     await site.delete(category, cascade=True)
     assert await site.client.get(blue) is None

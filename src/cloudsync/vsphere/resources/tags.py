@@ -22,6 +22,7 @@ from cloudsync.vsphere.resources.tag_category import (
     CategoryReference,
     TagCategory,
     category_id,
+    category_spec,
 )
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.tagging import TAG, Record
@@ -95,13 +96,12 @@ async def find_tag(session: VSphereSession, op: Operation, tag: object) -> Recor
 class _Tag(Label[TagResult]):
     async def locks(self, *, deleting: bool) -> Sequence[Lock]:
         """Also its category's, whose delete would take along a tag that it has not seen."""
-        own, category = await super().locks(deleting=deleting), self.spec.category
-        if isinstance(category, TagCategory):
-            record = None if category.name else await category._find(self.session, self.op)
-            category = record["name"] if record else category.name
-        if deleting or category is None:
+        own = await super().locks(deleting=deleting)
+        if deleting or self.spec.category is None:
             return own
-        return [*own, await self._lock(TagCategory._kind, category, exclusive=False)]
+        category = category_spec(self.spec.category)
+        name = category.name or (await category._find(self.session, self.op) or {}).get("name")
+        return [*own, await self._lock(TagCategory._kind, name, exclusive=False)] if name else own
 
     async def differences(self, state: Record | None) -> Sequence[Change]:
         return await super().differences(state) if state else self._to_create()
