@@ -37,7 +37,9 @@ def classify(fault: Any, *, task: str | None = None) -> Failure:
     name = getattr(fault, "_wsdlName", "UnknownFault")
     details = [each.message for each in getattr(fault, "faultMessage", None) or ()]
     if privilege := getattr(fault, "privilegeId", None):
-        details.append(f"(privilege {privilege})")
+        on = getattr(fault, "object", None)
+        where = "" if on is None else f" on {on._wsdlName} {on._moId}"
+        details.append(f"(privilege {privilege}{where})")
     message = " ".join(filter(None, [getattr(fault, "msg", None) or name, *details]))
     about = getattr(fault, "task", None) or getattr(fault, "obj", None)
     error = kind(message, code=name, request_id=task)

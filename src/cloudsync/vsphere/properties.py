@@ -4,13 +4,14 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from lxml import etree
 from pyVmomi import vim, vmodl
 from pyVmomi.VmomiSupport import ManagedObject
 
 from cloudsync.core import limits, safe_xml
+from cloudsync.core.errors import OperationFailed
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
 from cloudsync.vsphere.classifier import classify
@@ -22,6 +23,8 @@ from cloudsync.vsphere.wire import Wire
 
 _Collector = vmodl.query.PropertyCollector
 _OPTIONS = _Collector.RetrieveOptions(maxObjects=1000)
+_WHY_UNSET = {"config.distributedVirtualSwitch": "the login lacks System.Read on its switch"}
+_USUAL_CAUSES = "the login may lack System.Read there, or vCenter may have lost touch with it"
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,14 @@ class Properties(dict[str, Any]):
         self.fault: Any = None
         self.packed = b""
         """For `unpack`. The garbage collector passes over bytes, so a fleet's results keep this."""
+
+    def __missing__(self, path: str) -> NoReturn:
+        raise self.unset(path)
+
+    def unset(self, path: str) -> OperationFailed:
+        """For a property that we cannot do without."""
+        cause = _WHY_UNSET.get(path, _USUAL_CAUSES)
+        return OperationFailed(f"{self.ref._wsdlName} {self.ref._moId} shows no {path}: {cause}")
 
     def checked(self) -> "Properties":
         if self.fault is not None:

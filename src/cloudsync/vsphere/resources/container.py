@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Generic
 
-from cloudsync.core.errors import NotFound
+from cloudsync.core.errors import NotFound, OperationFailed
 from cloudsync.core.marks import interim_name, mark_in_interim_name
 from cloudsync.core.resource import R_co, Step
 from cloudsync.core.results import Change
@@ -64,6 +64,8 @@ class Container(EntityResource[Entity, R_co], Generic[R_co]):
 
     async def differences(self, state: Entity | None) -> Sequence[Change]:
         if state is None:  # Its parent may be yet to come as well.
+            if self.options.stack:
+                await self._attribute_manager()
             return self.create(self.name_to_create()).changes
         if self._is_unfinished(state):
             return [Change("name", state.name, self.spec.name)]
@@ -109,7 +111,12 @@ class Container(EntityResource[Entity, R_co], Generic[R_co]):
         return marks.mark(spec._kind, parent, str(spec.name), str(self.options.stack))
 
     async def _attribute_manager(self) -> Ref:
-        return (await self.session.wire.content(self.op)).customFieldsManager
+        if (manager := (await self.session.wire.content(self.op)).customFieldsManager) is None:
+            raise OperationFailed(
+                f"a stack marks a {self.spec._kind} with a custom attribute, and a standalone ESXi "
+                "has none. Connect to its vCenter, or create it with ensure"
+            )
+        return manager
 
     async def _attribute(self) -> int | None:
         """Its key."""

@@ -85,7 +85,14 @@ class DistributedPortGroup(EntitySpec):
         return _PortGroup(self, session, op, options)
 
     async def _find_parent(self, session: VSphereSession, op: Operation) -> Ref:
-        return await _find_switch(session, op, self.switch)
+        try:
+            return await _find_switch(session, op, self.switch)
+        except NotFound:
+            # A switch that the login may not see must not make its port groups seem absent.
+            for ref in (await session.inventory.names(op, _Group)).get(str(self.name), ()):
+                if SWITCH not in (own := await session.reader.values(op, ref, SWITCH)):
+                    raise own.unset(SWITCH) from None
+            raise
 
     @classmethod
     async def _page(
