@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from cloudsync.core.merging import unwrap
 from cloudsync.core.operation import Operation
@@ -18,11 +18,12 @@ from cloudsync.vsphere.resources.resource_pool import ResourcePool
 from cloudsync.vsphere.resources.rules import AntiAffinityRule, VmHostRule
 from cloudsync.vsphere.resources.snapshot import Snapshot
 from cloudsync.vsphere.resources.spec import VSphereSpec
-from cloudsync.vsphere.resources.tag_category import TagCategory
+from cloudsync.vsphere.resources.tag_category import TagCategory, category_spec
 from cloudsync.vsphere.resources.tags import Tag
 from cloudsync.vsphere.resources.vm_spec import VirtualMachine
 from cloudsync.vsphere.session import Settings, VSphereSession
 
+T = TypeVar("T")
 Kind = type[VSphereSpec]
 
 _MARKED = VirtualMachine, Folder, ResourcePool, DistributedPortGroup, Tag, TagCategory
@@ -41,7 +42,13 @@ _REFERENCES: dict[type, dict[str, Kind]] = {
     AntiAffinityRule: {"vms": VirtualMachine},
 }
 # Below VMs there is room for folders and pools, whose layer is their depth.
-_LAYERS = {Tag: 1, VmHostRule: 1, VirtualMachine: 1000, Snapshot: 1001, AntiAffinityRule: 1001}
+_LAYERS: dict[type, int] = {
+    Tag: 1,
+    VmHostRule: 1,
+    VirtualMachine: 1000,
+    Snapshot: 1001,
+    AntiAffinityRule: 1001,
+}
 _ROOT_FOLDER, _ROOT_POOL = "vm", "Resources"
 
 
@@ -54,6 +61,11 @@ class _Place(NamedTuple):
 
     def child(self, name: str) -> "_Place":
         return _Place(self.start, (*self.names, name))
+
+
+def _for_kind(table: Mapping[type, T], spec: VSphereSpec, default: T) -> T:
+    """Also for a user's subclass of the kind."""
+    return next((entry for kind, entry in table.items() if isinstance(spec, kind)), default)
 
 
 def _is_vague(place: _Place) -> bool:
@@ -103,7 +115,7 @@ class VSphereStacks(StackSupport[VSphereSession]):
                 yield spec
 
     def mentions(self, spec: VSphereSpec) -> Iterable[Key]:
-        for field, kind in _REFERENCES.get(type(spec), {}).items():
+        for field, kind in _for_kind(_REFERENCES, spec, {}).items():
             given = unwrap(getattr(spec, field))[0]
             for each in given if isinstance(given, tuple) else [given]:
                 yield from self._naming(kind, each)
@@ -130,7 +142,7 @@ class VSphereStacks(StackSupport[VSphereSession]):
 
     def layer(self, spec: VSphereSpec) -> int:
         if not isinstance(spec, Folder | ResourcePool):
-            return _LAYERS.get(type(spec), 0)
+            return _for_kind(_LAYERS, spec, 0)
         names = self._place(spec).names
         root = _ROOT_FOLDER if isinstance(spec, Folder) else _ROOT_POOL
         return len(names) - names.index(root) - 1 if root in names else len(names)
@@ -191,7 +203,7 @@ class VSphereStacks(StackSupport[VSphereSession]):
             case TagCategory():
                 return _Place("tags")
             case Tag(category=str(category)):
-                return _Place("tags", (category,))
+                return self._place(category_spec(category))
             case Tag(category=parent) | Snapshot(vm=parent) | ItemSpec(cluster=parent):
                 return self._place(parent)
             case DistributedPortGroup(switch=switch):  # Its path does not pass through its switch.

@@ -88,11 +88,13 @@ class _Folder(Container[FolderResult]):
     async def next_removal(self, state: Entity) -> Step:
         if not isinstance(state.parent, vim.Folder):
             raise OperationFailed("it is one of vCenter's own folders, which cannot be deleted")
+        if isinstance(state.ref, vim.StoragePod):  # To vCenter, a kind of folder.
+            raise OperationFailed("it is a datastore cluster, not a folder")
         if not (contents := self.contents(state)):
             return await self.remove_twin() or self.step("destroy", "Destroy_Task", state.ref)
         if not self.options.cascade:
             raise not_empty(await self.labels_of(contents))
-        if others := [c for c in contents if not isinstance(c, (vim.Folder, vim.VirtualMachine))]:
+        if others := [c for c in contents if type(c) not in (vim.Folder, vim.VirtualMachine)]:
             raise OperationFailed(
                 f"it holds {listing(await self.labels_of(others))}, and a cascade deletes only "
                 "VMs and folders"
