@@ -27,6 +27,9 @@ async def test_so_does_one_in_an_ordinary_field(vcenter):
         shown = [repr(spec), str(await client.diff(spec))]
         shown.append((await client.ensure(spec)).model_dump_json())
         assert not await client.diff(spec)
+        category = vsphere.TagCategory(name="c", description=URL)
+        shown += [repr(await client.ensure(category)), str(await client.diff(category))]
+        shown += [repr(each) async for each in client.list(vsphere.TagCategory)]
         assert URL in str(await client.read(spec, "config.annotation"))
     assert leaks(shown) == []
 

@@ -125,9 +125,12 @@ class Client(Caller[S]):
             raise InvalidSpec(f"{type(self).__name__}.list takes one of its cloud's spec classes")
         checked, seconds, name = filters_for(spec, filters), read_timeout(timeout), spec._kind
 
+        async def page(cursor: Any, session: S, op: Operation) -> Page[R]:
+            found = await spec._page(session, op, checked, cursor)
+            return Page(list(map(op.fit_to_show, found.members)), found.cursor)
+
         def read(cursor: Any) -> Awaitable[Page[R]]:
-            page = partial(spec._page, filters=checked, cursor=cursor)
-            return self._call(f"list each {name}", page, seconds, given=checked)
+            return self._call(f"list each {name}", partial(page, cursor), seconds, given=checked)
 
         return Listing(read)
 

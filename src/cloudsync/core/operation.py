@@ -90,9 +90,9 @@ class Operation(Progress):
         return redact(text, self.secrets)
 
     def fit_to_show(self, outcome: T) -> T:
-        if not (self.secrets and isinstance(outcome, Result)):
+        if not isinstance(outcome, Result):
             return outcome
-        return outcome._without({each for each in self.secrets if isinstance(each, Hidden)})
+        return outcome._fit_to_show({each for each in self.secrets if isinstance(each, Hidden)})
 
     def censored(self, error: CloudsyncError) -> CloudsyncError:
         """A copy that is fit to show. A failed login or poll is one error for many callers."""

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, PrivateAttr, model_validator
+from pydantic import BaseModel, ConfigDict, PrivateAttr
 
 from cloudsync.core.secrecy import names_a_secret, without_logins
 from cloudsync.core.text import MASK, printable
@@ -108,11 +108,6 @@ class Result(BaseModel):
 
     _raw: _Raw = PrivateAttr(default_factory=_Raw)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _mask_logins(cls, fields: Any) -> Any:
-        return without_logins(fields)
-
     def __hash__(self) -> int:
         return hash((type(self), self.id))
 
@@ -127,13 +122,15 @@ class Result(BaseModel):
         """The vendor's own object. It can hold secrets, and is `None` after serialisation."""
         return self._raw.value
 
-    def _without(self, secrets: Collection[str]) -> Self:
-        """A cloud gives back an entry that a spec marked as secret like any other."""
-        update = {
-            name: {k: MASK if isinstance(v, str) and v in secrets else v for k, v in value.items()}
-            for name, value in (self if secrets else ())
-            if isinstance(value, dict)
-        }
+    def _fit_to_show(self, marked: Collection[str]) -> Self:
+        """Without URLs' logins, and without the entries that the call's spec `marked` as secret."""
+        update = {}
+        for name, value in vars(self).items():
+            shown = without_logins(value)
+            if marked and isinstance(shown, dict):
+                shown = {k: MASK if type(v) is str and v in marked else v for k, v in shown.items()}
+            if shown is not value and shown != value:
+                update[name] = shown
         return self.model_copy(update=update) if update else self
 
     def _with_raw(self, build: Callable[[], Any]) -> Self:
