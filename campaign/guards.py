@@ -24,7 +24,7 @@ class Guard:
 
 GUARDS = {
     "lock": Guard(2, "core/write_path.py", "_holding(locks, self.op)", "_holding((), self.op)"),
-    "if-match": Guard(2, "azure/resources/writing.py", '{"If-Match": current["etag"]}', "{}"),
+    "if-match": Guard(2, "azure/resources/writing.py", '{"If-Match": etag}', "{}"),
     "look": Guard(
         3,
         "core/write_path.py",

@@ -36,6 +36,18 @@ def written(arm):
     return [f"{each.operation} {'/'.join(each.target.split('/')[-2:])}" for each in arm.writes]
 
 
+def but(spec, **changes):
+    return spec.model_copy(update=changes)
+
+
+def disks(arm):
+    return [id.rpartition("/")[2] for id in arm.resources() if "/disks/" in id]
+
+
+def id_in(arm, path, provider="Microsoft.Network"):
+    return f"/subscriptions/{arm.subscription_id}/resourceGroups/rg/providers/{provider}/{path}"
+
+
 def fields(result):
     return [change.field for change in result.changes]
 

@@ -26,20 +26,23 @@ from cloudsync.azure import (
     VirtualMachine,
 )
 from cloudsync.testing import Fault
-from tests.azure.support import KEY, PASSWORD, UBUNTU, WINDOWS, fields, refused, together, written
+from tests.azure.support import (
+    KEY,
+    PASSWORD,
+    UBUNTU,
+    WINDOWS,
+    but,
+    disks,
+    fields,
+    refused,
+    together,
+    written,
+)
 from tests.support import no_writes, now, of, sent
 from tests.testing.azure.arm import bare_client, machine
 
 VM = VirtualMachine(group="rg", name="vm")
 KEPT = ManagedDisk(group="rg", name="kept", size_gb=8)
-
-
-def but(spec, **changes):
-    return spec.model_copy(update=changes)
-
-
-def disks(arm):
-    return [id.rpartition("/")[2] for id in arm.resources() if "/disks/" in id]
 
 
 async def test_a_linux_vm_gets_all_that_it_was_given(arm, azure, subnet, nic, vm):
@@ -400,7 +403,7 @@ async def test_an_os_disk_that_was_swapped_in_is_not_the_vm_s_own(arm, azure, vm
     arm.inject(Fault.reply(200, json.dumps(body if ours else body | {"tags": {}})), when=of("GET"))
     arm.inject(Fault.reply(400, '{"error": {"code": "Stop"}}'), when=lambda request: request.writes)
     with pytest.raises(OperationFailed, match="Stop"):
-        await azure.delete(VM)
+        await azure.delete(VM, adopt=True)
     sent_fate = ((arm.writes[-1].arguments or {}).get("properties") or {}).get("storageProfile")
     assert sent_fate == ({"osDisk": disk | {"deleteOption": "Detach"}} if ours else None)
 
@@ -414,13 +417,13 @@ async def test_a_delete_spares_nics_and_if_it_is_refused_changes_nothing(arm, az
     id = made.body["id"]
     allow = arm.deny("DELETE", id)
     with pytest.raises(OperationFailed, match="AuthorizationFailed"):
-        await azure.delete(VM)
+        await azure.delete(VM, adopt=True)
     assert arm.resource(id)["properties"] == made.properties
     allow()
     resize = {"properties": {"hardwareProfile": {"vmSize": "Standard_D8s_v5"}}}
     with no_writes(arm), pytest.raises(NeedsRestart):
         await azure.ensure(GenericResource(id=id, api_version="2024-07-01", body=resize))
-    assert await azure.delete(VM)
+    assert await azure.delete(VM, adopt=True)
     assert (disks(arm), bool(await azure.get(nic))) == ([], True)
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from cloudsync.azure.documents import is_failure
 from cloudsync.core.errors import AuthenticationFailed, CloudsyncError, NotFound, OperationFailed
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.limits import shortened
@@ -72,7 +73,7 @@ def classify(
         return failure(Verdict.THROTTLED if status else Verdict.RETRY)
     for cause, pattern in _BLOCKERS.items():
         if cause in causes:
-            if "is in Failed state" in causes[cause]:
+            if is_failure(_find(r"is in (\w+) state", causes[cause]) or ""):
                 return failure(Verdict.FATAL)
             return failure(Verdict.BUSY, blocker=_find(pattern, causes[cause]))
     if code in _PASSING or (code == "Conflict" and "a concurrent request" in message):

@@ -5,8 +5,8 @@ from typing import Any
 Body = dict[str, Any]
 
 _USERS = ("subnets", "networkInterfaces", "ipConfigurations", "ipConfiguration", "virtualMachine")
-# The last of each is against ARM's rules.
-_SUCCESSES = ("succeeded", "completed")
+# ARM's rules allow only `Succeeded`, `Failed` and `Canceled`. SQL's outbound rules end in `Ready`.
+_SUCCESSES = ("succeeded", "completed", "ready")
 _FAILURES = ("failed", "canceled", "cancelled")
 
 
@@ -39,12 +39,24 @@ def is_success(state: str) -> bool:
     return state.lower() in _SUCCESSES
 
 
+def is_failure(state: str) -> bool:
+    return state.lower() in _FAILURES
+
+
 def is_busy(body: Body | None) -> bool:
     return body is not None and is_running(provisioning_state(body))
 
 
 def has_failed(body: Body) -> bool:
-    return provisioning_state(body).lower() in _FAILURES
+    return is_failure(provisioning_state(body))
+
+
+def etag_of(body: Body) -> str | None:
+    """AKS and Data Factory spell it `eTag`, and AKS's agent pools keep it in `properties`."""
+    of_aks = "/microsoft.containerservice/" in str(body.get("id")).lower()
+    return (
+        body.get("etag") or body.get("eTag") or (dig(body, "properties.eTag") if of_aks else None)
+    )
 
 
 def names(body: Body, path: str) -> tuple[str, ...]:

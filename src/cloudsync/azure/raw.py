@@ -54,7 +54,7 @@ def _json(body: Any) -> Any:
 def _header(name: str) -> str:
     if not re.fullmatch(r"[\w-]+", name, re.ASCII) or name.lower() in ("authorization", "host"):
         raise ValueError(f"{name!r} cannot be set")
-    return name
+    return name.title()  # As ours are spelt, so that it takes their place.
 
 
 class Call(Part):
@@ -71,9 +71,13 @@ class Call(Part):
 
     @model_validator(mode="after")
     def _check_version(self) -> Self:
-        if not (self.api_version or "api-version" in self._link.query):
+        if not self._version:
             raise ValueError("give api_version=")
         return self
+
+    @property
+    def _version(self) -> str | None:
+        return self.api_version or {**self._link.query, **self.query}.get("api-version")
 
     @property
     def _link(self) -> URL:
@@ -84,7 +88,7 @@ class Call(Part):
         """The resource that it is about: the path itself, or the path without its action."""
         path = self._link.path.rstrip("/")
         id = ArmId.find(path) or ArmId.find(path.rpartition("/")[0])
-        return id and replace(id, version=self.api_version or self._link.query["api-version"])
+        return id and replace(id, version=self._version)
 
     @property
     def _name(self) -> str:

@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from cloudsync.azure.documents import place
-from cloudsync.azure.ids import ArmId
+from cloudsync.azure.ids import NETWORK_TYPE, ArmId
 from cloudsync.azure.marks import mark_of, mark_on
 from cloudsync.azure.resources.connection import VirtualNetworkGatewayConnection
 from cloudsync.azure.resources.disk import ManagedDisk
 from cloudsync.azure.resources.gateway import VirtualNetworkGateway
 from cloudsync.azure.resources.generic import GenericResource
+from cloudsync.azure.resources.generic_paths import at, names_at
 from cloudsync.azure.resources.group import ResourceGroup
 from cloudsync.azure.resources.interface import NetworkInterface
 from cloudsync.azure.resources.local_gateway import LocalNetworkGateway
@@ -43,7 +44,7 @@ _LAYERS: list[tuple[type[AzureSpec], ...]] = [
 ]
 _LAYER_OF = {kind: layer for layer, kinds in enumerate(_LAYERS) for kind in kinds}
 _KINDS = {kind._type.lower(): kind for kind in _LAYER_OF if kind is not GenericResource}
-_CHILDREN: dict[type, tuple[str, type[AzureSpec]]] = {
+_CHILDREN: dict[type[AzureSpec], tuple[str, type[AzureSpec]]] = {
     VirtualNetwork: ("subnets", Subnet),
     NetworkSecurityGroup: ("rules", SecurityRule),
     RouteTable: ("routes", Route),
@@ -74,13 +75,15 @@ class AzureStacks(StackSupport[AzureSession]):
         return [each.key for id in self._ids_in(spec) for each in _with_containers(id)]
 
     def check(self, specs: Mapping[Key, Any]) -> None:
-        for spec in filter(lambda each: isinstance(each, NestableSpec), specs.values()):
+        for spec in filter(lambda each: isinstance(each, AzureSpec), specs.values()):
             id = self._id(spec)
-            if (parent := specs.get(id.top.key)) is None or type(parent) not in _CHILDREN:
+            if (parent := specs.get(id.top.key)) is None or _kind_of(parent) not in _CHILDREN:
                 continue
-            field = _CHILDREN[type(parent)][0]
-            listed, exactly = unwrap(getattr(parent, field) or ())
-            if any(each.name.lower() == id.name.lower() for each in listed):
+            field, kind = _CHILDREN[_kind_of(parent)]
+            if not id.is_a(kind._type):
+                continue
+            listed, exactly = _listed_in(parent)
+            if id.name.lower() in listed:
                 raise InvalidSpec(
                     f"{id.label} is given both on its own and in its parent's {field}"
                 )
@@ -99,15 +102,18 @@ class AzureStacks(StackSupport[AzureSession]):
         return id.top.key if id != id.top else None
 
     def children(self, spec: AzureSpec, result: Any) -> Iterable[Spec]:
-        if type(spec) not in _CHILDREN:
+        if _kind_of(spec) not in _CHILDREN:
             return ()
-        field, kind = _CHILDREN[type(spec)]
-        listed = {each.name.lower() for each in unwrap(getattr(spec, field, None) or ())[0]}
-        names = (name for name in getattr(result, field) if name.lower() not in listed)
+        field, kind = _CHILDREN[_kind_of(spec)]
+        is_generic, (listed, _) = isinstance(spec, GenericResource), _listed_in(spec)
+        there = names_at(result.raw, _path_of(kind)) if is_generic else getattr(result, field)
+        names = (name for name in there if name.lower() not in listed)
         return [kind(id=str(self._id(spec).child(kind._type, name))) for name in names]
 
     def cascades(self, spec: AzureSpec) -> bool:
-        return type(spec) in _CHILDREN
+        if isinstance(spec, GenericResource):  # A generic vnet stays while it has subnets.
+            return _kind_of(spec) in (NetworkSecurityGroup, RouteTable)
+        return _kind_of(spec) in _CHILDREN
 
     def inline_child(self, spec: AzureSpec, found: Any, change: Change) -> Spec | None:
         for parent, (field, kind) in _CHILDREN.items():
@@ -121,13 +127,15 @@ class AzureStacks(StackSupport[AzureSession]):
     def occupies(self, spec: AzureSpec) -> Iterable[Key]:
         if isinstance(spec, VirtualNetworkGateway) and spec.subnet:
             return [self._id(spec.subnet).top.key]
+        if isinstance(spec, GenericResource) and _kind_of(spec) is VirtualNetworkGateway:
+            return {id.top.key for id in self._ids_in(spec) if id.top.is_a(NETWORK_TYPE)}
         return ()
 
     def touches(self, spec: AzureSpec) -> Iterable[Key]:
         return {id.top.key for id in self._ids_in(spec)}
 
     def layer(self, spec: AzureSpec) -> int:
-        return _LAYER_OF.get(type(spec), _LAYER_OF[VirtualNetwork])
+        return _LAYER_OF.get(_kind_of(spec), _LAYER_OF[VirtualNetwork])
 
     async def members(
         self, session: AzureSession, op: Operation, stack: str
@@ -165,6 +173,27 @@ class AzureStacks(StackSupport[AzureSession]):
                 yield from self._named_by(each)
         elif id := ArmId.find(value):
             yield id
+
+
+def _kind_of(spec: AzureSpec) -> type[AzureSpec]:
+    """By its ARM type, so that a subclass or a generic resource is taken for what it is."""
+    if isinstance(spec, GenericResource):
+        return _KINDS.get(spec._arm_id().type.lower(), GenericResource)
+    return _KINDS.get(spec._type.lower(), type(spec))
+
+
+def _listed_in(parent: AzureSpec) -> tuple[set[str], bool]:
+    """The names of the children in its spec, and whether it removes any others."""
+    field, kind = _CHILDREN[_kind_of(parent)]
+    if isinstance(parent, GenericResource):
+        names, given = names_at(parent.body, _path_of(kind)), at(parent.body, _path_of(kind))
+        return set(map(str.lower, names)), unwrap(given)[1]
+    listed, exactly = unwrap(getattr(parent, field, None) or ())
+    return {each.name.lower() for each in listed}, exactly
+
+
+def _path_of(children: type[AzureSpec]) -> str:
+    return f"properties.{children._type.rpartition('/')[2]}"
 
 
 def _with_containers(id: ArmId) -> Iterator[ArmId]:

@@ -185,7 +185,9 @@ def _decode(reply: Reply) -> Answer:
     error = answer.body.get("error", answer.body)
     if isinstance(error, dict):  # App Service's begin with capitals.
         error = {key.lower(): value for key, value in error.items()}
-    if not (isinstance(error, dict) and error.get("code")):
+    # SQL and Synapse can answer 404 with no code. The request's id shows that it is no proxy's.
+    has_code = isinstance(error, dict) and error.get("code")
+    if not (has_code or (reply.status == 404 and answer.request_id)):
         raise Garbled
     raise classify(
         reply.status,

@@ -2,11 +2,13 @@
 
 import asyncio
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from typing import Self
 
 from cloudsync.azure.documents import Body, dig, has_failed, is_busy
+from cloudsync.azure.ids import ArmId
+from cloudsync.azure.resources.draft import folded
 from cloudsync.azure.resources.resource import ArmResource, R, S
 from cloudsync.azure.resources.waiting import wait_out
 from cloudsync.azure.resources.writing import Writer, if_match
@@ -101,3 +103,10 @@ class ChildResource(ArmResource[S, R], Member[Body, Body]):
 
     def _siblings(self, parent: Body) -> list[Body]:
         return dig(parent, f"properties.{self._list_name}") or []
+
+
+def unlisted(parent: Body, path: str, names: Iterable[object]) -> list[ArmId]:
+    """The children that a parent's spec does not name. Its delete is no consent for those."""
+    listed = set(map(folded, names))
+    children = dig(parent, path) or ()
+    return [ArmId.parse(child["id"]) for child in children if folded(child["name"]) not in listed]

@@ -1,13 +1,13 @@
 """Editing a resource's JSON towards a spec. A PUT replaces everything, so all else is kept."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from cloudsync.azure.documents import Body, copied, dig, linked, one_or_many, primary, zone_of
 from cloudsync.azure.resources.spec import id_of
 from cloudsync.core.errors import InvalidSpec
 from cloudsync.core.merging import REMOVE, Exactly, merge_entries, unwrap
-from cloudsync.core.results import Change
+from cloudsync.core.results import Change, Needs
 
 
 class Named(Protocol):
@@ -16,7 +16,6 @@ class Named(Protocol):
 
 
 Child = TypeVar("Child", bound=Named)
-Needs = Literal["restart", "replacement"] | None
 Form = Callable[[Any], Any]
 """Maps values that Azure takes as equal to one form."""
 
@@ -72,11 +71,11 @@ class Draft:
             return False
         if after is REMOVE and before is None:
             return False
-        needs: Needs = "replacement" if fixed and not self.creating else None
+        needs: Needs | None = "replacement" if fixed and not self.creating else None
         self.note(field, before, None if after is REMOVE else after, needs)
         return True
 
-    def note(self, field: str, before: Any, after: Any, needs: Needs = None) -> None:
+    def note(self, field: str, before: Any, after: Any, needs: Needs | None = None) -> None:
         self.changes.append(Change(self._prefix + field, before, after, needs=needs))
 
     def set(
@@ -107,8 +106,11 @@ class Draft:
     def one_or_many(self, field: str, one: str, many: str, values: Sequence[str] | None) -> None:
         """For the pairs of properties of which Azure wants just one, such as a port or ports."""
         if values and self.differs(field, one_or_many(self.body, one, many), values, unordered):
-            self.put(one, values[0] if len(values) == 1 else None)
-            self.put(many, values if len(values) > 1 else None)
+            self.put_one_or_many(one, many, values)
+
+    def put_one_or_many(self, one: str, many: str, values: Sequence[str]) -> None:
+        self.put(one, values[0] if len(values) == 1 else None)
+        self.put(many, values if len(values) > 1 else None)
 
     def entries(
         self,

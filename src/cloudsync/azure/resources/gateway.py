@@ -28,13 +28,13 @@ from cloudsync.locks.keys import Lock
 _CONFIGURATIONS = "properties.ipConfigurations"
 _CLIENTS = "properties.vpnClientConfiguration"
 _POOL = f"{_CLIENTS}.vpnClientAddressPool.addressPrefixes"
-_RADIUS = ("radiusServerAddress", "radiusServers")
 _OF_CLIENTS = (
     "vpnClientRootCertificates",
     "vpnClientRevokedCertificates",
     "vngClientConnectionConfigurations",
     "aadTenant",
-    *_RADIUS,
+    "radiusServerAddress",
+    "radiusServers",
 )
 _SECOND_GENERATION_ONLY = ("vpngw4", "vpngw5")
 _VPN_TYPES = {"route-based": "RouteBased", "policy-based": "PolicyBased"}
@@ -158,10 +158,8 @@ class _Gateway(ArmResource[VirtualNetworkGateway, VirtualNetworkGatewayResult]):
         draft.set("client_address_pool", _POOL, spec.client_address_pool, unordered)
         _edit_certificates(draft, "root", "publicCertData", spec.root_certificates)
         _edit_certificates(draft, "revoked", "thumbprint", spec.revoked_certificates)
-        if draft.changes and any(draft.get(f"{_CLIENTS}.{key}") for key in _RADIUS):
-            raise OperationFailed(
-                "it uses RADIUS, whose secrets Azure does not return, so a write could erase them"
-            )
+        if draft.changes:
+            spare_radius_secrets(draft.body)
         # Azure refuses client settings that have no pool. Those that hold nothing go with it.
         if spec.client_address_pool == () and not any(
             draft.get(f"{_CLIENTS}.{key}") for key in _OF_CLIENTS
@@ -176,6 +174,16 @@ class _Gateway(ArmResource[VirtualNetworkGateway, VirtualNetworkGatewayResult]):
             subnet=dig(address, "properties.subnet.id"),
             public_ip=dig(address, "properties.publicIPAddress.id"),
             client_address_pool=dig(body, _POOL) or (),
+        )
+
+
+def spare_radius_secrets(gateway: Body) -> None:
+    """Refuse to write a gateway that names a RADIUS server without its secret."""
+    clients = dig(gateway, _CLIENTS) or {}
+    servers = [clients, *(clients.get("radiusServers") or ())]
+    if any(dig(s, "radiusServerAddress") and not dig(s, "radiusServerSecret") for s in servers):
+        raise OperationFailed(
+            "it uses RADIUS, whose secrets Azure does not return, so a write could erase them"
         )
 
 

@@ -9,9 +9,13 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 
 from cloudsync.azure.documents import Body, provisioning_state
 from cloudsync.azure.ids import NETWORK_TYPE, ArmId
+from cloudsync.azure.resources import generic_guards
+from cloudsync.azure.resources.child import unlisted
 from cloudsync.azure.resources.draft import Draft
 from cloudsync.azure.resources.generic_body import Document, Merger, frozen
+from cloudsync.azure.resources.generic_paths import at, names_at, refuse_gaps
 from cloudsync.azure.resources.group import GroupedFilters
+from cloudsync.azure.resources.locking import lock_on
 from cloudsync.azure.resources.network import network_contents
 from cloudsync.azure.resources.resource import ArmResource
 from cloudsync.azure.resources.results import named
@@ -23,9 +27,10 @@ from cloudsync.core.fields import FrozenMapping, Name, Values
 from cloudsync.core.merging import unwrap
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options, Step
-from cloudsync.core.results import Change
+from cloudsync.locks.keys import Lock
 
-_RESIZE = "microsoft.compute/virtualmachines", "properties.hardwareprofile.vmsize"
+_VM_TYPE = "Microsoft.Compute/virtualMachines"
+_ENVELOPE = ("location", "tags")
 
 
 class GenericResourceResult(AzureResult):
@@ -77,6 +82,11 @@ class GenericResource(AzureSpec):
     def _check_body(cls, body: Any, info: ValidationInfo) -> Any:
         if body is None:
             return None
+        # Azure ignores the case of keys, and these two have guards of their own.
+        body = FrozenMapping(
+            {k.lower() if k.lower() in _ENVELOPE else k: v for k, v in body.items()}
+        )
+        refuse_gaps(body)
         TagsOnly(tags=body.get("tags"))
         if not isinstance(body.get("location", ""), str):
             raise ValueError("location must be text")
@@ -104,8 +114,11 @@ class GenericResource(AzureSpec):
     def _arm_id(self) -> ArmId:
         return replace(super()._arm_id(), version=self.api_version)
 
-    def _bind(self, session: AzureSession, op: Operation, options: Options) -> "_Generic":
-        return _Generic(self, session, op, options)
+    def _bind(self, session: AzureSession, op: Operation, options: Options) -> "Generic":
+        from cloudsync.azure.resources.generic_vm import GenericVm
+
+        kind = GenericVm if self._arm_id().is_a(_VM_TYPE) else Generic
+        return kind(self, session, op, options)
 
 
 def _hiding(value: Any, keys: list[str], path: str) -> Any:
@@ -116,7 +129,7 @@ def _hiding(value: Any, keys: list[str], path: str) -> Any:
     return FrozenMapping({**value, keys[0]: _hiding(value[keys[0]], keys[1:], path)})
 
 
-class _Generic(ArmResource[GenericResource, GenericResourceResult]):
+class Generic(ArmResource[GenericResource, GenericResourceResult]):
     listed_in_full = False
     located_like_its_group = False
 
@@ -128,19 +141,40 @@ class _Generic(ArmResource[GenericResource, GenericResourceResult]):
     def used(self) -> list[ArmId]:
         return ids_in(self._body, outside=self.id)
 
+    async def locks(self, *, deleting: bool) -> list[Lock]:
+        locks = await super().locks(deleting=deleting)
+        if not (occupies := generic_guards.OCCUPIES.get(self.id.type.lower())):
+            return locks
+        path, type = occupies
+
+        def occupied(body: Any) -> list[ArmId]:
+            return [id for id in ids_in(at(body, path), outside=self.id) if id.top.is_a(type)]
+
+        ids = occupied(self._body) or occupied(await self.read())
+        return [*locks, *(lock_on(id, exclusive=True) for id in ids)]
+
+    def draft(self, state: Body | None) -> Draft:
+        draft = super().draft(state)
+        if state and draft.changes:
+            generic_guards.weigh(self.id, state, draft)
+        return draft
+
     def place_and_tags(self) -> tuple[Any, Any]:
         return self._body.get("location"), self._body.get("tags")
 
     def edit(self, draft: Draft) -> None:
-        rest = {key: value for key, value in self._body.items() if key not in ("location", "tags")}
+        self.merge(draft, self._body)
+
+    def merge(self, draft: Draft, body: Mapping[str, Any]) -> None:
+        rest = {key: value for key, value in body.items() if key not in _ENVELOPE}
         draft.body = Merger(draft.changes, self.spec.write_only or ()).merge("", draft.body, rest)
-        if not draft.creating:
-            draft.changes[:] = map(self._costed, draft.changes)
 
     async def contents(self, body: Body) -> Sequence[ArmId]:
         """Of an unknown type, only the children with a location: those are in the group's list."""
         if self.id.is_a(NETWORK_TYPE):
             return network_contents(body)
+        if path := generic_guards.INLINE_CHILDREN.get(self.id.type.lower()):
+            return unlisted(body, path, names_at(self._body, path))
         wire, children = self.session.wire, []
         with suppress(OperationFailed):  # A role can cover a resource and not its group.
             url = wire.url_of(self.id.resource_group, "resources") if self.id.group else None
@@ -166,11 +200,6 @@ class _Generic(ArmResource[GenericResource, GenericResourceResult]):
             tags=users_tags(body),
             provisioning_state=provisioning_state(body),
         )
-
-    def _costed(self, change: Change) -> Change:
-        """The guards of the kinds that we know hold however the kind is reached."""
-        restarts = (self.id.type.lower(), change.field.lower()) == _RESIZE
-        return replace(change, needs="restart") if restarts else change
 
     @property
     def _body(self) -> Mapping[str, Any]:

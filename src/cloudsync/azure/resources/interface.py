@@ -131,6 +131,16 @@ def public_ips(interface: Body) -> tuple[str, ...]:
     return _of_each_configuration(interface, f"{_PUBLIC_IP}.id")
 
 
+def moves_under_its_vm(before: Body, after: Body) -> bool:
+    """Whether the primary address or subnet of an attached NIC changes, which restarts the VM."""
+    old, new = (primary(dig(each, _CONFIGURATIONS)) for each in (before, after))
+    paths = _ADDRESS, "properties.subnet.id"
+    moves = any(
+        dig(new, path) and folded(dig(new, path)) != folded(dig(old, path)) for path in paths
+    )
+    return moves and bool(dig(before, _MACHINE))
+
+
 def _of_each_configuration(interface: Body, path: str) -> tuple[str, ...]:
     """The primary one's comes first."""
     configurations = dig(interface, _CONFIGURATIONS) or []

@@ -89,6 +89,6 @@ class _LocalGateway(ArmResource[LocalNetworkGateway, LocalNetworkGatewayResult])
             **basics(body),
             address=dig(body, _IP) or dig(body, _FQDN),
             address_space=dig(body, _ADDRESS_SPACE) or (),
-            asn=dig(body, _ASN),
-            bgp_address=dig(body, _BGP_ADDRESS),
+            asn=dig(body, _ASN) or None,
+            bgp_address=dig(body, _BGP_ADDRESS) or None,
         )

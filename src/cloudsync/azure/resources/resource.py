@@ -90,7 +90,7 @@ class ArmResource(Bound[S, AzureSession], Resource[Body, R], Generic[S, R]):
         return self.options.stack and mark_of(self.id, self.options.stack)
 
     def bears_our_mark(self, state: Body) -> bool:
-        return bears_exactly(mark_on(state), mark_of(self.id, self.options.stack))
+        return bears_exactly(mark_on(state), self.mark or mark_of(self.id, None))
 
     @property
     def used(self) -> list[ArmId]:
@@ -143,7 +143,7 @@ class ArmResource(Bound[S, AzureSession], Resource[Body, R], Generic[S, R]):
         if has_failed(state):
             repair = Change("provisioning_state", provisioning_state(state), "Succeeded")
             return step("repair", put, [*draft.changes, repair], attempts=1)
-        send = partial(self.patch, draft, state) if self.patches else put
+        send = partial(self.patch, draft, state, self.patches) if self.patches else put
         return step("update", send, draft.changes) if draft.changes else None
 
     async def next_removal(self, state: Body) -> Step:
@@ -184,9 +184,9 @@ class ArmResource(Bound[S, AzureSession], Resource[Body, R], Generic[S, R]):
     def id_of(self, reference: Any) -> ArmId:
         return id_of(reference).within(self.session.subscription_id)
 
-    async def patch(self, draft: Draft, current: Body) -> None:
+    async def patch(self, draft: Draft, current: Body, paths: Iterable[str]) -> None:
         patch = Draft(None, self.session.subscription_id)
-        for path in self.patches:
+        for path in paths:
             if draft.get(path) != dig(current, path):
                 patch.put(path, draft.get(path))
         await self.writer.send("PATCH", patch.body, headers=if_match(current))

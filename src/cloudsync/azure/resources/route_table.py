@@ -1,12 +1,14 @@
 """Route tables and their routes."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, model_validator
 
 from cloudsync.azure.documents import Body, dig, names
+from cloudsync.azure.ids import ArmId
 from cloudsync.azure.resources.addresses import address_or_tag
-from cloudsync.azure.resources.child import ChildResource
+from cloudsync.azure.resources.child import ChildResource, unlisted
 from cloudsync.azure.resources.draft import Draft, folded
 from cloudsync.azure.resources.filters import Filters
 from cloudsync.azure.resources.group import GroupedSpec, LocatedResult
@@ -16,12 +18,13 @@ from cloudsync.azure.resources.spec import (
     BY_ID,
     AzureResult,
     NestableSpec,
+    by_name,
     distinct_names,
     only_named,
 )
 from cloudsync.azure.session import AzureSession
 from cloudsync.core.fields import AnyCase, Children, Flag, IpAddress, Name
-from cloudsync.core.merging import REMOVE
+from cloudsync.core.merging import REMOVE, unwrap
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options
 
@@ -98,7 +101,7 @@ class RouteTable(GroupedSpec):
     _type = "Microsoft.Network/routeTables"
     _result = RouteTableResult
 
-    routes: Annotated[Children[Route], only_named, distinct_names] | None = None
+    routes: Annotated[Children[Route], by_name, only_named, distinct_names] | None = None
     """Matched by name. `Exactly` removes the others."""
     gateway_routes: Flag | None = None
     """Whether its subnets also learn the routes of their vnet's gateway. They do by default."""
@@ -117,6 +120,9 @@ class _RouteTable(ArmResource[RouteTable, RouteTableResult]):
         draft.children("routes", _ROUTES, self.spec.routes, _edit_route)
         if draft.differs("gateway_routes", not draft.get(_NO_BGP), self.spec.gateway_routes):
             draft.put(_NO_BGP, not self.spec.gateway_routes)
+
+    async def contents(self, body: Body) -> Sequence[ArmId]:
+        return unlisted(body, _ROUTES, (route.name for route in unwrap(self.spec.routes or ())[0]))
 
     def describe(self, body: Body) -> RouteTableResult:
         return RouteTableResult(

@@ -1,15 +1,17 @@
 """Network security groups and their rules."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from enum import Enum
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainValidator, Strict
 
-from cloudsync.azure.documents import Body, dig, names, one_or_many
-from cloudsync.azure.resources.addresses import address_or_tag, is_tag
-from cloudsync.azure.resources.child import ChildResource
-from cloudsync.azure.resources.draft import Draft, folded
+from cloudsync.azure.documents import Body, dig, linked, names, one_or_many
+from cloudsync.azure.ids import ArmId
+from cloudsync.azure.resources.addresses import address_or_tag, group_id, is_group, is_tag
+from cloudsync.azure.resources.child import ChildResource, unlisted
+from cloudsync.azure.resources.draft import Draft, folded, unordered
 from cloudsync.azure.resources.filters import Filters
 from cloudsync.azure.resources.group import GroupedSpec, LocatedResult
 from cloudsync.azure.resources.resource import ArmResource
@@ -18,11 +20,13 @@ from cloudsync.azure.resources.spec import (
     BY_ID,
     AzureResult,
     NestableSpec,
+    by_name,
     distinct_names,
     only_named,
 )
 from cloudsync.azure.session import AzureSession
 from cloudsync.core.fields import AnyCase, Children, Text
+from cloudsync.core.merging import unwrap
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options
 
@@ -36,11 +40,14 @@ _ENDS = {
         ("_ports", "PortRange", "PortRanges"),
     )
 }
+# An address has a third form. Azure takes only one of the three at a time.
+_GROUPS = {end: f"properties.{end}ApplicationSecurityGroups" for end in ("source", "destination")}
 _WORDS = ("direction", "access", "protocol")
 
 
 def _several(value: Any, *types: type) -> tuple[str, ...]:
     values = value if isinstance(value, list | tuple) else [value]
+    values = [each.value if isinstance(each, Enum) else each for each in values]
     if not values:
         raise ValueError("give at least one, or '*' for any")
     if wrong := [each for each in values if type(each) not in types]:
@@ -60,7 +67,10 @@ def _ports(value: Any) -> tuple[str, ...]:
 
 
 def _addresses(value: Any) -> tuple[str, ...]:
-    return tuple(map(address_or_tag, _several(value, str)))
+    texts = _several(value, str)
+    if len(set(map(is_group, texts))) > 1:
+        raise ValueError("give addresses or application security groups, but not both")
+    return tuple(map(group_id if is_group(texts[0]) else address_or_tag, texts))
 
 
 Ports = Annotated[Sequence[int | str] | int | str, PlainValidator(_ports)]
@@ -79,11 +89,11 @@ class SecurityRuleResult(AzureResult):
     protocol: str
     """In lower case, such as `"tcp"`, or `"*"` for any."""
     source: tuple[str, ...]
-    """Addresses, CIDR ranges, a service tag or `"*"`."""
+    """Addresses, CIDR ranges, application security groups' ids, a service tag or `"*"`."""
     source_ports: tuple[str, ...]
     """Ports, ranges or `"*"`, as text."""
     destination: tuple[str, ...]
-    """Addresses, CIDR ranges, a service tag or `"*"`."""
+    """Addresses, CIDR ranges, application security groups' ids, a service tag or `"*"`."""
     destination_ports: tuple[str, ...]
     """Ports, ranges or `"*"`, as text."""
     description: str | None
@@ -118,11 +128,11 @@ class SecurityRule(NestableSpec):
     protocol: AnyCase[Literal["tcp", "udp", "icmp", "esp", "ah", "*"]] | None = None
     """`"*"` matches any."""
     source: Addresses | None = None
-    """Addresses and CIDR ranges, or one service tag such as `"Internet"`."""
+    """Addresses and CIDR ranges, application security groups' ids, or one tag: `"Internet"`."""
     source_ports: Ports | None = None
     """Ports and ranges, such as `[22, "8000-8099"]`."""
     destination: Addresses | None = None
-    """Addresses and CIDR ranges, or one service tag such as `"VirtualNetwork"`."""
+    """As `source`. A service tag here is mostly `"VirtualNetwork"`."""
     destination_ports: Ports | None = None
     """Ports and ranges, such as `443` or `[22, "8000-8099"]`."""
     description: Annotated[Text, Field(max_length=140)] | None = None
@@ -146,7 +156,7 @@ class NetworkSecurityGroup(GroupedSpec):
     _type = "Microsoft.Network/networkSecurityGroups"
     _result = NetworkSecurityGroupResult
 
-    rules: Annotated[Children[SecurityRule], only_named, distinct_names] | None = None
+    rules: Annotated[Children[SecurityRule], by_name, only_named, distinct_names] | None = None
     """Matched by name. `Exactly` removes the others, but never Azure's default rules."""
 
     def _bind(self, session: AzureSession, op: Operation, options: Options) -> "_SecurityGroup":
@@ -159,8 +169,14 @@ SecurityGroupReference = Annotated[NetworkSecurityGroup | NetworkSecurityGroupRe
 class _SecurityGroup(ArmResource[NetworkSecurityGroup, NetworkSecurityGroupResult]):
     model = "NetworkSecurityGroup"
 
+    def references(self) -> Iterable[Any]:
+        return [id for rule in unwrap(self.spec.rules or ())[0] for id in _groups_in(rule)]
+
     def edit(self, draft: Draft) -> None:
         draft.children("rules", _RULES, self.spec.rules, _edit_rule)
+
+    async def contents(self, body: Body) -> Sequence[ArmId]:
+        return unlisted(body, _RULES, (rule.name for rule in unwrap(self.spec.rules or ())[0]))
 
     def describe(self, body: Body) -> NetworkSecurityGroupResult:
         return NetworkSecurityGroupResult(**basics(body), rules=names(body, _RULES))
@@ -169,12 +185,15 @@ class _SecurityGroup(ArmResource[NetworkSecurityGroup, NetworkSecurityGroupResul
 class _Rule(ChildResource[SecurityRule, SecurityRuleResult]):
     model = "SecurityRule"
 
+    def references(self) -> Iterable[Any]:
+        return _groups_in(self.spec)
+
     def edit(self, draft: Draft) -> None:
         _edit_rule(draft, self.spec)
 
     def describe(self, body: Body) -> SecurityRuleResult:
         fields: dict[str, Any] = {word: folded(dig(body, f"properties.{word}")) for word in _WORDS}
-        fields |= {field: one_or_many(body, *paths) for field, paths in _ENDS.items()}
+        fields |= {field: _end(body, field) for field in _ENDS}
         return SecurityRuleResult(
             **named(body),
             **fields,
@@ -191,6 +210,23 @@ def _edit_rule(draft: Draft, rule: SecurityRule) -> None:
         draft.set(field, f"properties.{field}", word and word.capitalize(), folded)
     if rule.description or draft.get("properties.description"):
         draft.set("description", "properties.description", rule.description)
-    for field, paths in _ENDS.items():
+    for field in _ENDS:
         values = getattr(rule, field) or (("*",) if draft.creating else None)
-        draft.one_or_many(field, *paths, values)
+        if values and draft.differs(field, _end(draft.body, field), values, unordered):
+            _put_end(draft, field, values)
+
+
+def _end(rule: Body, field: str) -> tuple[str, ...]:
+    groups = linked(rule, _GROUPS[field]) if field in _GROUPS else ()
+    return groups or one_or_many(rule, *_ENDS[field])
+
+
+def _put_end(draft: Draft, field: str, values: Sequence[str]) -> None:
+    groups = [{"id": each} for each in values if is_group(each)]
+    draft.put_one_or_many(*_ENDS[field], () if groups else values)
+    if field in _GROUPS:
+        draft.put(_GROUPS[field], groups or None)
+
+
+def _groups_in(rule: SecurityRule) -> list[str]:
+    return [each for end in _GROUPS for each in getattr(rule, end) or () if is_group(each)]

@@ -12,7 +12,7 @@ from cloudsync.azure.session import AzureSession
 from cloudsync.core.errors import InvalidSpec
 from cloudsync.core.fields import Name, distinct, reference
 from cloudsync.core.listing import Page
-from cloudsync.core.merging import unwrap
+from cloudsync.core.merging import Exactly, unwrap
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options
 from cloudsync.core.results import Result
@@ -117,10 +117,20 @@ def _only_named(children: Any) -> Any:
     return children
 
 
+def _by_name(children: Any) -> Any:
+    """A result lists its children by name, and a spec takes that list back."""
+    members, exactly = unwrap(children)
+    if not isinstance(members, list | tuple):
+        return children
+    members = [{"name": each} if isinstance(each, str) else each for each in members]
+    return Exactly(members) if exactly else members
+
+
 def _zone(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
+by_name = BeforeValidator(_by_name)
 only_named = AfterValidator(_only_named)
 distinct_names = distinct(lambda child: child.name.lower())
 distinct_ids = distinct(lambda reference: id_of(reference).key)

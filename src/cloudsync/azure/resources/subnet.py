@@ -79,7 +79,7 @@ class Subnet(AzureSpec):
 
     @model_validator(mode="after")
     def _check_prefixes(self) -> Self:
-        if self.prefix and self.prefixes:
+        if self.prefix and self.prefixes and self.prefix not in self.prefixes:
             raise ValueError("give either prefix= or prefixes=, not both")
         return self
 
@@ -99,12 +99,13 @@ class _Subnet(ChildResource[Subnet, SubnetResult]):
     def edit(self, draft: Draft) -> None:
         spec, prefixes = self.spec, draft.get(_PREFIXES) or []
         draft.require(prefix=spec.prefix or spec.prefixes)
-        if not prefixes:
+        if spec.prefixes:
+            draft.one_or_many("prefixes", _PREFIX, _PREFIXES, spec.prefixes)
+        elif not prefixes:
             draft.set("prefix", _PREFIX, spec.prefix)
         elif spec.prefix and spec.prefix not in prefixes:
             # One prefix in place of several would drop ranges that the spec never mentioned.
             draft.set("prefix", _PREFIXES, (spec.prefix,), fixed=len(prefixes) > 1)
-        draft.one_or_many("prefixes", _PREFIX, _PREFIXES, spec.prefixes)
         for field, path in _LINKS.items():
             draft.link(field, path, getattr(spec, field))
         _edit_services(draft, "service_endpoints", _ENDPOINTS, spec.service_endpoints, _endpoint)

@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from cloudsync.azure.documents import Body, dig, has_failed, provisioning_state, zone_of
+from cloudsync.azure.documents import Body, dig, provisioning_state, zone_of
 from cloudsync.azure.ids import ArmId
 from cloudsync.azure.marks import mark_of, mark_on
 from cloudsync.azure.resources import vm_details, vm_disks, vm_guest
 from cloudsync.azure.resources.draft import Draft, folded, unordered
 from cloudsync.azure.resources.resource import ArmResource
 from cloudsync.azure.resources.results import basics
-from cloudsync.azure.resources.vm_details import INSTANCE_VIEW, INTERFACES, Power, power_of
+from cloudsync.azure.resources.vm_details import INTERFACES, SIZE, Power, power_of
 from cloudsync.azure.resources.vm_disks import DATA_DISKS, OS_DISK, Wish
 from cloudsync.azure.resources.vm_removal import Removal
 from cloudsync.azure.resources.vm_spec import VirtualMachine, VirtualMachineResult
@@ -27,7 +27,6 @@ from cloudsync.core.refusals import not_ours
 from cloudsync.core.resource import LATE_LANDING, LookAgain, Step
 from cloudsync.core.results import Change
 
-_SIZE = "properties.hardwareProfile.vmSize"
 _ACTIONS = {"on": "start", "off": "powerOff", "deallocated": "deallocate"}
 _POWER_LAG = 60
 
@@ -35,7 +34,7 @@ _POWER_LAG = 60
 class Vm(ArmResource[VirtualMachine, VirtualMachineResult]):
     model = "VirtualMachine"
     # A PUT would need the right to join each NIC, and must not alter what only a create may set.
-    patches = ("tags", _SIZE, OS_DISK, DATA_DISKS, INTERFACES)
+    patches = ("tags", SIZE, OS_DISK, DATA_DISKS)
     listed_in_full = False
     made_in_seconds = False
 
@@ -75,15 +74,14 @@ class Vm(ArmResource[VirtualMachine, VirtualMachineResult]):
         elif spec.nics:
             ids = tuple(map(draft.id_of, spec.nics))
             draft.differs("nics", vm_details.interfaces_of(draft.body), ids, _as_nics, fixed=True)
-        if spec.size and folded(spec.size) != folded(size := draft.get(_SIZE)):
+        if spec.size and folded(spec.size) != folded(size := draft.get(SIZE)):
             restarts = not draft.creating and self._stays_on(draft.body)
             draft.note("size", size, spec.size, "restart" if restarts else None)
-            draft.put(_SIZE, spec.size)
+            draft.changes += vm_disks.lost_by(draft.body, "a new size")
+            draft.put(SIZE, spec.size)
         draft.zone(spec.zone)
         vm_disks.edit_data_disks(draft, spec.data_disks)
-        # Extensions come without their protected settings, so they must not be sent back.
-        for path in ("resources", INSTANCE_VIEW):
-            draft.put(path, None)
+        vm_details.drop_views(draft)
 
     async def next_write(self, state: Body | None) -> Step | None:
         if self._only_power:
@@ -101,9 +99,12 @@ class Vm(ArmResource[VirtualMachine, VirtualMachineResult]):
         return [each for each in changes if each.field != "power" or self.spec.power]
 
     async def next_removal(self, state: Body) -> Step:
-        self._removal = self._removal or Removal(self)
+        self._removal, ours = self._removal or Removal(self), bears(mark_on(state), self.mark)
+        if not (ours or self.options.adopt or self.spec.id):
+            raise not_ours("a VM")
         delete = await super().next_removal(self._ours(state))
-        return self._removal.next_step(state, delete, ours=bears(mark_on(state), self.mark))
+        # We tell each disk that we make to go with its VM. If one is to stay, someone chose that.
+        return self._removal.next_step(state, delete, ours=ours, collect=not ours)
 
     async def switch(self, power: Power) -> VirtualMachineResult:
         """Of the spec, only the identity counts."""
@@ -129,7 +130,7 @@ class Vm(ArmResource[VirtualMachine, VirtualMachineResult]):
         slots = vm_disks.data_disks(body)
         return VirtualMachineResult(
             **basics(body),
-            size=dig(body, _SIZE),
+            size=dig(body, SIZE),
             zone=zone_of(body),
             os=os and os.lower(),
             username=dig(body, "properties.osProfile.adminUsername"),
@@ -139,9 +140,9 @@ class Vm(ArmResource[VirtualMachine, VirtualMachineResult]):
             nics=vm_details.interfaces_of(body),
             os_disk=dig(body, f"{OS_DISK}.managedDisk.id"),
             data_disks={lun: dig(slot, "managedDisk.id") for lun, slot in slots.items()},
-            address=next(iter(private), None),
+            address=getattr(body, "primary", None),
             public_address=next(iter(public), None),
-            addresses=(*private, *public),
+            addresses=tuple(dict.fromkeys((*private, *public))),
         )
 
     async def _steps(self, state: Body | None) -> list[Step]:
@@ -156,6 +157,9 @@ class Vm(ArmResource[VirtualMachine, VirtualMachineResult]):
             wanted = "deallocated"
         # Stopping comes first, so that it spares a restart, and works on a VM that has failed.
         power = wanted and self._power_step(state, wanted)
+        if power and self.spec.power == "deallocated":
+            lost = vm_disks.lost_by(state, "a deallocation")
+            power = replace(power, changes=[*power.changes, *lost])
         steps = [update, *growths, power] if wanted == "on" else [power, update, *growths]
         return list(filter(None, steps))
 
@@ -208,9 +212,7 @@ class Vm(ArmResource[VirtualMachine, VirtualMachineResult]):
         return Wish("os_disk_gb", self.spec.os_disk_gb, "os_disk_sku", self.spec.os_disk_sku)
 
     def _stays_on(self, state: Body) -> bool:
-        power, stopped = power_of(state), ("off", "deallocated")
-        never_ran = power is None and has_failed(state)
-        return not (never_ran or power in stopped or self.spec.power in stopped)
+        return vm_details.may_be_running(state) and self.spec.power in (None, "on")
 
     def _ours(self, state: Body | None) -> Body:
         if state is None:

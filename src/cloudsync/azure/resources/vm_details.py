@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
-from cloudsync.azure.documents import Body, dig, primary
+from cloudsync.azure.documents import Body, dig, has_failed, primary
 from cloudsync.azure.ids import ArmId
 from cloudsync.azure.reading import WORTH_A_LIST, read_many
+from cloudsync.azure.resources.draft import Draft
 from cloudsync.azure.resources.interface import private_addresses, public_ips
 from cloudsync.azure.session import AzureSession
 from cloudsync.core.errors import OperationFailed
@@ -15,6 +16,7 @@ from cloudsync.core.operation import Operation
 Power = Literal["on", "off", "deallocated"]
 
 INTERFACES = "properties.networkProfile.networkInterfaces"
+SIZE = "properties.hardwareProfile.vmSize"
 INSTANCE_VIEW = "properties.instanceView"
 
 _POWERS: dict[str, Power] = {
@@ -27,6 +29,7 @@ _POWERS: dict[str, Power] = {
 class Addressed(dict[str, Any]):
     """A VM's JSON, and beside it its addresses, the primary ones first."""
 
+    primary: str | None = None
     private: tuple[str, ...] = ()
     public: tuple[str, ...] = ()
 
@@ -35,6 +38,17 @@ def power_of(vm: Body) -> Power | None:
     """`None` on the way from one to another, and for a VM that never came up."""
     codes = (str(each.get("code")).lower() for each in dig(vm, f"{INSTANCE_VIEW}.statuses") or ())
     return next((_POWERS[code] for code in codes if code in _POWERS), None)
+
+
+def may_be_running(vm: Body) -> bool:
+    power = power_of(vm)
+    return power == "on" or (power is None and not has_failed(vm))
+
+
+def drop_views(draft: Draft) -> None:
+    """What a read adds. Extensions come without their secrets, which a PUT would then erase."""
+    for path in ("resources", INSTANCE_VIEW):
+        draft.put(path, None)
 
 
 def interfaces_of(vm: Body) -> tuple[str, ...]:
@@ -79,6 +93,7 @@ async def with_addresses(session: AzureSession, op: Operation, vms: Sequence[Bod
     results: list[Body] = []
     for vm, nics in zip(vms, own, strict=True):
         results.append(result := Addressed(vm))
+        result.primary = next(iter(private_addresses(nics[0])), None) if nics else None
         result.private = tuple(address for nic in nics for address in private_addresses(nic))
         bodies = (public.get(id.lower()) for nic in nics for id in public_ips(nic))
         result.public = tuple(filter(None, (dig(b, "properties.ipAddress") for b in bodies)))

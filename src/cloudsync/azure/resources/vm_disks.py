@@ -1,9 +1,9 @@
 """A VM's disks. Those that it makes for itself go with it, and those that it is given stay."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, Strict, model_validator
 
@@ -52,6 +52,15 @@ class DataDisk(Part):
         return self
 
 
+def by_lun(disks: Any) -> Any:
+    """A result maps LUNs to disks' ids, and a spec takes that mapping back."""
+    members, exactly = unwrap(disks)
+    if not (isinstance(members, Mapping) and all(type(lun) is int for lun in members)):
+        return disks
+    members = [{"lun": lun, "disk": disk} for lun, disk in members.items()]
+    return Exactly(members) if exactly else members
+
+
 @dataclass(frozen=True)
 class Wish:
     """The size and SKU that a spec asks of one of its VM's disks."""
@@ -76,6 +85,7 @@ def edit_data_disks(
 ) -> None:
     specs, exactly = unwrap(wanted or ())
     slots, changes_before = data_disks(draft.body), len(draft.changes)
+    luns = {folded(dig(slot, "managedDisk.id")): lun for lun, slot in slots.items()}
     if exactly:
         for lun in sorted(slots.keys() - {spec.lun for spec in specs}):
             draft.differs(f"data_disks.{lun}", slots.pop(lun).get("name", lun), REMOVE)
@@ -83,6 +93,8 @@ def edit_data_disks(
         slot = draft.nested(slots.get(spec.lun), f"data_disks.{spec.lun}.")
         slot.require(size_gb=spec.size_gb or spec.disk)
         slot.default("lun", spec.lun)
+        if spec.disk and (lun := luns.get(folded(draft.id_of(spec.disk)), spec.lun)) != spec.lun:
+            slot.note("lun", lun, spec.lun, "replacement")
         slot.set("caching", "caching", _CACHING.get(spec.caching or ""), folded, fixed=True)
         slot.link("disk", "managedDisk", spec.disk, fixed=True)
         if slot.creating and not spec.disk:
@@ -103,23 +115,43 @@ def data_disks(vm: Body) -> dict[int, Body]:
     return {slot["lun"]: slot for slot in dig(vm, DATA_DISKS) or ()}
 
 
-def settle_fates(draft: Draft, *, ours: bool) -> None:
-    """Make a delete of the VM take the disks that it made, and nothing that it was given.
+def is_ephemeral(slot: Body | None) -> bool:
+    return dig(slot, "diffDiskSettings") is not None
+
+
+def lost_by(vm: Body, cause: str) -> list[Change]:
+    """An ephemeral OS disk lives on the VM's host, and is lost whenever the VM leaves that.
+
+    From Microsoft's page "Ephemeral OS disks for Azure VMs".
+    """
+    lost = Change("os_disk", f"ephemeral, so {cause} wipes it", None, needs="data loss")
+    return [lost] if is_ephemeral(dig(vm, OS_DISK)) else []
+
+
+def settle_fates(draft: Draft, *, ours: bool, collect: bool) -> None:
+    """Keep a delete of the VM from taking what it was given.
 
     `createOption` alone proves nothing: it stays `FromImage` when an OS disk is swapped.
+
+    Args:
+        collect: Also take the disks that it made and is set to leave, as is Azure's default.
     """
     os_disk, vm = draft.get(OS_DISK), draft.get("name").lower()
     for slot in filter(None, [os_disk, *data_disks(draft.body).values()]):
         name, fate = folded(slot.get("name")), slot.get("deleteOption") or "Detach"
         generated = _GENERATED_NAME.search(name)
-        if folded(slot.get("createOption")) == "attach" or (
-            ours and slot is os_disk and not generated
-        ):
+        if is_ephemeral(slot):
+            continue
+        if _was_given(slot) or (ours and slot is os_disk and not generated):
             wanted = "Detach"
         else:
-            wanted = "Delete" if generated and name[: generated.start()] == vm else fate
+            wanted = "Delete" if collect and generated and name[: generated.start()] == vm else fate
         if dig(slot, "managedDisk.id") and draft.differs(name, fate, wanted, folded):
             slot["deleteOption"] = wanted
+
+
+def _was_given(slot: Body) -> bool:
+    return folded(slot.get("createOption")) == "attach"
 
 
 async def compare(
@@ -135,8 +167,12 @@ async def compare(
         size, sku = dig(disk, SIZE), dig(disk, "sku.name")
     changes = []
     if wish.size_gb and size and wish.size_gb != size:
-        needs: Literal["replacement"] | None = "replacement" if wish.size_gb < size else None
-        changes.append(Change(wish.size_field, size, wish.size_gb, needs=needs))
+        fixed = wish.size_gb < size or is_ephemeral(slot)
+        change = Change(wish.size_field, size, wish.size_gb, needs="replacement" if fixed else None)
+        if "lun" in slot and _was_given(slot):  # The spec is about a disk that the VM makes.
+            field, new = f"data_disks.{slot['lun']}.disk", f"a new disk of {wish.size_gb} GiB"
+            change = Change(field, str(id), new, needs="replacement")
+        changes.append(change)
     if wish.sku and sku and folded(wish.sku) != folded(sku):
         changes.append(Change(wish.sku_field, sku, wish.sku, needs="replacement"))
     return [(id, change) for change in changes]

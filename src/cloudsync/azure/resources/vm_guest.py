@@ -9,7 +9,7 @@ from pydantic import AfterValidator
 
 from cloudsync.azure.documents import Body
 from cloudsync.core.errors import InvalidSpec
-from cloudsync.core.fields import Name, Secret, Text
+from cloudsync.core.fields import Name, Secret, Text, refuse_private_key, without_bom
 
 _URN_PARTS = ("publisher", "offer", "sku", "version")
 _IMAGE_IDS = {
@@ -36,9 +36,8 @@ def _image(image: str) -> str:
 
 
 def _public_key(key: str) -> str:
-    if "PRIVATE KEY" in key:
-        raise ValueError("this is a private key: give the text of its .pub file")
-    if not re.fullmatch(r"(ssh|ecdsa|sk)-\S+ [A-Za-z0-9+/]+=*( [^\r\n]*)?", key := key.strip()):
+    key = refuse_private_key(without_bom(key)).strip()
+    if not re.fullmatch(r"(ssh|ecdsa|sk)-\S+ [A-Za-z0-9+/]+=*( [^\r\n]*)?", key):
         raise ValueError("expected the one line of a .pub file, such as 'ssh-ed25519 AAAA...'")
     return key
 
@@ -51,7 +50,7 @@ def _custom_data(text: str) -> str:
 
 Image = Annotated[Name, AfterValidator(_image)]
 PublicKey = Annotated[Text, AfterValidator(_public_key)]
-CloudInit = Annotated[Secret, AfterValidator(_custom_data)]
+CloudInit = Annotated[Secret, AfterValidator(without_bom), AfterValidator(_custom_data)]
 
 
 def encoded(cloud_init: str) -> str:

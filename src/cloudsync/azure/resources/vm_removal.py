@@ -13,6 +13,8 @@ from cloudsync.azure.resources.vm_details import INTERFACES
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.resource import Step
 
+_ATTACHMENTS = vm_disks.OS_DISK, vm_disks.DATA_DISKS, INTERFACES
+
 
 class Removal:
     """Azure goes by each attachment's `deleteOption`, so those are put right first."""
@@ -21,9 +23,9 @@ class Removal:
         self._vm = vm
         self._before: Body | None = None
 
-    def next_step(self, state: Body, delete: Step, *, ours: bool) -> Step:
+    def next_step(self, state: Body, delete: Step, *, ours: bool, collect: bool) -> Step:
         draft = Draft(state, self._vm.session.subscription_id)
-        vm_disks.settle_fates(draft, ours=ours)
+        vm_disks.settle_fates(draft, ours=ours, collect=collect)
         for link in draft.get(INTERFACES) or ():
             if folded(dig(link, "properties.deleteOption")) == "delete":
                 draft.note("nics", "Delete", "Detach")
@@ -35,7 +37,7 @@ class Removal:
 
     async def _set_fates(self, draft: Draft, state: Body) -> None:
         try:
-            await self._vm.patch(draft, state)
+            await self._vm.patch(draft, state, _ATTACHMENTS)
         except Failure as failure:
             # A broken VM takes the setting and then fails again, which must not stop its delete.
             if not (failure.verdict is Verdict.FATAL and self._vm.op.accepted):
@@ -47,5 +49,5 @@ class Removal:
         except Failure as failure:
             if self._before and failure.verdict is Verdict.FATAL and not self._vm.op.accepted:
                 with suppress(Failure):
-                    await self._vm.patch(Draft(self._before, ""), state)
+                    await self._vm.patch(Draft(self._before, ""), state, _ATTACHMENTS)
             raise

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from cloudsync.azure.resources.group import GroupedSpec, LocatedResult
 from cloudsync.azure.resources.interface import InterfaceReference
 from cloudsync.azure.resources.spec import Zone, distinct_ids
 from cloudsync.azure.resources.vm_details import Power
-from cloudsync.azure.resources.vm_disks import DataDisk
+from cloudsync.azure.resources.vm_disks import DataDisk, by_lun
 from cloudsync.azure.resources.vm_guest import CloudInit, Image, PublicKey, encoded
 from cloudsync.azure.session import AzureSession
 from cloudsync.core.fields import AnyCase, Children, Count, Name, Secret, Values, distinct
@@ -16,7 +16,15 @@ from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from cloudsync.azure.resources.vm import Vm
+
+    DataDisks = Children[DataDisk] | Mapping[int, str | None]
+else:
+    DataDisks = Annotated[
+        Children[DataDisk], BeforeValidator(by_lun), distinct(lambda disk: disk.lun)
+    ]
 
 
 class VirtualMachineResult(LocatedResult):
@@ -47,7 +55,7 @@ class VirtualMachineResult(LocatedResult):
     public_address: str | None
     """The first public address, if it has one."""
     addresses: tuple[str, ...]
-    """The private ones, and then the public ones."""
+    """The private ones, and then the public ones, each once."""
 
 
 class VirtualMachine(GroupedSpec):
@@ -79,7 +87,7 @@ class VirtualMachine(GroupedSpec):
     """In GiB, the image's by default. It can only grow, for which the VM is deallocated."""
     os_disk_sku: Name | None = None
     """Immutable. `"StandardSSD_LRS"` by default."""
-    data_disks: Annotated[Children[DataDisk], distinct(lambda disk: disk.lun)] | None = None
+    data_disks: DataDisks | None = None
     """Matched by LUN. `Exactly` detaches the others, and deletes none."""
     power: AnyCase[Power] | None = None
     """A new VM is on by default. One that is deallocated also counts as off."""

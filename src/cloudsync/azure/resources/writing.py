@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from cloudsync.azure.classifier import users_named
-from cloudsync.azure.documents import Body, is_busy, provisioning_state, users_of
+from cloudsync.azure.documents import Body, etag_of, is_busy, provisioning_state, users_of
 from cloudsync.azure.ids import ArmId
 from cloudsync.azure.operations import Accepted
 from cloudsync.azure.resources.waiting import wait_out
@@ -147,4 +147,4 @@ def at_most_once(op: Operation) -> Iterator[None]:
 
 
 def if_match(current: Body) -> dict[str, str]:
-    return {"If-Match": current["etag"]} if current.get("etag") else {}
+    return {"If-Match": etag} if (etag := etag_of(current)) else {}

@@ -16,7 +16,7 @@ from cloudsync.testing.azure.kinds.machine_storage import (
 )
 from cloudsync.testing.azure.model import Kind, Link, Refusal, Resource, Timing
 from cloudsync.testing.azure.operations import Operation
-from cloudsync.testing.azure.wire import ArmError, dig, invalid
+from cloudsync.testing.azure.wire import ArmError, Json, dig, invalid
 
 _NICS = "networkProfile.networkInterfaces"
 _NIC_RESERVATION_SECONDS = 180
@@ -58,6 +58,16 @@ def _check_interfaces(machine: Resource, old: Resource | None, cloud: Cloud) -> 
             f"Network interfaces cannot be added to or removed from {machine.id} until it is "
             "deallocated.",
         )
+
+
+def _decorate(body: Json, record: Record, cloud: Cloud) -> None:
+    """A VM lists its extensions, as in the recording `vm-power`, without their secrets."""
+    describe_disks(body, record, cloud)
+    for extension in cloud.under(f"{record.resource.id}/extensions"):
+        listed = cloud.render(extension.resource)
+        listed["properties"].pop("protectedSettings", None)
+        listed.pop("etag", None)
+        body.setdefault("resources", []).append(listed)
 
 
 def _finished(record: Record, operation: Operation, cloud: Cloud) -> None:
@@ -113,7 +123,7 @@ VIRTUAL_MACHINE = Kind(
         Link("storageProfile.dataDisks.managedDisk", DISK.type, taken=_DISK_TAKEN),
     ),
     prepare=_prepare,
-    decorate=describe_disks,
+    decorate=_decorate,
     check_action=check_action,
     finished=_finished,
 )

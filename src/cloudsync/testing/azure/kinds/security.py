@@ -15,6 +15,11 @@ _PLURALS = {
     "sourceAddressPrefix": "sourceAddressPrefixes",
     "destinationAddressPrefix": "destinationAddressPrefixes",
 }
+# A third form of each address, by Microsoft's models. Azure leaves out an empty one.
+_GROUPS = {
+    "sourceAddressPrefix": "sourceApplicationSecurityGroups",
+    "destinationAddressPrefix": "destinationApplicationSecurityGroups",
+}
 _VNET = "VirtualNetwork"
 # Name, priority, source, destination, and the end of the description.
 _DEFAULT_RULES = (
@@ -30,7 +35,7 @@ _DEFAULT_RULES = (
 def _prepare_rule(rule: Resource, old: Resource | None, cloud: Cloud) -> None:
     properties = rule.properties
     for name in ("protocol", "access", "direction", "priority", *_PLURALS):
-        if name not in properties and not properties.get(_PLURALS.get(name, name)):
+        if name not in properties and not _forms_given(properties, name):
             message = f"Required security rule parameter {name} is missing for {rule.id}."
             raise invalid("SecurityRuleParametersMissing", message)
     if not 100 <= properties["priority"] <= 4096:
@@ -40,10 +45,13 @@ def _prepare_rule(rule: Resource, old: Resource | None, cloud: Cloud) -> None:
             "Allowed range 100-4096.",
         )
     for single, plural in _PLURALS.items():
-        one, several = properties.get(single), properties[plural]
-        if one and several:  # The code is a guess.
-            message = f"Security rule {rule.id} cannot have both {single} and {plural}."
+        several, forms = properties[plural], _forms_given(properties, single)
+        if len(forms) > 1:  # The code is a guess.
+            message = f"Security rule {rule.id} cannot have both {forms[0]} and {forms[1]}."
             raise invalid("SecurityRuleParametersConflict", message)
+        if forms == [_GROUPS.get(single)]:
+            _check_groups(properties[forms[0]], rule, cloud)
+            continue
         for value in several or [properties[single]]:
             (_check_ports if "Port" in single else _check_addresses)(value)
             if several and not re.match(r"\d|.*:", value):
@@ -53,6 +61,18 @@ def _prepare_rule(rule: Resource, old: Resource | None, cloud: Cloud) -> None:
                     f"{rule.id} cannot specify existing VIRTUALNETWORK, INTERNET, "
                     f"AZURELOADBALANCER, '*' or system tags. Unsupported value used: {value}.",
                 )
+
+
+def _forms_given(properties: Json, name: str) -> list[str]:
+    forms = name, _PLURALS.get(name), _GROUPS.get(name)
+    return [form for form in forms if form and properties.get(form)]
+
+
+def _check_groups(links: list[Json], rule: Resource, cloud: Cloud) -> None:
+    for link in links:
+        if cloud.find(link["id"]) is None:
+            message = f"Resource {link['id']} referenced by resource {rule.id} was not found."
+            raise invalid("InvalidResourceReference", message)
 
 
 def _check_ports(value: str) -> None:
