@@ -49,6 +49,7 @@ NIC_MONITOR = "Azure sends a finished NIC's monitor only sometimes; the simulato
 GUEST = {"*.exactVersion": "there is no catalogue of images"}
 COMPUTE_404 = "just after a delete Compute answered; the simulator always answers as ARM does"
 AS_SENT = "a type that is not modelled is kept as sent, without what its provider adds"
+TEST_RANGE = "the simulator's addresses are from a test range"
 RANDOM_WAIT = "the wait is drawn from 11 to 14 s: test_the_wait_after_a_busy_429 checks it"
 
 VM_NETWORK = {
@@ -87,7 +88,7 @@ SCRIPTS = {
         },
         excused={
             "[37] *.ipConfigurations.[12].id": "a PUT's reply leaks the gateway's own machines",
-            "*.ipAddress": "the simulator's addresses are from a test range",
+            "*.ipAddress": TEST_RANGE,
             "9 *.vpnClientConfiguration.*": "only the PUT's reply has it, and no later GET",
             "*.bgpPeeringAddresses.*|*.packetCapture*|*.isMigrateToCSES|*PolicyGroups": (
                 "not modelled"
@@ -217,6 +218,17 @@ SCRIPTS = {
         excused=OLD_DEFAULT,
     ),
 }
+LIFECYCLES = {
+    "nsg": Script(),
+    "public-ip": Script(excused={"*.ipAddress": TEST_RANGE}),
+    "route-table": Script(),
+    "vnet": Script(),
+    # Not its refusal: that names an application gateway, whose use of a subnet is not modelled.
+    "vnet-delete-refused": Script(order=[2, 4, 6, 9]),
+}
+ALL_SCRIPTS = {f"azure/{name}": script for name, script in SCRIPTS.items()} | {
+    f"azure-lifecycles/{name}": script for name, script in LIFECYCLES.items()
+}
 
 
 def unexcused(differences, script):
@@ -230,10 +242,10 @@ def unexcused(differences, script):
     ]
 
 
-@pytest.mark.parametrize("name", SCRIPTS)
+@pytest.mark.parametrize("name", ALL_SCRIPTS)
 async def test_the_simulator_answers_as_azure_did(recording, name):
-    script = SCRIPTS[name]
-    differences = await replay(recording(f"azure/{name}"), script)
+    script = ALL_SCRIPTS[name]
+    differences = await replay(recording(name), script)
     assert unexcused(differences, script) == []
     certain = [pattern for pattern, reason in script.excused.items() if reason != RANDOM_WAIT]
     needless = [pattern for pattern in certain if not any(matches(d, pattern) for d in differences)]
@@ -242,6 +254,7 @@ async def test_the_simulator_answers_as_azure_did(recording, name):
 
 def test_every_recording_is_accounted_for(recorded_names):
     assert set(recorded_names("azure")) == SCRIPTS.keys() | NOT_REPLAYED.keys()
+    assert set(recorded_names("azure-lifecycles")) == LIFECYCLES.keys()
 
 
 @pytest.mark.parametrize(
