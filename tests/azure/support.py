@@ -10,7 +10,7 @@ PASSWORD = "hunter2-Hunter2"
 
 
 def rule(name, priority, **fields):
-    basics = {"direction": "inbound", "access": "allow", "protocol": "tcp"}
+    basics = {"direction": "inbound", "access": "allow", "protocol": "tcp", "source": "*"}
     return SecurityRule(name=name, priority=priority, **basics | fields)
 
 
