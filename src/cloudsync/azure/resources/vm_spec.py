@@ -16,15 +16,9 @@ from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-
     from cloudsync.azure.resources.vm import Vm
 
-    DataDisks = Children[DataDisk] | Mapping[int, str | None]
-else:
-    DataDisks = Annotated[
-        Children[DataDisk], BeforeValidator(by_lun), distinct(lambda disk: disk.lun)
-    ]
+DataDisks = Annotated[Children[DataDisk], BeforeValidator(by_lun), distinct(lambda disk: disk.lun)]
 
 
 class VirtualMachineResult(LocatedResult):
