@@ -293,6 +293,18 @@ async def test_a_parent_s_delete_takes_only_the_children_that_it_lists(
     assert arm.resource(id) is None
 
 
+async def test_a_parent_whose_children_cannot_be_listed_is_not_taken_for_empty(arm, azure, group):
+    server = id_in(arm, "servers/db", "Microsoft.Sql")
+    for id in server, f"{server}/databases/orders", f"{server}/firewallRules/office":
+        await azure.ensure(generic(id, {"properties": {}} | ({} if "Rules" in id else HERE)))
+    denied = Fault.reply(403, '{"error": {"code": "AuthorizationFailed"}}')
+    arm.inject(denied, when=lambda request: request.target.endswith("/resources"), times=None)
+    with no_writes(arm), pytest.raises(OperationFailed, match="cannot tell what .*cascade=True"):
+        await azure.delete(generic(server))
+    assert await azure.delete(generic(f"{server}/firewallRules/office"))
+    assert await azure.delete(generic(server), cascade=True)
+
+
 class Table(RouteTable):
     pass
 

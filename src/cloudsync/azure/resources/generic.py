@@ -1,7 +1,6 @@
 """Any resource for which cloudsync has no kind."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
@@ -175,14 +174,24 @@ class Generic(ArmResource[GenericResource, GenericResourceResult]):
             return network_contents(body)
         if path := generic_guards.INLINE_CHILDREN.get(self.id.type.lower()):
             return unlisted(body, path, names_at(self._body, path))
+        if not self.id.group:
+            return ()
         wire, children = self.session.wire, []
-        with suppress(OperationFailed):  # A role can cover a resource and not its group.
-            url = wire.url_of(self.id.resource_group, "resources") if self.id.group else None
-            async for member in wire.pages(self.op, url):
+        try:
+            async for member in wire.pages(
+                self.op, wire.url_of(self.id.resource_group, "resources")
+            ):
                 # Azure's own, such as a SQL server's `master`, cannot be deleted by themselves.
                 own = member.get("managedBy") or member["id"].lower().endswith("/databases/master")
                 if member["id"].lower().startswith(f"{self.id.key}/") and not own:
                     children.append(replace(ArmId.parse(member["id"]), version=self.id.version))
+        except OperationFailed as error:  # A role can cover a resource and not its group.
+            if not body.get("location"):  # A mere setting, such as a firewall rule.
+                return ()
+            raise OperationFailed(
+                "cloudsync cannot tell what would go with it, since its group cannot be listed "
+                f"({error.code}). Pass cascade=True to delete it with whatever it holds"
+            ) from None
         return [child for child in children if not await self.is_gone(child)]
 
     async def next_write(self, state: Body | None) -> Step | None:
