@@ -70,6 +70,11 @@ class Part(BaseModel):
             cls.__signature__ = _FieldNames()
             if cls.__module__.startswith("cloudsync."):
                 _HOMES[cls.__module__] = sys.modules[cls.__module__]
+            else:
+                # Otherwise pydantic would look for our quoted annotations in the user's module.
+                for base in cls.__bases__:
+                    if issubclass(base, Part):
+                        base.model_rebuild(raise_errors=False)
 
         @classmethod
         def model_rebuild(cls, **options):
