@@ -107,8 +107,11 @@ class Replay:
         kind = "vm" if method == "template.instantiate" else method.split(".")[0]
         self.db.next_id[KINDS[kind]] = number
 
-    async def run(self, exchanges, before=None):
-        """`before` maps an exchange's `seq` to a call that the recording left out."""
+    async def run(self, exchanges, before=None, at_once=()):
+        """`before` maps an exchange's `seq` to a call that the recording left out.
+
+        `at_once` has those of the reads that came before oned had taken an action off its queue.
+        """
         previous = answer = None
         for exchange in exchanges:
             if left_out := (before or {}).get(exchange["seq"]):
@@ -118,7 +121,7 @@ class Replay:
             if previous and _same_poll(previous, exchange):
                 answer = await self._next_change(exchange, answer)
             else:
-                await asyncio.sleep(_pause(previous, exchange))
+                await asyncio.sleep(0 if exchange["seq"] in at_once else _pause(previous, exchange))
                 answer = await self._send(exchange)
             real = decode(exchange["reply"])
             assert answer == real, f"{exchange['seq']}: {exchange['method']}\n{_diff(real, answer)}"

@@ -145,8 +145,26 @@ async def test_the_simulator_answers_as_oned_did(stage, name):
     await stage.run(stage.load(name), before=await SCENARIOS[name](stage))
 
 
+async def test_the_simulator_fails_a_boot_as_oned_did(stage, recording):
+    await stage.shared_objects(next_address=8)
+    fail = partial(failing, stage)
+    before = {2: partial(fail, "boot", "host1:fail-1:dummy"), 24: partial(fail, "shutdown")}
+    await stage.run(recording("opennebula-failures/boot_failure_recover"), before, (3, 15, 21))
+
+
+async def test_the_simulator_fails_an_image_and_a_lease_as_oned_did(stage, recording):
+    await failing(stage, "image", "simulated storage failure")
+    await stage.run(recording("opennebula-failures/image_failure_and_exhausted_network"))
+
+
+async def failing(stage, action, message=None):
+    stage.one.simulator.fail_next_action(action, message=message)
+
+
 def test_no_recording_is_left_out(recorded_names):
     assert set(recorded_names("opennebula")) == set(SCENARIOS)
+    failures = ["boot_failure_recover", "image_failure_and_exhausted_network"]
+    assert recorded_names("opennebula-failures") == failures
 
 
 @pytest.mark.parametrize(

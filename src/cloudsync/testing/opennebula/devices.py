@@ -59,6 +59,10 @@ def acquire_disk(session: Session, vm: Vm, disk: Vector, *, attaching: bool = Fa
         "SOURCE": image.source,
         "TYPE": "CDROM" if image.type == "CDROM" else "FILE",
     }
+    if image.phase is ImageState.LOCKED:
+        disk["CLONING"] = "YES"
+    if not image.format:
+        del disk["DRIVER"], disk["FORMAT"]
 
 
 def _usable_image(session: Session, disk: Vector, attaching: bool) -> Image:
@@ -82,9 +86,20 @@ def _usable_image(session: Session, disk: Vector, attaching: bool) -> Image:
     raise Refusal(f"Cannot acquire image {image.id}, {reason}")
 
 
-def assign_targets(vm: Vm) -> None:
-    """Give each disk, and the context CD, the first free device name with its prefix."""
-    disks = vm.template.vectors("DISK") + vm.template.vectors("CONTEXT")[:1]
+def assign_targets(db: Database, vm: Vm) -> None:
+    """Give each disk, and the context CD, the first free device name with its prefix.
+
+    The first system image goes first, then the CDs, then the rest (VirtualMachineDisk.cc).
+    """
+    types = {str(image.id): image.type for image in db.all(Image) if vm.id in image.vms}
+    disks = vm.template.vectors("DISK")
+    systems = [x for x in disks if types.get(x.get("IMAGE_ID", "")) == "OS" and "TARGET" not in x]
+    disks = sorted(
+        disks + vm.template.vectors("CONTEXT")[:1],
+        key=lambda x: (not systems or x is not systems[0], x.get("TYPE", "CDROM") != "CDROM"),
+    )
+    machine = (vm.template.vector("OS") or {}).get("MACHINE", "")
+    for_cds = "sd" if re.search("q35|virt", machine) else "hd"
     used = [disk["TARGET"] for disk in disks if disk.get("TARGET")]
     for target in used:
         if used.count(target) > 1:
@@ -92,7 +107,7 @@ def assign_targets(vm: Vm) -> None:
     for disk in disks:
         if not disk.get("TARGET"):
             suffixes = (s for length in count(1) for s in product(ascii_lowercase, repeat=length))
-            names = (disk.get("DEV_PREFIX", "hd") + "".join(suffix) for suffix in suffixes)
+            names = (disk.get("DEV_PREFIX", for_cds) + "".join(suffix) for suffix in suffixes)
             disk["TARGET"] = next(name for name in names if name not in used)
             used.append(disk["TARGET"])
 
@@ -140,6 +155,23 @@ def acquire_nic(session: Session, vm: Vm, nic: Vector) -> None:
     }
 
 
+def acquire_alias(session: Session, vm: Vm, alias: Vector) -> None:
+    """A further address of the NIC that its PARENT names (VirtualMachineNic.cc)."""
+    name = alias.get("PARENT", "")
+    parent = next((nic for nic in vm.template.vectors("NIC") if nic["NAME"] == name), None)
+    if parent is None:
+        raise Refusal(f"NIC named {name} not found for alias")
+    siblings = id_list(parent.get("ALIAS_IDS", ""))
+    alias |= {"PARENT_ID": parent["NIC_ID"], "ALIAS_ID": str(len(siblings) + 1)}
+    alias.setdefault("NAME", f"{name}_ALIAS{alias['ALIAS_ID']}")
+    acquire_nic(session, vm, alias)
+    parent["ALIAS_IDS"] = comma_separated(siblings | {int(alias["NIC_ID"])})
+
+
+def nics_and_aliases(template: Template) -> list[Vector]:
+    return template.vectors("NIC") + template.vectors("NIC_ALIAS")
+
+
 def copy_security_rules(db: Database, vm: Vm) -> None:
     wanted = id_list(",".join(nic["SECURITY_GROUPS"] for nic in vm.template.vectors("NIC")))
     for group in db.all(SecurityGroup):
@@ -159,7 +191,7 @@ def release_unused(db: Database, vm: Vm, *, everything: bool = False) -> None:
     """Return the images and leases that none of the VM's devices uses any more."""
     kept = Template() if everything else vm.template
     images = {disk.get("IMAGE_ID") for disk in kept.vectors("DISK")}
-    leases = {(nic["NETWORK_ID"], nic["AR_ID"], nic["MAC"]) for nic in kept.vectors("NIC")}
+    leases = {(nic["NETWORK_ID"], nic["AR_ID"], nic["MAC"]) for nic in nics_and_aliases(kept)}
     for group in db.all(SecurityGroup) if everything else ():
         group.vms.pop(vm.id, None)
     for image in db.all(Image):

@@ -29,6 +29,9 @@ _SECONDS: dict[DriverAction, float] = {
     "firewall": 1,
 }
 
+# oned names the driver's action in ERROR. Only for these do we give the name.
+_NAMED: dict[DriverAction, str] = {"updateconf": "UPDATECONF: ", "boot": "DEPLOY: "}
+
 Job = Generator[float, None, None]
 """Yields the seconds that pass before it goes on."""
 
@@ -42,9 +45,9 @@ class Drivers:
         self.failures: list[tuple[DriverAction | None, str | None]] = []
         self.hot_changes: dict[Owned, Callable[[bool], Job]] = {}
         """How to end each that is under way, given whether it worked."""
-        self._jobs: dict[Owned, Job] = {}
+        self._jobs: dict[object, Job] = {}
 
-    def start(self, subject: Owned, job: Job) -> None:
+    def start(self, subject: object, job: Job) -> None:
         """Run `job` up to its first wait, in place of whatever `subject` was doing."""
 
         def advance() -> None:
@@ -66,8 +69,7 @@ class Drivers:
             self.failures.remove(failure)
         yield _SECONDS[action]
         if failure is not None and failure[1]:
-            # oned names the driver's action. Only for this one do we give the name.
-            prefix = "UPDATECONF: " if action == "updateconf" else ""
+            prefix = _NAMED.get(action, "")
             subject.editable().put("ERROR", self.dated(prefix + failure[1]))
         return failure is None
 

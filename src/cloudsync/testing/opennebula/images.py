@@ -169,8 +169,15 @@ def _copy(session: Session, image: Image) -> Job:
         image.become_ready()
     else:
         image.phase = ImageState.ERROR
+        date, _, message = image.template.text("ERROR").partition(": ")
+        if message:  # Recorded.
+            image.template.put("ERROR", f"{date} : Error copying image in the datastore: {message}")
     image.stop_cloning()
     for vm in session.db.all(Vm):
+        for disk in vm.template.vectors("DISK") if image.source and vm.id in image.vms else ():
+            if disk.get("IMAGE_ID") == str(image.id) and "CLONING" in disk:
+                del disk["CLONING"]
+                disk |= {"SOURCE": image.source, "DRIVER": image.format, "FORMAT": image.format}
         if vm.id in image.vms and vm.state is State.CLONING:
             vm.rest_in(session.db, initial_state(session, vm))
 
@@ -201,6 +208,10 @@ def delete(session: Session, image_id: int) -> int:
     if image.state is ImageState.CLONE:
         reason = f"There are {len(image.clones)} active clone operations."
         raise Refusal(f"Cannot delete image. {reason}", Code.ACTION)
+    # Recorded: one in ERROR goes even from under a VM, and at once, since it has no file.
+    if image.phase is ImageState.ERROR and not image.source:
+        session.db.remove(image)
+        return image_id
     if image.vms or image.clones:
         raise Refusal(f"Cannot delete image. There are {len(image.vms)} VMs using it.", Code.ACTION)
 

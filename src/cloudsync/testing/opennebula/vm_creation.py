@@ -14,8 +14,8 @@ from cloudsync.testing.opennebula.vm import State, Vm
 _KNOWN = {
     "CONTEXT", "CPU", "CPU_COST", "CPU_MODEL", "DISK", "DISK_COST", "EMULATOR", "FEATURES",
     "GRAPHICS", "INPUT", "MEMORY", "MEMORY_COST", "MEMORY_MAX", "MEMORY_RESIZE_MODE",
-    "MEMORY_SLOTS", "NIC", "NIC_DEFAULT", "OS", "RAW", "SUBMIT_ON_HOLD", "TEMPLATE_ID", "TOPOLOGY",
-    "VCPU", "VCPU_MAX", "VIDEO", "VMGROUP",
+    "MEMORY_SLOTS", "NIC", "NIC_ALIAS", "NIC_DEFAULT", "OS", "RAW", "SUBMIT_ON_HOLD", "TEMPLATE_ID",
+    "TOPOLOGY", "VCPU", "VCPU_MAX", "VIDEO", "VMGROUP",
 }  # fmt: skip
 # The commoner VM_RESTRICTED_ATTR of oned.conf.
 _RESTRICTED = {
@@ -97,6 +97,11 @@ def _equip(session: Session, vm: Vm) -> None:
     for nic_id, nic in enumerate(vm.template.vectors("NIC")):
         nic |= (vm.template.vector("NIC_DEFAULT") or {}) | nic | {"NIC_ID": str(nic_id)}
         devices.acquire_nic(session, vm, nic)
+    for nic_id, alias in enumerate(
+        vm.template.vectors("NIC_ALIAS"), start=len(vm.template.vectors("NIC"))
+    ):
+        alias["NIC_ID"] = str(nic_id)
+        devices.acquire_alias(session, vm, alias)
     devices.copy_security_rules(session.db, vm)
     disks = vm.template.vectors("DISK")
     for disk_id, disk in enumerate(disks):
@@ -105,7 +110,7 @@ def _equip(session: Session, vm: Vm) -> None:
             devices.acquire_disk(session, vm, disk)
         except Refusal as refusal:
             raise Refusal(f"DISK {disk_id}: {refusal}", refusal.code) from None
-    devices.assign_targets(vm)
+    devices.assign_targets(session.db, vm)
     devices.set_boot_order(vm.template)
     if (given := vm.template.vector("CONTEXT")) is not None:
         given["DISK_ID"] = str(len(disks))

@@ -5,12 +5,10 @@ driver fails.
 """
 
 from cloudsync.testing.opennebula import context, devices
-from cloudsync.testing.opennebula.database import Right
 from cloudsync.testing.opennebula.errors import Code, Refusal
-from cloudsync.testing.opennebula.security_groups import SecurityGroup
 from cloudsync.testing.opennebula.session import Session
 from cloudsync.testing.opennebula.syntax import parse
-from cloudsync.testing.opennebula.template import Vector, comma_separated, id_list, is_yes, number
+from cloudsync.testing.opennebula.template import Vector, is_yes, number
 from cloudsync.testing.opennebula.vm import State as S
 from cloudsync.testing.opennebula.vm import Vm
 from cloudsync.testing.opennebula.vm_creation import check_restricted
@@ -64,18 +62,6 @@ def detachnic(session: Session, vm_id: int, nic_id: int) -> int:
     return vm_id
 
 
-def attachsg(session: Session, vm_id: int, nic_id: int, group_id: int) -> int:
-    vm = session.get(Vm, vm_id)
-    if (nic := vm.template.find("NIC", nic_id)) is None:
-        raise Refusal(f"VM {vm_id} doesn't have NIC id {nic_id}")
-    session.get(SecurityGroup, group_id, Right.USE)
-    if group_id in (groups := id_list(nic["SECURITY_GROUPS"])):
-        raise Refusal(f"VM {vm_id} SG {group_id} already in NIC {nic_id}", Code.ACTION)
-    nic["SECURITY_GROUPS"] = comma_separated(groups | {group_id})
-    devices.copy_security_rules(session.db, vm)
-    return vm_id
-
-
 def diskresize(session: Session, vm_id: int, disk_id: int, size: str) -> int:
     vm = session.get(Vm, vm_id)
     disk = find_disk(vm, disk_id)
@@ -110,7 +96,7 @@ def _add(session: Session, vm: Vm, kind: str, text: str) -> Vector:
     if "TARGET" in device and any(disk.get("TARGET") == device["TARGET"] for disk in disks):
         raise Refusal(f"Target {device['TARGET']} is already in use.", Code.ACTION)
     # One above the highest, so an id is reused. The context CD has a DISK_ID too.
-    peers = disks or vm.template.vectors(kind)
+    peers = devices.nics_and_aliases(vm.template) if kind == "NIC" else disks
     device[f"{kind}_ID"] = str(max((int(peer[f"{kind}_ID"]) for peer in peers), default=-1) + 1)
     vm.template.add(kind, device)
     try:
@@ -118,7 +104,7 @@ def _add(session: Session, vm: Vm, kind: str, text: str) -> Vector:
             devices.acquire_nic(session, vm, device)
         else:
             devices.acquire_disk(session, vm, device, attaching=True)
-            devices.assign_targets(vm)
+            devices.assign_targets(session.db, vm)
     except Refusal as refusal:
         _remove(session, vm, kind, device)
         code = Code.ACTION if refusal.code is Code.INTERNAL else refusal.code
@@ -139,6 +125,9 @@ def _plug(session: Session, vm: Vm, step: S, kind: str, device: Vector, *, addin
 
 def _remove(session: Session, vm: Vm, kind: str, device: Vector) -> None:
     vm.template.discard(kind, device)
+    for alias in vm.template.vectors("NIC_ALIAS"):
+        if alias["PARENT_ID"] == device.get("NIC_ID"):
+            vm.template.discard("NIC_ALIAS", alias)
     devices.release_unused(session.db, vm)
     if kind == "DISK":
         vm.disk_snapshots.pop(int(device["DISK_ID"]), None)

@@ -152,6 +152,8 @@ def recover(session: Session, vm_id: int, operation: int) -> int:
     if operation in (0, 1) and (end := session.drivers.hot_changes.get(vm)):
         session.drivers.start(vm, end(operation == 1))
         return vm_id
+    if operation == 2 and vm.state is S.RUNNING:  # Recorded: there is nothing to retry.
+        return vm_id
     if operation == 3 and vm.state is not S.DONE:
         route = _DELETE if vm.host else [S.DONE]
     elif operation == 4 and vm.state is not S.DONE:
