@@ -28,7 +28,11 @@ AT_ONCE = 50  # The stock scheduler can hang if hundreds of VMs are pending toge
 
 async def main(arguments: argparse.Namespace) -> bool:
     firewall = SecurityGroup(
-        name=NAME, rules=[SecurityRule(direction="inbound", protocol="tcp", ports=[22])]
+        name=NAME,
+        rules=[
+            SecurityRule(direction="inbound", protocol="tcp", ports=[22]),
+            SecurityRule(direction="outbound", protocol="all"),
+        ],
     )
     template = Template(
         name=NAME,

@@ -13,7 +13,8 @@ from cloudsync.opennebula import (
     VmGroup,
 )
 from cloudsync.testing import OpenNebulaSimulator
-from integration.opennebula.zone import REAL, Relay, Zone, setting
+from integration.opennebula.zone import RANGE, REAL, Relay, Zone, setting
+from tests.support import no_writes
 
 IN_ORDER_OF_REMOVAL = (VirtualMachine, Template, VmGroup, Image, VirtualNetwork, SecurityGroup)
 # The simulator's names for actions, and the dummy driver's.
@@ -22,6 +23,7 @@ DRIVER_ACTIONS = {
     "detach": ("detach_disk", "detach_nic"),
     "resize": ("resize", "resize_disk"),
     "shutdown": ("shutdown", "cancel"),
+    "ask": ("shutdown",),
     "boot": ("deploy",),
     "firewall": ("update_sg",),
 }
@@ -65,7 +67,7 @@ def failing(zone):
     async def failing(action):
         files = [Path(setting("DUMMY_ACTIONS"), x) for x in DRIVER_ACTIONS[action] if zone.real]
         if not zone.real:
-            zone.server.fail_next_action(action)
+            zone.server.fail_next_action("shutdown" if action == "ask" else action)
         try:
             for file in files:
                 file.write_text("failure 1\n")
@@ -75,3 +77,38 @@ def failing(zone):
                 file.unlink()
 
     return failing
+
+
+@pytest.fixture
+def ensure(zone, nebula):
+    """Also checks that `diff` foresaw a write, and that a second call makes none."""
+
+    async def ensure(spec, client=nebula, **options):
+        assert await client.diff(spec)
+        result = await client.ensure(spec, timeout="10m", **options)
+        with no_writes(zone.server):
+            assert not await client.diff(spec)
+            assert (await client.ensure(spec)).changes == ()
+        return result
+
+    return ensure
+
+
+@pytest.fixture
+async def image(zone, ensure):
+    source = {"path": zone.image_path} if zone.image_path else {"size_mb": 64, "type": "os"}
+    return await ensure(Image(name=zone.name("system"), datastore=zone.datastore, **source))
+
+
+@pytest.fixture
+async def lan(zone, ensure):
+    return await ensure(VirtualNetwork(name=zone.name("lan"), ranges=[RANGE]))
+
+
+@pytest.fixture
+def machine(zone):
+    def machine(name="vm", **fields):
+        fields = {"cpu": 0.1, "vcpu": 1, "memory_mb": 128, "host": zone.host} | fields
+        return VirtualMachine(name=zone.name(name), **fields)
+
+    return machine

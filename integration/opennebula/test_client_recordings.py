@@ -52,6 +52,20 @@ def polled(*exchanges):
         yield {"method": POLLS[tag], "reply": reply}
 
 
+def unrecorded(method, document):
+    """A read that the recorded client had no need of."""
+    reply = xmlrpc.client.dumps(([True, document, 0],), methodresponse=True)
+    return {"method": method, "reply": reply}
+
+
+def empty(method, tag):
+    return unrecorded(method, f"<{tag}_POOL/>")
+
+
+ADMIN = unrecorded("one.user.info", "<USER><ID>0</ID><NAME>oneadmin</NAME></USER>")
+NO_VMS = empty("one.vmpool.info", "VM")
+
+
 @asynccontextmanager
 async def replaying(*script):
     async with RecordedOned(tls=False) as oned:
@@ -62,11 +76,17 @@ async def replaying(*script):
             yield oned, nebula
 
 
-async def test_every_recorded_document_of_a_kind_that_we_have(recording, recorded_names):
+@pytest.fixture
+def every_recording(recorded_names):
+    folders = ("opennebula", "opennebula-failures")
+    return [f"{folder}/{name}" for folder in folders for name in recorded_names(folder)]
+
+
+async def test_every_recorded_document_of_a_kind_that_we_have(recording, every_recording):
     kinds = {"one.vm.info": VirtualMachine, "one.image.info": Image, "one.vn.info": VirtualNetwork}
     states = set()
-    for name in recorded_names("opennebula"):
-        for each in recording(f"opennebula/{name}"):
+    for name in every_recording:
+        for each in recording(name):
             if each["method"] not in kinds or "<ID>" not in each["reply"].replace(
                 "&lt;", "<"
             ).replace("&gt;", ">"):
@@ -123,8 +143,7 @@ async def test_removing_context_keys_sends_what_made_the_real_guest_notice(recor
 
 async def test_an_image_is_made_persistent_and_deleted(recording):
     r = recording("opennebula/image")
-    unseen = xmlrpc.client.dumps(([True, "<VM_POOL/>", 0],), methodresponse=True)
-    its_vm = {"method": POLLS["VM"], "reply": unseen}
+    its_vm = empty(POLLS["VM"], "VM")
     async with replaying(r[11], r[11], r[13], r[16], its_vm) as (_, nebula):
         image = await nebula.ensure(Image(id=1, datastore="default", persistent=True))
         with pytest.raises(OperationFailed, match="used by VM 0"):
@@ -145,6 +164,54 @@ async def test_a_network_s_ranges_and_users_are_read(recording):
     assert (network.ranges, network.changes) == (ranges, ())
 
 
+async def test_a_failed_boot_is_reported_and_recovered(recording):
+    r = recording("opennebula-failures/boot_failure_recover")
+    async with replaying(r[3], r[3], *polled(*r[4:7])) as (oned, nebula):
+        with pytest.raises(OperationFailed, match=r"BOOT_FAILURE: .*DEPLOY: host1"):
+            await nebula.stop(19)
+    assert oned.writes == []
+    async with replaying(r[6], r[6], r[10], *polled(r[11], r[12]), r[12]) as (oned, nebula):
+        assert (await nebula.recover(19)).state == "RUNNING"
+    assert [write.arguments for write in oned.writes] == [r[10]["params"]]
+
+
+async def test_a_guest_that_ignores_a_shutdown_is_cut_off(recording):
+    """The recorded VM's disk is made persistent here, which is what has the client ask first."""
+    r = recording("opennebula-failures/boot_failure_recover")
+    running = r[23] | {"reply": r[23]["reply"].replace("CLONE_TARGET", "PERSISTENT")}
+    running["reply"] = running["reply"].replace("[SYSTEM]", "[YES]")
+    script = running, running, r[24], r[25], r[26], r[26], r[27], r[28], r[29], r[30], r[30]
+    async with replaying(*script) as (oned, nebula):
+        assert await nebula.delete(VirtualMachine(id=19))
+    assert [write.arguments for write in oned.writes] == [r[24]["params"], r[27]["params"]]
+
+
+async def test_an_image_that_failed_to_copy_is_named_at_once(recording):
+    r = recording("opennebula-failures/image_failure_and_exhausted_network")
+    named = r"image 3 \(broken\) is in state ERROR: .*simulated storage failure"
+    async with replaying(r[3], r[3], r[4], r[4], *polled(r[5])) as (_, nebula):
+        with pytest.raises(OperationFailed, match=f"CLONING_FAILURE; {named}"):
+            await nebula.start(20)
+    # The image fails between our read of it and the create.
+    late = VirtualMachine(name="late", cpu=0.1, memory_mb=64, disks=[3])
+    async with replaying(ADMIN, NO_VMS, r[2], r[6], *polled(r[5])) as (oned, nebula):
+        with pytest.raises(OperationFailed, match=named):
+            await nebula.ensure(late)
+    assert len(oned.writes) == 1
+    async with replaying(ADMIN, empty("one.imagepool.info", "IMAGE"), r[5]) as (oned, nebula):
+        with pytest.raises(OperationFailed, match=named):
+            await nebula.ensure(Image(name="broken-copy", clone_from=3))
+    assert oned.writes == []
+
+
+async def test_a_network_with_no_free_address_refuses_once(recording):
+    r = recording("opennebula-failures/image_failure_and_exhausted_network")
+    async with replaying(ADMIN, NO_VMS, r[15], r[17]) as (oned, nebula):
+        with pytest.raises(OperationFailed, match="Cannot get IP/MAC lease from virtual network 3"):
+            await nebula.ensure(VirtualMachine(name="tiny-vm", cpu=0.1, memory_mb=64, nics=[3]))
+    assert len(oned.writes) == 1
+
+
 async def test_a_wrong_password(recording):
     refusal = recording("opennebula/errors")[0] | {"method": "one.user.info"}
     async with replaying(refusal) as (_, nebula):
@@ -152,10 +219,10 @@ async def test_a_wrong_password(recording):
             await nebula.ensure(VirtualMachine(name="web"))
 
 
-def test_every_recorded_refusal_is_classified(recording, recorded_names):
+def test_every_recorded_refusal_is_classified(recording, every_recording):
     verdicts = {}
-    for name in recorded_names("opennebula"):
-        for each in recording(f"opennebula/{name}"):
+    for name in every_recording:
+        for each in recording(name):
             try:
                 if each["method"] != "system.multicall":
                     value_in(Received(200, {}, each["reply"].encode()))
@@ -169,7 +236,9 @@ def test_every_recorded_refusal_is_classified(recording, recorded_names):
     assert {verdict for verdict, _ in judged("already taken")} == {Verdict.CONFLICT}
     assert judged("cannot be updated in state HOTPLUG") == {(Verdict.BUSY, "INTERNAL")}
     assert judged("clone image in state: LOCKED") == {(Verdict.BUSY, "ALLOCATE")}
-    assert judged("not available for state") == {(Verdict.BUSY, "ACTION")}
+    assert judged("not available for state POWEROFF") == {(Verdict.BUSY, "ACTION")}
+    for lasting in ("state: ERROR", "state BOOT_FAILURE", "Cannot get IP/MAC lease"):
+        assert {verdict for verdict, _ in judged(lasting)} == {Verdict.FATAL}
     assert judged("quota") | judged("Not authorized") == {(Verdict.FATAL, "AUTHORIZATION")}
     assert {verdict for verdict, _ in judged("Parse error")} == {Verdict.FATAL}
     assert judged("Error parsing the context") == {(Verdict.FATAL, "INTERNAL")}

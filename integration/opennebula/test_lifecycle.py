@@ -5,7 +5,6 @@ import base64
 import random
 
 import pytest
-from lxml import etree
 
 from cloudsync import (
     REMOVE,
@@ -34,53 +33,12 @@ from cloudsync.opennebula import (
     VmGroup,
 )
 from cloudsync.testing import Fault
-from integration.opennebula.zone import REAL
+from integration.opennebula.zone import MARKS, RANGE, stored
 from tests.support import no_writes, of, sent
 
-pytestmark = [pytest.mark.real_time, pytest.mark.timeout(1800)] if REAL else []
+pytestmark = MARKS
 
 SSH = SecurityRule(direction="inbound", protocol="tcp", ports=[22])
-RANGE = AddressRange(first="192.0.2.10", size=20)
-
-
-@pytest.fixture
-def ensure(zone, nebula):
-    """Also checks that `diff` foresaw a write, and that a second call makes none."""
-
-    async def ensure(spec, client=nebula, **options):
-        assert await client.diff(spec)
-        result = await client.ensure(spec, timeout="10m", **options)
-        with no_writes(zone.server):
-            assert not await client.diff(spec)
-            assert (await client.ensure(spec)).changes == ()
-        return result
-
-    return ensure
-
-
-@pytest.fixture
-async def image(zone, ensure):
-    source = {"path": zone.image_path} if zone.image_path else {"size_mb": 64, "type": "os"}
-    return await ensure(Image(name=zone.name("system"), datastore=zone.datastore, **source))
-
-
-@pytest.fixture
-async def lan(zone, ensure):
-    return await ensure(VirtualNetwork(name=zone.name("lan"), ranges=[RANGE]))
-
-
-@pytest.fixture
-def machine(zone):
-    def machine(name="vm", **fields):
-        fields = {"cpu": 0.1, "vcpu": 1, "memory_mb": 128, "host": zone.host} | fields
-        return VirtualMachine(name=zone.name(name), **fields)
-
-    return machine
-
-
-async def stored(nebula, kind, id, path):
-    """Read without the client's own reading of documents."""
-    return etree.fromstring((await nebula.call(f"one.{kind}.info", id)).encode()).findtext(path)
 
 
 async def test_a_vm_from_scratch(zone, nebula, ensure, machine, image, lan):
@@ -192,7 +150,8 @@ async def test_disks_and_nics(zone, nebula, ensure, machine, image, lan, power):
     ]
     assert vm.addresses == ("192.0.2.10", "192.0.2.25", "192.0.2.11")
     assert (vm.context["A"], (await nebula.get(group)).vms) == ("$1", (vm.id,))
-    vm = await ensure(VirtualMachine(id=vm.id, disks=Exactly([image]), nics=Exactly([lan])))
+    fewer = VirtualMachine(id=vm.id, disks=Exactly([image]), nics=Exactly(vm.nics[:1]))
+    vm = await ensure(fewer, allow_data_loss=True)
     assert (len(vm.disks), vm.addresses) == (1, ("192.0.2.10",))
     assert vm.state == ("RUNNING" if power == "on" else "POWEROFF")
     assert (await nebula.get(data)).state == "READY"

@@ -9,11 +9,10 @@ import xmlrpc.client
 from pathlib import Path
 
 import pytest
+from lxml import etree
 
 from cloudsync import RetryPolicy, Runtime
-from cloudsync.opennebula import (
-    OpenNebula,
-)
+from cloudsync.opennebula import AddressRange, OpenNebula
 from cloudsync.opennebula.wire import is_read
 from cloudsync.testing.faults import Reply
 from cloudsync.testing.server import Call, Simulator
@@ -24,6 +23,17 @@ def setting(name, default=None):
 
 
 REAL = bool(setting("URL"))
+MARKS = [pytest.mark.real_time, pytest.mark.timeout(1800)] if REAL else []
+RANGE = AddressRange(first="192.0.2.10", size=20)
+
+
+async def document(nebula, kind, id):
+    """Read without the client's own reading of documents."""
+    return etree.fromstring((await nebula.call(f"one.{kind}.info", id)).encode())
+
+
+async def stored(nebula, kind, id, path):
+    return (await document(nebula, kind, id)).findtext(path)
 
 
 class Relay(Simulator):

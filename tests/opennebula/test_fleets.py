@@ -86,7 +86,8 @@ async def test_another_tools_vms_are_found_by_name(oned, nebula):
     assert (await nebula.get(VirtualMachine(name="renamed"))).id == old.id
     await call(oned, "one.vm.rename", old.id, "again")
     await asyncio.sleep(31)
-    assert not (await nebula.ensure(VirtualMachine(name="again", cpu=1, memory_mb=1))).created
+    again = VirtualMachine(name="again", cpu=1, memory_mb=1)
+    assert not (await nebula.ensure(again, adopt=True)).created
 
 
 async def test_a_round_is_two_requests_for_the_vms_that_are_still_awaited(oned, nebula):

@@ -120,7 +120,8 @@ async def test_snapshots_with_one_name_are_listed_and_can_be_deleted_by_id(oned,
 async def test_a_disk_is_attached_before_another_frees_its_id(oned, nebula):
     await nebula.ensure(web(host=0, disks=["ubuntu", Disk(target="vdb", size_mb=8)], context=None))
     oned.inject(Fault.land_late(100), when=of("one.vm.detach"))
-    await nebula.ensure(change(disks=Exactly(["ubuntu", Disk(target="vdc", size_mb=8)])))
+    exchanged = change(disks=Exactly(["ubuntu", Disk(target="vdc", size_mb=8)]))
+    await nebula.ensure(exchanged, allow_data_loss=True)
     await asyncio.sleep(120)
     assert [disk["TARGET"] for disk in oned.vms()[0]["TEMPLATE"]["DISK"]] == ["sda", "vdc"]
 

@@ -156,5 +156,4 @@ async def test_the_names_of_locks(oned, nebula, monkeypatch, kind, prefix):
 
     monkeypatch.setattr(registry, "_holding", spy)
     await nebula.delete(kind(name="Thing", owner="alice"))
-    address = oned.url.split("/")[2]
-    assert names == [f"opennebula:{address}/{prefix}/2/Thing"]
+    assert names == [f"opennebula:*/{prefix}/2/Thing"]

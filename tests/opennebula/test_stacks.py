@@ -255,7 +255,7 @@ async def test_what_our_vm_has_only_just_let_go_of_is_waited_for(oned, nebula, u
 async def test_a_dropped_disk_is_deleted_once_the_follower_shows_it_detached(oned, nebula):
     await stack_of(nebula, vm(disks=["ubuntu", Disk(image=DISK)])).apply()
     oned.lag_reads(20)
-    await stack_of(nebula, vm(disks=Exactly(["ubuntu"]))).apply(prune=True)
+    await stack_of(nebula, vm(disks=Exactly(["ubuntu"]))).apply(prune=True, allow_data_loss=True)
     assert len(oned.images()) == 1
 
 

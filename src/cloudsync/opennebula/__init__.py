@@ -2,7 +2,7 @@
 
 from cloudsync.opennebula.client import OpenNebula
 from cloudsync.opennebula.context import Expand
-from cloudsync.opennebula.resources.devices import Disk, Nic
+from cloudsync.opennebula.resources.devices import AttachedDisk, AttachedNic, Disk, Nic
 from cloudsync.opennebula.resources.image import Image, ImageResult
 from cloudsync.opennebula.resources.network import VirtualNetwork, VirtualNetworkResult
 from cloudsync.opennebula.resources.ranges import AddressRange
@@ -15,8 +15,6 @@ from cloudsync.opennebula.resources.snapshot import Snapshot, SnapshotResult
 from cloudsync.opennebula.resources.template import Template, TemplateResult
 from cloudsync.opennebula.resources.vm_group import Role, VmGroup, VmGroupResult
 from cloudsync.opennebula.resources.vm_spec import (
-    AttachedDisk,
-    AttachedNic,
     VirtualMachine,
     VirtualMachineResult,
 )

@@ -32,6 +32,7 @@ _NOT_RUN = re.compile(
 _MAYBE_RUN = re.compile(r"libcurl failed|RPC call timed out|HTTP response code is \d+, not 200")
 _LISTING_FAILED = re.compile(r"\[one\.\w+pool\.info\w*\] Internal error")
 _WRONG_STATE = re.compile(r"in (current )?state\b|for state\b|wrong state", re.IGNORECASE)
+_LASTING_STATE = re.compile(r"state:? (ERROR|DISABLED|[A-Z_]+_FAILURE)\b")
 _IN_USE = re.compile(
     r"\[one\.\w+\.delete\] .*(VMs using it|leases in use|active clone operations)", re.DOTALL
 )
@@ -73,6 +74,6 @@ def classify(code: int, message: str) -> Failure:
         return failure(Verdict.CONFLICT, patience=_FOLLOWER_LAG)
     if _IN_USE.match(message):
         return Failure(Verdict.FATAL, in_use(OperationFailed(message, code=_CODES.get(code))))
-    if _WRONG_STATE.search(message):
+    if _WRONG_STATE.search(message) and not _LASTING_STATE.search(message):
         return failure(Verdict.BUSY, patience=_FOLLOWER_LAG)
     return failure(Verdict.FATAL, NotFound if "does not exist" in message else OperationFailed)

@@ -187,8 +187,8 @@ class OpenNebula(Client[OpenNebulaSession]):
             idempotent: whether a write may be sent again if its reply is lost. If not, that
                 raises `OutcomeUnknown`.
         """
-        raw.check(method, params)
-        work = partial(raw.call, method, params, flag("idempotent", idempotent))
+        plain = raw.checked(method, params)
+        work = partial(raw.call, method, plain, flag("idempotent", idempotent))
         return await self._call(f"call {method}", work, write_timeout(timeout))
 
     def __repr__(self) -> str:

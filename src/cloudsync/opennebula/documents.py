@@ -90,6 +90,10 @@ def ids_in(text: str) -> set[int]:
     return {int(part) for part in text.split(",") if part.strip().isdecimal()}
 
 
+def names_in(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, text.split(","))))
+
+
 def id_list(ids: Iterable[int]) -> str:
     return ",".join(map(str, sorted(ids)))
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 MINE, VISIBLE = -3, -2
 READ_LAG = 60
 """For how long we believe an acknowledged write over a follower that does not show it."""
+OPEN_GROUP = 0
+"""oned's built-in security group, which admits everything."""
 
 
 @dataclass(frozen=True)

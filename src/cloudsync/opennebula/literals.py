@@ -9,7 +9,7 @@ import base64
 from collections.abc import Mapping
 from typing import Any
 
-from cloudsync.core.fields import FrozenMapping
+from cloudsync.core.fields import FrozenMapping, refuse_private_key, without_bom
 from cloudsync.core.merging import REMOVE, Exactly, unwrap
 from cloudsync.opennebula.context import Expand
 from cloudsync.opennebula.templates import INTERNAL, Template, storable
@@ -84,6 +84,8 @@ def like(entries: Mapping[str, Any], exactly: bool) -> Wanted:
 
 
 def _checked(key: str, value: Any, is_script: bool) -> Any:
+    if isinstance(value, str):
+        value = without_bom(refuse_private_key(value) if key == "SSH_PUBLIC_KEY" else value)
     if isinstance(value, str) and is_script:
         if any("\ud800" <= character <= "\udfff" for character in value):
             raise ValueError("text cannot contain half of a surrogate pair")

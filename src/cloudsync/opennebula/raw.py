@@ -28,24 +28,30 @@ _PASSWORDS = {
 }
 
 
-def check(method: object, params: Sequence[object]) -> None:
+def checked(method: object, params: Sequence[object]) -> list[Any]:
+    """The parameters in the plain types that XML-RPC's codec insists on."""
     if not (isinstance(method, str) and re.fullmatch(r"one\.\w+\.\w+", method, re.ASCII)):
         raise InvalidSetting(f"method must be a name such as 'one.vm.migrate', got {method!r}")
-    for position, param in enumerate(params, start=1):
-        if problem := _problem(param):
-            raise InvalidSetting(f"parameter {position} of {method} {problem}")
+    return [_plain(x, f"parameter {n} of {method}") for n, x in enumerate(params, start=1)]
 
 
-def _problem(param: object) -> str | None:
-    if type(param) in (list, tuple) and isinstance(param, Sequence):
-        return next(filter(None, map(_problem, param)), None)
-    if type(param) not in (str, int, bool, float):
-        return f"must be a str, int, bool, float or list, got {type(param).__name__}"
-    if isinstance(param, int) and not -(2**31) <= param < 2**31:
-        return "does not fit in 32 bits"
-    if isinstance(param, str) and not sendable(param):
-        return "has a carriage return, a control character or one above U+FFFF. Use base64"
-    return None
+def _plain(param: object, which: str) -> object:
+    if isinstance(param, list | tuple):
+        return [_plain(each, which) for each in param]
+    if isinstance(param, bool):
+        return param
+    if isinstance(param, float):
+        return float(param)
+    if isinstance(param, int) and -(2**31) <= param < 2**31:
+        return int(param)
+    if isinstance(param, str) and sendable(param):
+        return str.__str__(param)
+    problem = f"must be a str, int, bool, float or list, got {type(param).__name__}"
+    if isinstance(param, int):
+        problem = "does not fit in 32 bits"
+    elif isinstance(param, str):
+        problem = "has a carriage return, a control character or one above U+FFFF. Use base64"
+    raise InvalidSetting(f"{which} {problem}")
 
 
 def _secrets_in(method: str, params: Sequence[Any]) -> Iterator[str]:

@@ -95,7 +95,8 @@ class OpenNebulaStacks(StackSupport[OpenNebulaSession]):
 
     def layer(self, spec: Any) -> int:
         reserves = getattr(spec, "reserve_from", None) is not None
-        return _LAYERS.get(type(spec), max(_LAYERS.values()) + 1) + reserves
+        layers = (layer for kind, layer in _LAYERS.items() if isinstance(spec, kind))
+        return next(layers, max(_LAYERS.values()) + 1) + reserves
 
     async def members(
         self, session: OpenNebulaSession, op: Operation, stack: str

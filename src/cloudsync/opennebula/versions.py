@@ -8,6 +8,7 @@ from cloudsync.core.errors import OperationFailed
 NO_SUCH_METHOD = "XML-RPC fault -506"
 _METHODS = {
     "one.vm.attachsg": "6.4",
+    "one.vm.detachsg": "6.4",
     "one.vmgroup.roleadd": "6.8",
     "one.vmgroup.roleupdate": "6.8",
     "one.vmgroup.roledelete": "6.8",

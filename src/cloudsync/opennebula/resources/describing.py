@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from cloudsync.core.results import Result
 from cloudsync.core.secrecy import names_a_secret
 from cloudsync.core.text import MASK
-from cloudsync.opennebula.documents import Document, vendor_object
+from cloudsync.opennebula.documents import Document, names_in, vendor_object
 from cloudsync.opennebula.kinds import Kind
 from cloudsync.opennebula.states import status
 from cloudsync.opennebula.templates import INTERNAL
@@ -50,7 +50,3 @@ def permissions_of(state: Document) -> str:
 
 def labels_of(kind: Kind, state: Document) -> tuple[str, ...]:
     return names_in(state.text(f"{kind.attributes_at}/LABELS"))
-
-
-def names_in(text: str) -> tuple[str, ...]:
-    return tuple(filter(None, map(str.strip, text.split(","))))

@@ -1,23 +1,63 @@
-"""Disks and NICs, and which of those that exist each one stands for."""
+"""Disks and NICs, as a spec and a result give them."""
 
+import ipaddress
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeAlias
 
-from pydantic import model_validator
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from cloudsync.core.errors import InvalidSpec, NotFound
 from cloudsync.core.fields import Count, Values
 from cloudsync.core.specs import Part
-from cloudsync.opennebula.documents import Document, id_list, ids_in
+from cloudsync.opennebula.documents import Document, id_list
 from cloudsync.opennebula.kinds import IMAGE, NETWORK, SECURITY_GROUP, Kind
 from cloudsync.opennebula.resources.image import ImageReference
 from cloudsync.opennebula.resources.network import NetworkReference
+from cloudsync.opennebula.resources.pairing import Wish, groups_on
 from cloudsync.opennebula.resources.ranges import Ipv4
 from cloudsync.opennebula.resources.resource import OwnedResource
 from cloudsync.opennebula.resources.security_group import SecurityGroupReference
-from cloudsync.opennebula.resources.spec import Word, key_of, refers_to
+from cloudsync.opennebula.resources.spec import Word, key_of, not_empty_since, refers_to
 from cloudsync.opennebula.templates import Vector
+
+
+class _Attached(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    id: int
+    """oned gives a detached device's id to the next."""
+
+
+class AttachedDisk(_Attached):
+    """One of a VM's disks."""
+
+    target: str
+    """The device's name, such as `"sda"`."""
+    image: int | None
+    """Its image's id, or `None` for a disk that was made empty."""
+    size_mb: int
+    """Its size in MiB."""
+
+    def _as_spec(self) -> dict[str, Any]:
+        return {"image": self.image, "target": self.target, "size_mb": self.size_mb or None}
+
+
+class AttachedNic(_Attached):
+    """One of a VM's NICs."""
+
+    network: int | None
+    """Its network's id, or `None` while the scheduler has yet to choose one."""
+    mac: str
+    """Its MAC address."""
+    address: str | None
+    """Its leased address: IPv4 if it has one, or else IPv6."""
+    security_groups: tuple[int, ...] = ()
+    """The ids of its groups, its network's included."""
+
+    def _as_spec(self) -> dict[str, Any]:
+        is_ipv4 = self.address and ipaddress.ip_address(self.address).version == 4
+        return {"network": self.network, "address": self.address if is_ipv4 else None}
 
 
 class Device(Part):
@@ -25,12 +65,16 @@ class Device(Part):
     _field: ClassVar[str]
     """The spec's field that lists them."""
     _source: ClassVar[tuple[str, Kind]]
+    _identity: ClassVar[str]
+    """The key that no two of a VM's share."""
     _keys: ClassVar[dict[str, str]]
     """Its plain fields, and their keys in a template."""
 
     @model_validator(mode="before")
     @classmethod
     def _from_reference(cls, value: Any) -> Any:
+        if isinstance(value, AttachedDisk | AttachedNic):
+            return value._as_spec()
         return value if isinstance(value, cls | dict) else {cls._source[0]: value}
 
     def _reference(self) -> Any:
@@ -42,6 +86,15 @@ class Device(Part):
     def _settings(self) -> Vector:
         given = {key: getattr(self, field) for field, key in self._keys.items()}
         return {key: str(value) for key, value in given.items() if value is not None}
+
+    async def _group_ids(self, resource: OwnedResource[Any, Any]) -> set[int]:
+        return set()
+
+    async def _wish(
+        self, resource: OwnedResource[Any, Any], has_its_source: Callable[[Vector], bool]
+    ) -> Wish:
+        groups = await self._group_ids(resource)
+        return Wish(self._label(), self._identity, self._settings(), groups, has_its_source)
 
     async def _with_its_source(
         self, resource: OwnedResource[Any, Any], present: Sequence[Vector]
@@ -94,6 +147,7 @@ class Disk(Device):
     _section = "DISK"
     _field = "disks"
     _source = "image", IMAGE
+    _identity = "TARGET"
     _keys: ClassVar = {"target": "TARGET", "size_mb": "SIZE"}
 
     image: ImageReference | None = None
@@ -123,31 +177,39 @@ class Nic(Device):
     _section = "NIC"
     _field = "nics"
     _source = "network", NETWORK
+    _identity = "IP"
     _keys: ClassVar = {"model": "MODEL", "address": "IP"}
 
     network: NetworkReference
-    """The network that gives it its address. A NIC is matched by this."""
+    """The network that gives it its address. A NIC is matched by this, and then by the rest."""
     model: Word | None = None
     """Immutable. Such as `"virtio"`."""
     address: Ipv4 | None = None
     """Immutable. The next free one by default."""
-    security_groups: Values[SecurityGroupReference] | None = None
-    """Beside those that it has already, such as its network's."""
+    security_groups: (
+        Annotated[
+            Values[SecurityGroupReference],
+            not_empty_since("a NIC with no group admits everything. Name a group with no rules"),
+        ]
+        | None
+    ) = None
+    """They replace those that it has. Its network's stay, except oned's built-in group 0."""
+
+    async def _group_ids(self, resource: OwnedResource[Any, Any]) -> set[int]:
+        return await resource.resolve_ids(SECURITY_GROUP, self.security_groups or ())
 
     async def _extras(self, resource: OwnedResource[Any, Any], present: Vector) -> Vector:
-        have = ids_in(present.get("SECURITY_GROUPS", ""))
-        wanted = await resource.resolve_ids(SECURITY_GROUP, self.security_groups or ())
-        return {"SECURITY_GROUPS": id_list(have | wanted)} if wanted - have else {}
+        wanted = await self._group_ids(resource)
+        differs = wanted and wanted != groups_on(present)
+        return {"SECURITY_GROUPS": id_list(wanted)} if differs else {}
 
 
 # Either may be given as a reference, which validation turns into the device.
 if TYPE_CHECKING:
-    GivenDisk: TypeAlias = Disk | ImageReference
-    GivenNic: TypeAlias = Nic | NetworkReference
+    GivenDisk: TypeAlias = Disk | AttachedDisk | ImageReference
+    GivenNic: TypeAlias = Nic | AttachedNic | NetworkReference
 else:
     GivenDisk, GivenNic = Disk, Nic
-
-D = TypeVar("D", bound=Device)
 
 
 def is_source(source: Document, key: str, present: Vector) -> bool:
@@ -156,26 +218,3 @@ def is_source(source: Document, key: str, present: Vector) -> bool:
         return present[f"{key}_ID"] == str(source.id)
     owner = {f"{key}_UID": source.text("UID"), f"{key}_UNAME": source.text("UNAME")}
     return present.get(key) == source.name and all(present.get(k, v) == v for k, v in owner.items())
-
-
-def pair(
-    wanted: Sequence[D], present: Sequence[Vector], same_source: Callable[[int, Vector], bool]
-) -> dict[int, int]:
-    """From the position of each wanted device that exists to its position in `present`."""
-
-    def at_its_target(position: int, vector: Vector) -> bool:
-        return vector.get("TARGET", "") == wanted[position]._settings().get("TARGET")
-
-    def equal(position: int, vector: Vector) -> bool:
-        settings = wanted[position]._settings()
-        return same_source(position, vector) and settings.items() <= vector.items()
-
-    pairs: dict[int, int] = {}
-    # The most particular choose first, so that a vague one does not take their only match.
-    order = sorted(range(len(wanted)), key=lambda position: -len(wanted[position]._settings()))
-    for matches in (at_its_target, equal, same_source):
-        for position in (each for each in order if each not in pairs):
-            free = (at for at in range(len(present)) if at not in pairs.values())
-            if (at := next((x for x in free if matches(position, present[x])), None)) is not None:
-                pairs[position] = at
-    return pairs

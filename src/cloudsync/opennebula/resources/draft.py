@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cloudsync.core.merging import merge_entries
+from cloudsync.core.errors import InvalidSpec
+from cloudsync.core.merging import REMOVE, Remove, merge_entries
 from cloudsync.core.results import Change
+from cloudsync.opennebula.documents import names_in
 from cloudsync.opennebula.literals import Wanted, as_sent
-from cloudsync.opennebula.resources.describing import names_in
 from cloudsync.opennebula.resources.spec import OwnedSpec
 from cloudsync.opennebula.templates import (
     INTERNAL,
@@ -30,9 +31,10 @@ class Draft:
         self.after[key] = list(values)
         self.changes += changes
 
-    def set_text(self, field: str, key: str, wanted: str | None) -> None:
-        if wanted is not None and wanted != (have := text_of(self.before, key)):
-            self.put(key, [wanted], Change(field, have or None, wanted))
+    def set_text(self, field: str, key: str, wanted: str | Remove | None) -> None:
+        text = "" if wanted is REMOVE else wanted
+        if text is not None and text != (have := text_of(self.before, key)):
+            self.put(key, [text], Change(field, have or None, text or None))
 
     def merge_attributes(self, spec: OwnedSpec) -> None:
         # `Exactly` is about what `attributes` alone can say: not sections, nor other fields' keys.
@@ -45,6 +47,9 @@ class Draft:
             spec.attributes,
             generated=lambda key: key in spared or key.startswith(INTERNAL),
         )
+        for key in spec._in_results:
+            if any(change.field == f"attributes.{key}" for change in changes):
+                raise InvalidSpec(f"attributes: {key} cannot be set here")
         self.after = {key: v if isinstance(v, list) else [v] for key, v in merged.items()}
         self.changes += changes
         have = names_in(text_of(self.before, "LABELS"))

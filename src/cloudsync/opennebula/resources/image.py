@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, model_validator
 
@@ -24,16 +24,19 @@ from cloudsync.opennebula.resources.spec import (
     Word,
     refers_to,
 )
+from cloudsync.opennebula.resources.unusable_images import refusal_of
 from cloudsync.opennebula.resources.usage import User, still_used
 from cloudsync.opennebula.resources.writes import Write, immutable, refused
 from cloudsync.opennebula.session import OpenNebulaSession
 from cloudsync.opennebula.states import Phase, status
 
 _SOURCE_S_DATASTORE = -1
-_TYPES = ("os", "cdrom", "datablock", "kernel", "ramdisk", "context", "backup", "filesystem")
 _NEVER_PERSISTENT = ("cdrom", "kernel", "ramdisk", "context")
 
-ImageType = Literal["os", "cdrom", "datablock", "kernel", "ramdisk", "context"]
+ImageType = Literal[
+    "os", "cdrom", "datablock", "kernel", "ramdisk", "context", "backup", "filesystem"
+]
+"""In the order of oned's numbers."""
 
 
 def _hidden_if_signed(path: str) -> str:
@@ -98,7 +101,7 @@ class Image(OwnedSpec):
             IMAGE,
             state,
             datastore=state.number("DATASTORE_ID"),
-            type=_type_of(state),
+            type=type_of(state),
             persistent=state.number("PERSISTENT") == 1,
             size_mb=state.number("SIZE"),
         )
@@ -132,8 +135,10 @@ class _Image(OwnedResource[Image, ImageResult]):
 
     async def _clone(self, name: str) -> Step:
         source, datastore = await self.resolve(IMAGE, self.spec.clone_from), _SOURCE_S_DATASTORE
-        if self.spec.type not in (None, _type_of(source)):
-            raise InvalidSpec(f"type: a clone has its source's, which is {_type_of(source)!r}")
+        if refusal := refusal_of(source):
+            raise refusal
+        if self.spec.type not in (None, type_of(source)):
+            raise InvalidSpec(f"type: a clone has its source's, which is {type_of(source)!r}")
         if self.spec.datastore is not None:
             datastore = (await self.resolve(DATASTORE, self.spec.datastore)).id
         changes = [Change("clone_from", None, source.id)]
@@ -176,5 +181,6 @@ class _Image(OwnedResource[Image, ImageResult]):
         return vms + [User(IMAGE, id, "the clone") for id in state.numbers("CLONES/ID")]
 
 
-def _type_of(image: Document) -> str:
-    return dict(enumerate(_TYPES)).get(image.number("TYPE"), image.text("TYPE"))
+def type_of(image: Document) -> str:
+    names: dict[int, str] = dict(enumerate(get_args(ImageType)))
+    return names.get(image.number("TYPE"), image.text("TYPE"))

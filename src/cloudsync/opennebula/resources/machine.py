@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, ClassVar, Self, cast
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeAlias, cast
 
-from pydantic import AfterValidator, Field, Strict, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, Strict, model_validator
 
 from cloudsync.core.fields import Children, Count, Entries, Removable, distinct
 from cloudsync.core.masking import to_mask
@@ -18,7 +18,7 @@ from cloudsync.opennebula.resources.devices import (
     GivenNic,
     Nic,
 )
-from cloudsync.opennebula.resources.spec import ListedName, OwnedSpec, Stored, keys
+from cloudsync.opennebula.resources.spec import ANY_HOST, ListedName, OwnedSpec, Stored, keys
 from cloudsync.opennebula.resources.vm_group import VmGroupReference
 
 CAPACITY = {"cpu": "CPU", "vcpu": "VCPU", "memory_mb": "MEMORY"}
@@ -29,6 +29,30 @@ OS_KEYS = (
     *("SD_DISK_BUS", "UUID", "FIRMWARE", "FIRMWARE_FORMAT"),
 )
 GRAPHICS_KEYS = ("TYPE", "LISTEN", "PASSWD", "KEYMAP", "COMMAND")
+FIXED_KEYS = {
+    "OS": ("FIRMWARE_SECURE", "HVM", "KERNEL_DS", "INITRD_DS"),
+    "GRAPHICS": ("PORT", "RANDOM_PASSWD"),
+}
+"""What only a create and a template take."""
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, bool):
+        return "YES" if value else "NO"
+    return str(value) if isinstance(value, int) else value
+
+
+def _check_console(graphics: Any) -> Any:
+    for key in ("PASSWD", "LISTEN"):
+        if unwrap(graphics)[0].get(key) == "":
+            raise ValueError(f"{key} is empty, which sets no limit. If that is meant, give REMOVE")
+    return graphics
+
+
+if TYPE_CHECKING:
+    _Setting: TypeAlias = str | int
+else:
+    _Setting = Annotated[Stored, BeforeValidator(_as_text)]
 
 
 class Machine(OwnedSpec):
@@ -49,18 +73,29 @@ class Machine(OwnedSpec):
     max_memory_mb: Count | None = None
     """How far it can grow while it runs. Immutable on a VM."""
     context: (
-        Annotated[Entries[ContextValue], keys(reserved=["DISK_ID"]), AfterValidator(literals.check)]
+        Annotated[Entries[ContextValue], keys(ignored=["DISK_ID"]), AfterValidator(literals.check)]
         | None
     ) = None
     """What the guest is told, such as `SSH_PUBLIC_KEY`. Keys merge; text is literal unless it is
     an `Expand`. A VM that was made without a context cannot be given one.
     """
-    os: Annotated[Entries[Stored], keys(allowed=OS_KEYS)] | None = None
-    """Such as `{"arch": "x86_64", "boot": "disk0"}`. A change applies from the next boot."""
-    graphics: Annotated[Entries[Stored], keys(allowed=GRAPHICS_KEYS)] | None = None
-    """Such as `{"type": "vnc", "listen": "0.0.0.0"}`. A change applies from the next boot."""
-    requirements: Stored | None = None
-    """Which hosts the scheduler may choose, such as `'CLUSTER_ID="100"'`. Any, if empty."""
+    os: Annotated[Entries[_Setting], keys(allowed=(*OS_KEYS, *FIXED_KEYS["OS"]))] | None = None
+    """Such as `{"arch": "x86_64", "boot": "disk0"}`. A change applies from the next boot. On a VM,
+    `firmware_secure`, `hvm`, `kernel_ds` and `initrd_ds` are immutable.
+    """
+    graphics: (
+        Annotated[
+            Entries[_Setting],
+            keys(allowed=(*GRAPHICS_KEYS, *FIXED_KEYS["GRAPHICS"])),
+            AfterValidator(_check_console),
+        ]
+        | None
+    ) = None
+    """Such as `{"type": "vnc", "listen": "0.0.0.0"}`. A change applies from the next boot. On a VM,
+    `port` and `random_passwd` are immutable.
+    """
+    requirements: Removable[Annotated[Stored, ANY_HOST]] | None = None
+    """Which hosts the scheduler may choose, such as `'CLUSTER_ID="100"'`. Any, with `REMOVE`."""
     disks: Annotated[Children[GivenDisk], distinct(lambda disk: disk.target)] | None = None
     """Each is a `Disk` or an image's reference. Those that are missing are attached."""
     nics: Annotated[Children[GivenNic], distinct(lambda nic: nic.address)] | None = None

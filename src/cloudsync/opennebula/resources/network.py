@@ -63,12 +63,13 @@ class VirtualNetwork(OwnedSpec):
     _api = NETWORK
     _result = VirtualNetworkResult
     _structured = ("AR", "BRIDGE", "VN_MAD", "SECURITY_GROUPS", "VNET_UPDATE")
+    _in_results = ("BRIDGE", "VN_MAD", "SECURITY_GROUPS", "VNET_UPDATE")
     _filled_in = ("BRIDGE_TYPE", "PHYDEV", "VLAN_ID", "OUTER_VLAN_ID")
 
     bridge: Stored | None = None
     """The bridge on the hosts. oned names one by default."""
     driver: Stored | None = None
-    """Immutable. `VN_MAD`, which is `"bridge"` by default."""
+    """Immutable. `VN_MAD`, by default `"fw"`: a bridge that enforces security groups."""
     ranges: Annotated[Children[AddressRange], distinct(lambda each: each.first)] | None = None
     """Its IPv4 ranges. They merge with those that it has, by first address."""
     held: Annotated[Children[Ipv4], distinct(str)] | None = None
@@ -125,7 +126,7 @@ class _Network(OwnedResource[VirtualNetwork, VirtualNetworkResult]):
         wanted = unwrap(spec.ranges or ())[0]
         changes = [Change(f"ranges.{each.first}", None, each.size) for each in wanted]
         draft.put("AR", [each._vector() for each in wanted], *changes)
-        draft.put("VN_MAD", [spec.driver or "bridge"])
+        draft.put("VN_MAD", [spec.driver or "fw"])
         return await self.allocate(name, draft, _DEFAULT_CLUSTER)
 
     async def plan(self, state: Document) -> list[Write | None]:
@@ -158,6 +159,11 @@ class _Network(OwnedResource[VirtualNetwork, VirtualNetworkResult]):
         if self.spec.security_groups is not None:
             have = ids_in(templates.text_of(draft.before, "SECURITY_GROUPS"))
             want = await self.resolve_ids(SECURITY_GROUP, self.spec.security_groups)
+            if not want and (have or state is None):
+                raise InvalidSpec(
+                    "security_groups: it is empty, and a NIC with no group admits everything. "
+                    "Name a group with no rules to admit nothing, or 0 to admit everything"
+                )
             if have != want:
                 change = Change("security_groups", sorted(have), sorted(want))
                 draft.put("SECURITY_GROUPS", [id_list(want)], change)

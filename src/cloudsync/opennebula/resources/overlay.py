@@ -1,6 +1,7 @@
 """Laying what a spec says of a machine over a stored template."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from cloudsync.core.errors import NotFound
@@ -9,12 +10,15 @@ from cloudsync.core.results import Change
 from cloudsync.core.text import listing
 from cloudsync.opennebula import literals
 from cloudsync.opennebula.documents import Document
-from cloudsync.opennebula.kinds import VM_GROUP
+from cloudsync.opennebula.kinds import VM, VM_GROUP
 from cloudsync.opennebula.literals import Wanted
-from cloudsync.opennebula.resources.devices import Device, Disk, Nic, is_source, pair
+from cloudsync.opennebula.resources.devices import Device, Disk, Nic, is_source
+from cloudsync.opennebula.resources.disk_targets import with_targets
 from cloudsync.opennebula.resources.draft import Draft
 from cloudsync.opennebula.resources.machine import CAPACITY, LIMITS, Machine, resized
+from cloudsync.opennebula.resources.pairing import pair, refuse_guesses
 from cloudsync.opennebula.resources.resource import OwnedResource
+from cloudsync.opennebula.resources.unusable_images import refusal_of
 from cloudsync.opennebula.resources.vm_group import roles_of
 from cloudsync.opennebula.templates import Vector, first_vector, text_of, vectors
 
@@ -79,12 +83,20 @@ async def _overlay_devices(
 ) -> None:
     key = kind._source[0].upper()
     sources = [await device._find_source(resource) for device in wanted]
+    if kind is Disk and resource.kind is VM:
+        for refusal in filter(None, map(refusal_of, sources)):
+            raise refusal
     present = vectors(draft.before, kind._section)
-
-    def same_source(position: int, vector: Vector) -> bool:
-        return (source := sources[position]) is not None and is_source(source, key, vector)
-
-    pairs = pair(wanted, present, same_source)
+    wishes = [
+        await device._wish(resource, partial(is_source, source, key) if source else lambda _: False)
+        for device, source in zip(wanted, sources, strict=True)
+    ]
+    by_target = any("TARGET" in wish.settings for wish in wishes)
+    known_as = await with_targets(resource, draft.after) if by_target else present
+    pairs = pair(wishes, known_as)
+    # Nothing is lost by a choice between devices that are alike in all.
+    if any(each != present[0] for each in present):
+        refuse_guesses(wishes, known_as, pairs, drops_the_rest=lambda _: exactly)
     after = {at: each for at, each in enumerate(present) if not exactly or at in pairs.values()}
     for position, (device, source) in enumerate(zip(wanted, sources, strict=True)):
         at = pairs.get(position, len(present) + position)

@@ -161,7 +161,17 @@ def _range_writes(
             # Keys that are left out of a range are dropped.
             vector = {key: v for key, v in have.vector().items() if key not in _COMPUTED}
             text = templates.write({"AR": [vector | {"SIZE": str(want.size)}]})
-            yield network.step("resize range", "update_ar", state.id, text, changes=changes)
+            beyond = [
+                lease
+                for lease in have.all("LEASES/LEASE")
+                if lease.text("IP") not in freed
+                and _number(lease.text("IP")) not in want._addresses()
+            ]
+            refusal = in_use(beyond, f"the end of the range from {want.first}")
+            params = state.id, text
+            yield network.step(
+                "resize range", "update_ar", *params, changes=changes, refusal=refusal
+            )
 
 
 def _settings_of(each: Document) -> dict[str, str]:

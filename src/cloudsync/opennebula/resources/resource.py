@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from cloudsync.core.errors import NeedsReplacement, NotFound, OperationFailed
+from cloudsync.core.errors import NeedsReplacement, NeedsRestart, NotFound, OperationFailed
 from cloudsync.core.failures import Failure
 from cloudsync.core.resource import LATE_LANDING, Step
 from cloudsync.core.results import Change
@@ -13,6 +13,7 @@ from cloudsync.opennebula import templates, versions
 from cloudsync.opennebula.documents import Document
 from cloudsync.opennebula.kinds import GROUP, READ_LAG, USER
 from cloudsync.opennebula.marks import MARK, mark_on
+from cloudsync.opennebula.resources import unusable_images
 from cloudsync.opennebula.resources.describing import RIGHTS, permissions_of
 from cloudsync.opennebula.resources.draft import Draft
 from cloudsync.opennebula.resources.finding import Finder, R, S
@@ -70,7 +71,7 @@ class OwnedResource(Finder[S, R]):
             return await self._creation()
         writes = await self._whole_plan(state)
         for write in writes:
-            if isinstance(write.refusal, NeedsReplacement):
+            if isinstance(write.refusal, NeedsReplacement | NeedsRestart):
                 raise write.refusal  # It can say more than `permit` would.
         self.options.permit(change for write in writes for change in write.changes)
         if refusal := next((write.refusal for write in writes if write.refusal), None):
@@ -114,6 +115,8 @@ class OwnedResource(Finder[S, R]):
                 error.message += f" It has a lock, which {self.kind.method('unlock')} removes."
             elif error.code == versions.NO_SUCH_METHOD:
                 error.message += versions.hint_for_missing(method)
+            elif ids := unusable_images.blamed_in(error.message):
+                error.message += await unusable_images.account(self.session, self.op, ids)
             raise
 
     async def after(self, verb: str, id: int | None) -> None:

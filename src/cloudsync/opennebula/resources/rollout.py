@@ -8,6 +8,7 @@ from cloudsync.core.progress import now
 from cloudsync.core.text import listing
 from cloudsync.opennebula.documents import Document
 from cloudsync.opennebula.resources.finding import Finder
+from cloudsync.opennebula.resources.patience import Patience
 
 _UNLISTED_FOR = 5
 
@@ -21,12 +22,13 @@ async def until_applied(
     resource: Finder[Any, Any], state: Document, members: Collection[int], things: str
 ) -> Document:
     """`members` are its VMs as last seen before our write."""
-    last_busy, kind = now(), resource.kind
+    last_busy, kind, patience = now(), resource.kind, Patience()
 
     def judge(seen: Document | None) -> str | None:
         nonlocal last_busy
         if seen is None:
-            return "not visible"
+            return patience.while_unseen(f"{kind.label} {state.id}")
+        patience.seconds_in("visible")
         if behind := seen.numbers("OUTDATED_VMS/ID") + seen.numbers("UPDATING_VMS/ID"):
             last_busy = now()
             return f"{len(behind)} to go"

@@ -3,7 +3,7 @@
 import ipaddress
 import re
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias, cast
 
 from pydantic import BeforeValidator, Field, Strict, model_validator
 
@@ -13,13 +13,18 @@ from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options, Step
 from cloudsync.core.results import Change
 from cloudsync.core.specs import Part
-from cloudsync.opennebula.documents import Document
+from cloudsync.opennebula.documents import Document, names_in
 from cloudsync.opennebula.kinds import NETWORK, SECURITY_GROUP, VM
-from cloudsync.opennebula.resources.describing import described, names_in
+from cloudsync.opennebula.resources.describing import described
 from cloudsync.opennebula.resources.draft import Draft
 from cloudsync.opennebula.resources.resource import OwnedResource
 from cloudsync.opennebula.resources.rollout import until_applied, vms_of
-from cloudsync.opennebula.resources.spec import BY_ID_OR_NAME, OwnedResult, OwnedSpec
+from cloudsync.opennebula.resources.spec import (
+    BY_ID_OR_NAME,
+    OwnedResult,
+    OwnedSpec,
+    not_empty_since,
+)
 from cloudsync.opennebula.resources.usage import User
 from cloudsync.opennebula.resources.writes import Write
 from cloudsync.opennebula.session import OpenNebulaSession
@@ -47,6 +52,25 @@ def _port(value: Any) -> str:
     return "-".join(map(str, ends))
 
 
+def _fields_of(stored: Vector) -> dict[str, Any]:
+    """From a rule as a result has it."""
+    rule = {key: value for key, value in stored.items() if value}
+    fields: dict[str, Any] = {"direction": rule.get("RULE_TYPE"), "protocol": rule.get("PROTOCOL")}
+    if "RANGE" in rule:
+        fields["ports"] = names_in(rule["RANGE"])
+    numbers = {"NETWORK_ID": "network", "ICMP_TYPE": "icmp_type", "ICMPV6_TYPE": "icmp_type"}
+    fields |= {field: int(rule[key]) for key, field in numbers.items() if key in rule}
+    blocks = []
+    if "IP" in rule:
+        first = ipaddress.ip_address(rule["IP"])
+        last = first + int(rule.get("SIZE", 1)) - 1
+        blocks = list(ipaddress.summarize_address_range(first, last))
+        fields["addresses"] = str(blocks[0])
+    if len(blocks) > 1 or "MAC" in rule:
+        raise ValueError("a SecurityRule cannot say these addresses, which are no CIDR range")
+    return fields
+
+
 class SecurityRule(Part):
     """Traffic to admit. A rule has no name, so all of its fields together tell it from others."""
 
@@ -54,8 +78,14 @@ class SecurityRule(Part):
     """As seen from the VM."""
     protocol: AnyCase[Literal["tcp", "udp", "icmp", "icmpv6", "ipsec", "all"]]
     """Only `"tcp"` and `"udp"` take `ports`."""
-    ports: Values[Annotated[int | str, BeforeValidator(_port)]] = ()
-    """Such as `[22, "8000-8100"]`. All by default."""
+    ports: (
+        Annotated[
+            Values[Annotated[int | str, BeforeValidator(_port)]],
+            not_empty_since("OpenNebula would admit every port. If that is meant, leave it out"),
+        ]
+        | None
+    ) = None
+    """Such as `[22, "8000-8100"]`. All, if it is left out."""
     addresses: Cidr | None = None
     """The other side. Anywhere, unless this or `network` is given."""
     network: "NetworkReference | None" = None
@@ -63,11 +93,16 @@ class SecurityRule(Part):
     icmp_type: Annotated[int, Strict(), Field(ge=0, le=255)] | None = None
     """For `"icmp"` and `"icmpv6"`, such as 8 for a ping. All by default."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_result(cls, value: Any) -> Any:
+        return _fields_of(value) if isinstance(value, dict) and "RULE_TYPE" in value else value
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.ports and self.protocol not in ("tcp", "udp"):
             raise ValueError("ports= is only for tcp and udp")
-        if sum(1 + str(port).count("-") for port in self.ports) > _PORTS_IN_A_RULE:
+        if sum(1 + str(port).count("-") for port in self.ports or ()) > _PORTS_IN_A_RULE:
             raise ValueError(f"a rule takes {_PORTS_IN_A_RULE} ports, and a range counts as two")
         if self.icmp_type is not None and not self.protocol.startswith("icmp"):
             raise ValueError("icmp_type= is only for icmp and icmpv6")
@@ -76,6 +111,12 @@ class SecurityRule(Part):
         if self.addresses and ipaddress.ip_network(self.addresses).num_addresses >= 2**32:
             raise ValueError("a rule takes under 2**32 addresses. For anywhere, give none")
         return self
+
+
+if TYPE_CHECKING:
+    _GivenRule: TypeAlias = SecurityRule | Vector
+else:
+    _GivenRule = SecurityRule
 
 
 class SecurityGroupResult(OwnedResult):
@@ -95,7 +136,7 @@ class SecurityGroup(OwnedSpec):
     _result = SecurityGroupResult
     _structured = ("RULE",)
 
-    rules: Children[SecurityRule] | None = None
+    rules: Children[_GivenRule] | None = None
     """They are added to those that it has. `Exactly` also removes the rest."""
 
     def _bind(self, session: OpenNebulaSession, op: Operation, options: Options) -> "_Group":
@@ -143,7 +184,7 @@ class _Group(OwnedResource[SecurityGroup, SecurityGroupResult]):
 
     async def _with_rules(self, state: Document | None) -> Draft:
         draft = self.draft(state)
-        rules, exactly = unwrap(self.spec.rules or ())
+        rules, exactly = cast("tuple[Sequence[SecurityRule], bool]", unwrap(self.spec.rules or ()))
         wanted = {rule_summary(vector): vector for vector in [await self._vector(x) for x in rules]}
         have = {rule_summary(vector): vector for vector in vectors(draft.before, "RULE")}
         dropped = [key for key in have if exactly and key not in wanted]

@@ -18,7 +18,7 @@ from cloudsync.core.resource import Options, Resource
 from cloudsync.core.results import Result
 from cloudsync.core.specs import Spec
 from cloudsync.opennebula import states
-from cloudsync.opennebula.documents import Document
+from cloudsync.opennebula.documents import Document, names_in
 from cloudsync.opennebula.kinds import Kind
 from cloudsync.opennebula.resources import listing
 from cloudsync.opennebula.session import OpenNebulaSession
@@ -65,16 +65,35 @@ ListedName = Annotated[Name, AfterValidator(_without_comma)]
 IdOrName = Annotated[Id | Name, reference(int, str)]
 
 
-def keys(*, allowed: Collection[str] = (), reserved: Collection[str] = ()) -> AfterValidator:
-    """Upper-cases a mapping's keys, as oned will, and refuses those that it would ignore."""
+def not_empty_since(reason: str) -> AfterValidator:
+    """For a limit that oned takes as no limit when it is empty, as a computed one can be."""
+
+    def check(value: Any) -> Any:
+        if not value:
+            raise ValueError(f"it is empty, and {reason}")
+        return value
+
+    return AfterValidator(check)
+
+
+ANY_HOST = not_empty_since("that would allow any host. If that is meant, give REMOVE")
+
+
+def keys(*, allowed: Collection[str] = (), ignored: Collection[str] = ()) -> AfterValidator:
+    """Upper-cases a mapping's keys, as oned will, and refuses those that it would not know.
+
+    The `ignored` ones are oned's to set, and a result has them.
+    """
 
     def check(wanted: Any) -> Any:
         entries, exactly = unwrap(wanted)
-        upper = FrozenMapping({key.upper(): value for key, value in entries.items()})
+        upper = FrozenMapping(
+            {k.upper(): v for k, v in entries.items() if k.upper() not in ignored}
+        )
         for key in upper:
             if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", key):
                 raise ValueError(f"a key must be made of letters, digits and '_', got {key!r}")
-            if key in reserved or key.startswith(INTERNAL):
+            if key.startswith(INTERNAL):
                 raise ValueError(f"{key} cannot be set here")
             if allowed and key not in allowed:
                 raise ValueError(f"unknown key {key!r}: use one of {', '.join(allowed)}")
@@ -122,6 +141,8 @@ class OwnedSpec(OpenNebulaSpec):
     _filters = Filters
     _structured: ClassVar[Collection[str]] = ()
     """The keys that other fields stand for, or that are oned's. `attributes` keeps off them."""
+    _in_results: ClassVar[Collection[str]] = ()
+    """Those of them that a result's `attributes` has. A spec may repeat them as they are stored."""
     _filled_in: ClassVar[Collection[str]] = ()
     """The attributes that oned adds by itself, and that `Exactly` therefore spares."""
     _shorthands: ClassVar[Mapping[str, str]] = {"labels": "LABELS"}
@@ -155,10 +176,12 @@ class OwnedSpec(OpenNebulaSpec):
     def _check_common(self) -> Self:
         entries: Mapping[str, Any] = unwrap(self.attributes or {})[0]
         for key in ("NAME", *self._structured):
-            if key in entries:
+            if key in entries and key not in self._in_results:
                 raise ValueError(f"attributes: {key} cannot be set here")
         for field, key in self._shorthands.items():
-            if key in entries and getattr(self, field) is not None:
+            given, text = getattr(self, field), entries.get(key)
+            same = names_in(text) if field == "labels" and isinstance(text, str) else text
+            if key in entries and given not in (None, same):
                 raise ValueError(f"give either {field}= or the attribute {key}, not both")
         return self
 

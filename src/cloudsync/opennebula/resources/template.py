@@ -7,7 +7,7 @@ from cloudsync.core.resource import Options, Step
 from cloudsync.opennebula.documents import Document
 from cloudsync.opennebula.kinds import TEMPLATE
 from cloudsync.opennebula.resources.describing import described
-from cloudsync.opennebula.resources.machine import Machine
+from cloudsync.opennebula.resources.machine import CAPACITY, LIMITS, Machine
 from cloudsync.opennebula.resources.overlay import overlay
 from cloudsync.opennebula.resources.resource import OwnedResource
 from cloudsync.opennebula.resources.spec import BY_ID_OR_NAME, OwnedResult
@@ -25,6 +25,7 @@ class Template(Machine):
     _kind = "template"
     _api = TEMPLATE
     _result = TemplateResult
+    _in_results = tuple((CAPACITY | LIMITS).values())
 
     def _bind(self, session: OpenNebulaSession, op: Operation, options: Options) -> "_Template":
         return _Template(self, session, op, options)

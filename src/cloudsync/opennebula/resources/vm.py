@@ -10,19 +10,27 @@ from cloudsync.core.resource import Step, StepAside
 from cloudsync.core.results import Change
 from cloudsync.opennebula import literals, templates
 from cloudsync.opennebula.documents import Document
-from cloudsync.opennebula.kinds import HOST, TEMPLATE, VM
+from cloudsync.opennebula.kinds import HOST, READ_LAG, TEMPLATE, VM
 from cloudsync.opennebula.marks import MARK, Identity, has_mark, mark_on
-from cloudsync.opennebula.resources import vm_devices
+from cloudsync.opennebula.resources import nic_groups, unusable_images, vm_devices
 from cloudsync.opennebula.resources.overlay import membership, overlay, sections_for
+from cloudsync.opennebula.resources.patience import Patience
 from cloudsync.opennebula.resources.vm_base import VmBase
 from cloudsync.opennebula.resources.vm_power import INTENT, PowerPlan
-from cloudsync.opennebula.resources.vm_settings import Settings, check_sections
+from cloudsync.opennebula.resources.vm_settings import (
+    Settings,
+    check_sections,
+    refuse_creators_values,
+)
+from cloudsync.opennebula.resources.vm_shutdown import Shutdown
 from cloudsync.opennebula.resources.writes import Write, immutable
 from cloudsync.opennebula.states import Phase, status, summary
 
 _ON_HOLD = True
 # A resent create is harmless, since its twin stays on hold. So it is not looked for for long.
 _CREATE = {"creates": True, "look_for": 5, "attempts": 1}
+_UNKNOWN_FOR = 300
+"""How long a host may give no news of a VM before we stop waiting for it to run."""
 
 
 class Vm(VmBase):
@@ -35,6 +43,21 @@ class Vm(VmBase):
     @cached_property
     def _settings(self) -> Settings:
         return Settings(self)
+
+    @cached_property
+    def _shutdown(self) -> Shutdown:
+        return Shutdown()
+
+    async def settled(self, state: Document) -> Document | None:
+        overdue = status(state).name == "SHUTDOWN" and self._shutdown.has_had_its_time
+        return state if overdue else await super().settled(state)
+
+    async def next_write(self, state: Document | None) -> Step | None:
+        try:
+            return await super().next_write(state)
+        except OperationFailed as error:
+            await self._name_failed_images(state, error)
+            raise
 
     async def create(self, name: str) -> Step:
         spec = self.spec
@@ -55,6 +78,9 @@ class Vm(VmBase):
             draft.changes.append(Change("template", None, source.id))
         await overlay(self, draft, None)
         check_sections(draft, has_nics=bool(draft.after.get("NIC")))
+        if await self.is_for_another():
+            refuse_creators_values(draft)
+        nic_groups.note_those_to_close(draft)
         draft.put(MARK, [await self.mark(name)])
         if spec.power in ("off", "undeployed"):
             draft.put(INTENT, ["off"])
@@ -68,7 +94,10 @@ class Vm(VmBase):
         return self.step("create on hold", verb, *params, changes=draft.changes, **_CREATE)
 
     async def hand_over(self, state: Document) -> list[Write]:
-        self._check_ours(state)
+        spec = self.spec
+        sources = (spec.template, *(disk.image for disk in spec._disks[0]))
+        if spec._could_create or any(source is not None for source in sources):
+            self._check_ours(state)
         writes = await super().hand_over(state)
         if self.spec.owner is not None and self.is_ours(state):
             owner = await self.owner()
@@ -93,7 +122,7 @@ class Vm(VmBase):
             *self.power.before_changes(state),
             self.update(state, draft),
             await self._change_vm_group(state),
-            *await vm_devices.plan(self, state),
+            *await vm_devices.plan(self, self.power, state),
             *await self._settings.plan(state, sections),
             *await self.power.after_changes(state),
         ]
@@ -122,41 +151,57 @@ class Vm(VmBase):
 
     async def next_removal(self, state: Document) -> Step:
         self._check_ours(state)
-        return self._terminate(self.twin or state)
+        if self.twin:
+            return self._terminate(self.twin)
+        return self._shutdown.first_step(self, state) or self._terminate(state)
 
     async def ready(self, state: Document) -> Document:
         spec = self.spec
         if self.power.deferred:
             raise self.power.deferred
+        if any(nic.security_groups for nic in spec._nics[0]):
+            nic_groups.warn_if_unenforced(state)
         by_default = spec.power is None and spec._could_create and not self.is_unreleased(state)
         return await self.boot(state) if spec.power == "on" or by_default else state
 
     async def boot(self, state: Document) -> Document:
+        patience = Patience()
+
         def judge(vm: Document | None) -> str | None:
             if vm is None:
-                return "not visible"
+                return patience.while_unseen(f"VM {state.id}")
             now = status(vm)
             if now.phase is not Phase.QUEUED:
                 self.session.admission.leave(self.op)
-            if now.phase in (Phase.FAILED, Phase.GONE):
+            # Only for a while can a hold be a follower's old news.
+            limit = READ_LAG if self.is_unreleased(vm) else _UNKNOWN_FOR * (now.name == "UNKNOWN")
+            lasted = patience.seconds_in(now.name)
+            if now.phase in (Phase.FAILED, Phase.GONE) or 0 < limit <= lasted:
                 raise self.failed(vm)
-            if now.phase is not Phase.STABLE or now.name == "UNKNOWN" or self.is_unreleased(vm):
+            if now.phase is not Phase.STABLE or limit:
                 return summary(vm)
             # Without `power`, a VM that is found off is left so. One that we saw booting is not.
             if now.name != "RUNNING" and vm is not state:
                 raise self.failed(vm)
             return None
 
-        if judge(state) is None:
-            return state
-        watcher, what = self.session.watcher, f"VM {state.id} to run"
-        return await watcher.until(self.op, VM, state, judge, what=what, states_only=True) or state
+        try:
+            if judge(state) is None:
+                return state
+            watcher, what = self.session.watcher, f"VM {state.id} to run"
+            seen = await watcher.until(self.op, VM, state, judge, what=what, states_only=True)
+        except OperationFailed as error:
+            await self._name_failed_images(state, error)
+            raise
+        return seen or state
+
+    async def _name_failed_images(self, vm: Document | None, error: OperationFailed) -> None:
+        if vm and error.code == "CLONING_FAILURE":
+            ids = vm.numbers("TEMPLATE/DISK/IMAGE_ID")
+            error.message += await unusable_images.account(self.session, self.op, ids)
 
     def _check_ours(self, vm: Document) -> None:
-        spec = self.spec
-        images = [disk.image for disk in spec._disks[0]]
-        names_a_source = any(source is not None for source in (spec.template, *images))
-        if spec.name and names_a_source and not (self.is_ours(vm) or self.options.adopt):
+        if self.spec.name and not (self.is_ours(vm) or self.options.adopt):
             raise not_ours(f"VM {vm.id}")
 
     async def _change_vm_group(self, vm: Document) -> Write | None:

@@ -1,19 +1,21 @@
 """Attaching, growing and detaching the disks and NICs of a VM."""
 
-import re
 from collections.abc import Callable
-from itertools import count, product
-from string import ascii_lowercase
 
 from cloudsync.core.results import Change
 from cloudsync.opennebula import templates
-from cloudsync.opennebula.documents import Document, ids_in
-from cloudsync.opennebula.kinds import SECURITY_GROUP
-from cloudsync.opennebula.resources.devices import Device, Disk, Nic, pair
+from cloudsync.opennebula.documents import Document
+from cloudsync.opennebula.kinds import OPEN_GROUP
+from cloudsync.opennebula.resources import nic_groups
+from cloudsync.opennebula.resources.devices import Device, Disk, Nic
+from cloudsync.opennebula.resources.disk_targets import free_target
 from cloudsync.opennebula.resources.machine import number_in
+from cloudsync.opennebula.resources.pairing import groups_on, pair, refuse_guesses
 from cloudsync.opennebula.resources.resource import ONLY_ONCE
 from cloudsync.opennebula.resources.spec import key_of
+from cloudsync.opennebula.resources.unusable_images import refusal_of
 from cloudsync.opennebula.resources.vm_base import VmBase
+from cloudsync.opennebula.resources.vm_power import PowerPlan
 from cloudsync.opennebula.resources.writes import Write, immutable
 from cloudsync.opennebula.templates import INTERNAL, Vector
 
@@ -22,15 +24,21 @@ _REQUEST = f"{INTERNAL}REQUEST"
 """In a NIC that we attached. Two with the same come from one request that landed twice."""
 
 
-async def plan(resource: VmBase, vm: Document) -> list[Write]:
+async def plan(resource: VmBase, power: PowerPlan, vm: Document) -> list[Write | None]:
     """Detaches go last: oned gives a free id to the next device, where a late one would hit it."""
-    return [*await _disks(resource, vm), *await _nics(resource, vm)]
+    closing = nic_groups.close_new(resource, vm)
+    # Until that is done, the NICs do not yet have the groups that tell them apart.
+    return [*await _disks(resource, vm), *(closing or await _nics(resource, power, vm))]
 
 
 async def _disks(resource: VmBase, vm: Document) -> list[Write]:
     (wanted, exactly), present = resource.spec._disks, vm.vectors("TEMPLATE/DISK")
     kin = [await each._with_its_source(resource, present) for each in wanted]
-    pairs = pair(wanted, present, lambda at, x: x in kin[at])
+    wishes = [await x._wish(resource, its.__contains__) for x, its in zip(wanted, kin, strict=True)]
+    pairs = pair(wishes, present)
+    refuse_guesses(
+        wishes, present, pairs, drops_the_rest=lambda at: exactly and not _is_system(at, present)
+    )
     writes: list[Write] = []
     for position, disk in enumerate(wanted):
         if position in pairs:
@@ -40,12 +48,19 @@ async def _disks(resource: VmBase, vm: Document) -> list[Write]:
     for at, unwanted in enumerate(present):
         if exactly and at not in pairs.values():
             field, image = f"disks.{unwanted.get('TARGET')}", unwanted.get("IMAGE", "empty")
-            # The first is as a rule the system's, and unless it is persistent its data goes too.
-            if at == 0 and unwanted.get("PERSISTENT") != "YES":
+            if _is_system(at, present):
                 writes.append(immutable(field, image, None))
-            else:
-                writes.append(_detach(resource, vm, Disk, unwanted, Change(field, image, None)))
+                continue
+            is_lost = unwanted.get("PERSISTENT") != "YES" and unwanted.get("READONLY") != "YES"
+            what = unwanted.get("IMAGE") or f"{_size(unwanted)} MiB"
+            change = Change(field, what, None, needs="data loss" if is_lost else None)
+            writes.append(_detach(resource, vm, Disk, unwanted, change))
     return writes
+
+
+def _is_system(at: int, disks: list[Vector]) -> bool:
+    """The first is as a rule the system's, and unless it is persistent it ends with the VM."""
+    return at == 0 and disks[0].get("PERSISTENT") != "YES"
 
 
 def _change_disk(
@@ -75,64 +90,57 @@ async def _attach_disk(resource: VmBase, vm: Document, disk: Disk, position: int
     """oned refuses a second disk at one target, so naming one makes the request safe to repeat."""
     image = await disk._find_source(resource)
     vector = await disk._vector(resource, image, {})
-    target = vector.setdefault("TARGET", _free_target(vm, image))
+    target = vector.setdefault("TARGET", free_target(vm, image))
     write = resource.step(
         f"attach disk {position + 1}",
         "attach",
         *(vm.id, templates.write({"DISK": [vector]})),
         changes=[Change(disk._label(), None, image.name if image else "empty")],
         states=_PLUGGABLE,
+        refusal=refusal_of(image),
     )
     return resource.awaited(vm, write, _any("DISK", lambda x: x.get("TARGET") == target))
 
 
-def _free_target(vm: Document, image: Document | None) -> str:
-    used = [x.text("TARGET") for x in (*vm.all("TEMPLATE/DISK"), *vm.all("TEMPLATE/CONTEXT"))]
-    prefix = image.text("TEMPLATE/DEV_PREFIX") if image else ""
-    if not prefix and (first := re.match(r"sd|vd", next(iter(used), ""))):
-        prefix = first[0]
-    suffixes = ("".join(x) for length in count(1) for x in product(ascii_lowercase, repeat=length))
-    return next(name for suffix in suffixes if (name := (prefix or "sd") + suffix) not in used)
-
-
-async def _nics(resource: VmBase, vm: Document) -> list[Write]:
+async def _nics(resource: VmBase, power: PowerPlan, vm: Document) -> list[Write | None]:
     if resource.spec.nics is None:
         return []
-    (wanted, exactly), present = resource.spec._nics, vm.vectors("TEMPLATE/NIC")
-    kin = [await each._with_its_source(resource, present) for each in wanted]
-    pairs = pair(wanted, present, lambda at, x: x in kin[at])
-    writes: list[Write] = []
-    for position, nic in enumerate(wanted):
-        if position in pairs:
-            writes += await _change_nic(resource, vm, nic, present[pairs[position]])
-        else:
-            writes.append(await _attach_nic(resource, vm, nic, position))
-    requests = [each.get(_REQUEST) for each in present]
-    for at, unwanted in enumerate(present):
-        twin = requests[at] and requests[at] in requests[:at]
-        if (exactly or twin) and at not in pairs.values():
-            name = unwanted.get("IP") or unwanted.get("MAC")
-            change = Change(f"nics.{name}", unwanted.get("NETWORK"), None)
-            writes.append(_detach(resource, vm, Nic, unwanted, change))
-    return writes
-
-
-async def _change_nic(resource: VmBase, vm: Document, nic: Nic, have: Vector) -> list[Write]:
-    writes = [
-        immutable(f"{nic._label()}.{field}", have.get(key), want)
-        for field, key in nic._keys.items()
-        if (want := getattr(nic, field)) not in (None, have.get(key))
+    (wanted, exactly), every = resource.spec._nics, vm.vectors("TEMPLATE/NIC")
+    requests = [each.get(_REQUEST) for each in every]
+    twins = [x for at, x in enumerate(every) if requests[at] and requests[at] in requests[:at]]
+    present = [each for each in every if each not in twins]
+    wishes = [
+        await nic._wish(resource, (await nic._with_its_source(resource, present)).__contains__)
+        for nic in wanted
     ]
-    wanted = await resource.resolve_ids(SECURITY_GROUP, nic.security_groups or ())
-    for id in sorted(wanted - ids_in(have.get("SECURITY_GROUPS", ""))):
-        changes = [Change(f"{nic._label()}.security_groups.{id}", False, True)]
-        name, params = f"add a group to NIC {have['NIC_ID']}", (vm.id, int(have["NIC_ID"]), id)
-        writes.append(resource.step(name, "attachsg", *params, changes=changes))
+    pairs = pair(wishes, present)
+    refuse_guesses(wishes, present, pairs, drops_the_rest=lambda _: exactly)
+    writes: list[Write | None] = []
+    for position, nic in enumerate(wanted):
+        if position not in pairs:
+            writes += await _attach_nic(resource, power, vm, nic, position)
+            continue
+        have = present[pairs[position]]
+        writes += [
+            immutable(f"{nic._label()}.{field}", have.get(key), want)
+            for field, key in nic._keys.items()
+            if (want := getattr(nic, field)) not in (None, have.get(key))
+        ]
+        if groups := wishes[position].groups:
+            writes += await nic_groups.regroup(resource, vm, have, groups)
+    left_out = [x for at, x in enumerate(present) if exactly and at not in pairs.values()]
+    for unwanted in left_out + twins:
+        name = unwanted.get("IP") or unwanted.get("MAC")
+        change = Change(f"nics.{name}", unwanted.get("NETWORK"), None)
+        writes.append(_detach(resource, vm, Nic, unwanted, change))
     return writes
 
 
-async def _attach_nic(resource: VmBase, vm: Document, nic: Nic, position: int) -> Write:
-    vector = await nic._vector(resource, await nic._find_source(resource), {})
+async def _attach_nic(
+    resource: VmBase, power: PowerPlan, vm: Document, nic: Nic, position: int
+) -> list[Write | None]:
+    network = await nic._find_source(resource)
+    vector = await nic._vector(resource, network, {})
     next_id = max(vm.numbers("TEMPLATE/NIC/NIC_ID"), default=-1) + 1
     request = vector[_REQUEST] = f"{vector['NETWORK_ID']}:{next_id}:{nic.address or ''}"
     write = resource.step(
@@ -144,7 +152,16 @@ async def _attach_nic(resource: VmBase, vm: Document, nic: Nic, position: int) -
         # An address can be leased only once.
         **({} if nic.address else ONLY_ONCE),
     )
-    return resource.awaited(vm, write, _any("NIC", lambda x: x.get(_REQUEST) == request))
+    write = resource.awaited(vm, write, _any("NIC", lambda x: x.get(_REQUEST) == request))
+    own = groups_on(vector)
+    if not (own and network and OPEN_GROUP in nic_groups.given_by(network) - own):
+        return [write]
+    why = (
+        f"{nic._label()} would have its network's security group {OPEN_GROUP}, which admits "
+        "everything, until after it is attached. Take that group off the network, or pass "
+        "allow_restart=True to attach the NIC while the VM is off"
+    )
+    return power.while_off(vm, write, why)
 
 
 def _detach(

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from cloudsync.core.errors import InvalidSpec, OperationFailed
-from cloudsync.core.fields import AnyCase, Children, Values, distinct
-from cloudsync.core.merging import unwrap
+from cloudsync.core.fields import AnyCase, Children, Removable, Values, distinct
+from cloudsync.core.merging import REMOVE, Exactly, unwrap
 from cloudsync.core.operation import Operation
 from cloudsync.core.refusals import in_use, not_empty
 from cloudsync.core.resource import Options, Step
@@ -16,12 +16,13 @@ from cloudsync.core.results import Change
 from cloudsync.core.specs import Part
 from cloudsync.core.text import listing
 from cloudsync.opennebula import templates
-from cloudsync.opennebula.documents import Document, id_list, ids_in
+from cloudsync.opennebula.documents import Document, id_list, ids_in, names_in
 from cloudsync.opennebula.kinds import HOST, VM, VM_GROUP
-from cloudsync.opennebula.resources.describing import described, names_in
+from cloudsync.opennebula.resources.describing import described
 from cloudsync.opennebula.resources.draft import Draft
 from cloudsync.opennebula.resources.resource import OwnedResource
 from cloudsync.opennebula.resources.spec import (
+    ANY_HOST,
     BY_ID_OR_NAME,
     IdOrName,
     ListedName,
@@ -46,8 +47,8 @@ class Role(Part):
     """What a VM's `role` says. It is matched by this."""
     policy: AnyCase[Literal["affined", "anti_affined", "none"]] | None = None
     """Whether the role's own VMs share one host, or each have another."""
-    hosts: Values[IdOrName] | None = None
-    """The only hosts that its VMs may use. Any, if empty."""
+    hosts: Removable[Annotated[Values[IdOrName], ANY_HOST]] | None = None
+    """The only hosts that its VMs may use. Any, with `REMOVE`."""
     avoid_hosts: Values[IdOrName] | None = None
     """The hosts that its VMs may not use."""
 
@@ -66,6 +67,7 @@ class VmGroup(OwnedSpec):
     _api = VM_GROUP
     _result = VmGroupResult
     _structured = ("ROLE", *_RULES.values())
+    _in_results = tuple(_RULES.values())
 
     roles: Annotated[Children[Role], distinct(lambda role: role.name)] | None = None
     """They merge with those that it has, by name."""
@@ -73,6 +75,15 @@ class VmGroup(OwnedSpec):
     """Sets of roles whose VMs share a host, such as `[["web", "cache"]]`."""
     anti_affined: _RoleSets | None = None
     """Sets of roles whose VMs keep to different hosts, such as `[["web", "db"]]`."""
+
+    @field_validator("roles", mode="before")
+    @classmethod
+    def _from_result_s_roles(cls, given: Any) -> Any:
+        roles, exactly = unwrap(given)
+        if not isinstance(roles, dict) or "$exactly" in roles:
+            return given
+        named = [{"name": name} for name in roles]
+        return Exactly(named) if exactly else named
 
     def _bind(self, session: OpenNebulaSession, op: Operation, options: Options) -> "_VmGroup":
         return _VmGroup(self, session, op, options)
@@ -146,7 +157,9 @@ class _VmGroup(OwnedResource[VmGroup, VmGroupResult]):
     async def _vector(self, role: Role) -> Vector:
         vector = {"NAME": role.name} | ({"POLICY": role.policy.upper()} if role.policy else {})
         for field, key in _HOSTS.items():
-            if (hosts := getattr(role, field)) is not None:
+            if (hosts := getattr(role, field)) is REMOVE:
+                vector[key] = ""
+            elif hosts is not None:
                 # Most users may not read hosts, so a number is taken on trust.
                 named = await self.resolve_ids(HOST, [x for x in hosts if isinstance(x, str)])
                 vector[key] = id_list(named | {x for x in hosts if isinstance(x, int)})

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from weakref import proxy
 
-from cloudsync.core.errors import CloudsyncError, OperationFailed
+from cloudsync.core.errors import CloudsyncError, NeedsRestart, OperationFailed
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.resource import LookAgain
 from cloudsync.core.results import Change
@@ -18,7 +18,7 @@ from cloudsync.opennebula.states import Phase, status, summary
 from cloudsync.opennebula.templates import INTERNAL
 
 INTENT = f"{INTERNAL}POWER"
-"""`on` while we have a VM off for a resize, and `off` on one that is to stay on hold."""
+"""`on` while we have a VM off for a change, and `off` on one that is to stay on hold."""
 
 _HAS_NO_HOST = ("UNDEPLOYED", "HOLD", "STOPPED")
 _RESUMABLE = ("POWEROFF", "UNDEPLOYED", "STOPPED", "SUSPENDED")
@@ -35,7 +35,7 @@ class PowerPlan:
     def __init__(self, resource: VmBase) -> None:
         self.hard = False
         self.deferred: CloudsyncError | None = None
-        """Why a resize failed while we had the VM off. It is raised once the VM runs again."""
+        """Why a change failed while we had the VM off. It is raised once the VM runs again."""
         self._resource: VmBase = proxy(resource)  # A cycle would outlive the call.
         self._spec = resource.spec
         self._started = False
@@ -74,13 +74,30 @@ class PowerPlan:
             writes.append(self._note(vm, ""))
         return [*writes, await self._start(vm) if self.target(vm) == "on" else None]
 
+    def while_off(self, vm: Document, write: Write, why: str) -> list[Write | None]:
+        """What it takes to make a write that a running guest must not see."""
+        if self.deferred:
+            return []
+        if status(vm).name != "RUNNING" or self._spec.power == "off":
+            return [self._with_way_out(vm, replace(write, states=("POWEROFF",)), live=False)]
+        stop = self._action(vm, "poweroff", "POWEROFF")
+        if self._spec.power == "undeployed":
+            return [replace(stop, changes=write.changes)]
+        restart = [replace(change, needs="restart") for change in write.changes]
+        refusal = None if self._resource.options.allow_restart else NeedsRestart(why)
+        if refusal:
+            refusal.change = restart[0]
+        return [self._note(vm, "on"), replace(stop, changes=restart, refusal=refusal)]
+
     def about_to_send(self, write: Write) -> None:
         self._started |= write.name in ("release from hold", "deploy", "resume")
 
     def _restarting(self, vm: Document) -> bool:
-        """A spec that says nothing of size or power does not finish another's restart."""
+        """A spec that could not have begun a restart does not finish another's."""
         spec = self._spec
-        return _intent(vm) == "on" and bool(spec.cpu or spec.vcpu or spec.memory_mb or spec.power)
+        sized = spec.cpu or spec.vcpu or spec.memory_mb
+        filtered = any(nic.security_groups for nic in spec._nics[0])
+        return _intent(vm) == "on" and bool(sized or filtered or spec.power)
 
     def _note(self, vm: Document, intent: str) -> Write | None:
         name = f"note to leave it {intent}" if intent else "note the end of a restart"
@@ -127,9 +144,12 @@ class PowerPlan:
                     raise
                 raise LookAgain from None
             except OperationFailed as error:
-                if error.code != "UNDONE" or not self._resource.options.allow_restart:
+                if error.code == "UNDONE" and live and self._resource.options.allow_restart:
+                    self._live_failed = True
+                elif error.code == "UNDONE" and not live and self._restarting(vm):
+                    self.deferred = error
+                else:
                     raise
-                self._live_failed = True
                 raise LookAgain from None
 
         return replace(write, send=send)

@@ -12,16 +12,17 @@ from functools import partial
 from weakref import proxy
 
 from cloudsync.core.errors import InvalidSpec, NeedsReplacement, OperationFailed
+from cloudsync.core.merging import unwrap
 from cloudsync.core.results import Change
 from cloudsync.opennebula import context, templates, versions
 from cloudsync.opennebula.documents import Document
-from cloudsync.opennebula.literals import Wanted
+from cloudsync.opennebula.literals import Wanted, like
 from cloudsync.opennebula.resources.draft import Draft
-from cloudsync.opennebula.resources.machine import GRAPHICS_KEYS, OS_KEYS
+from cloudsync.opennebula.resources.machine import FIXED_KEYS, GRAPHICS_KEYS, OS_KEYS
 from cloudsync.opennebula.resources.overlay import same_setting
 from cloudsync.opennebula.resources.vm_base import VmBase
-from cloudsync.opennebula.resources.writes import Write, refused
-from cloudsync.opennebula.states import last_error, status
+from cloudsync.opennebula.resources.writes import Write, immutable, refused
+from cloudsync.opennebula.states import last_error, status, was_never_placed
 from cloudsync.opennebula.templates import APPEND, INTERNAL, REPLACE, Vector, first_vector
 
 _REPLACED_SECTIONS = ("OS", "FEATURES", "INPUT", "GRAPHICS", "VIDEO", "RAW", "CPU_MODEL", "CONTEXT")
@@ -31,6 +32,7 @@ _GENERATED: dict[str, Callable[[str], bool]] = {
     "OS": lambda key: key == "UUID" or key not in OS_KEYS,
     "GRAPHICS": lambda key: key not in GRAPHICS_KEYS,
 }
+_FIXED = {f"{name.lower()}.{key}" for name, keys in FIXED_KEYS.items() for key in keys}
 _PASSWORD_LENGTHS = {"VNC": 8, "SPICE": 59}
 _CONFIGURABLE = (
     *("RUNNING", "PENDING", "HOLD", "POWEROFF", "UNDEPLOYED", "CLONING_FAILURE", "BOOT_FAILURE"),
@@ -53,6 +55,16 @@ def check_sections(draft: Draft, *, has_nics: bool) -> None:
     for key in _changed(draft, "CONTEXT") if from_nics else ():
         if re.match(r"ETH\d+_", key):
             raise InvalidSpec(f"context.{key}: with NETWORK=YES, OpenNebula takes it from the NIC")
+
+
+def refuse_creators_values(draft: Draft) -> None:
+    """For a VM that we create and then hand over. oned expands its context while it is ours."""
+    for key, value in first_vector(draft.after, "CONTEXT").items():
+        if re.search(r"\$USER\s*\[", value, re.IGNORECASE):
+            raise InvalidSpec(
+                f"context.{key}: $USER[...] would put your own values into another user's VM. "
+                "Give this key as text, or create the VM as that user"
+            )
 
 
 class Settings:
@@ -87,6 +99,8 @@ class Settings:
             return [None]
         stored = vm.vector("TEMPLATE/CONTEXT")
         draft = _merged(vm, wanted)
+        if fixed := next((each for each in draft.changes if each.field in _FIXED), None):
+            return [immutable(fixed.field, fixed.before, fixed.after)]
         if first_vector(draft.after, "CONTEXT") and not stored:
             refusal = NeedsReplacement(
                 "it was made without a context, and OpenNebula cannot add one"
@@ -118,10 +132,18 @@ class Settings:
 def _merged(vm: Document, wanted: Mapping[str, Wanted]) -> Draft:
     draft = Draft({name: [vm.vector(f"TEMPLATE/{name}[1]")] for name in _REPLACED_SECTIONS})
     for name, entries in wanted.items():
+        if name == "GRAPHICS" and entries and not _has_its_port(vm):
+            given, exactly = unwrap(entries)
+            entries = like({key: value for key, value in given.items() if key != "PORT"}, exactly)
         same = partial(context.holds, vm) if name == "CONTEXT" else same_setting
         draft.merge_section(name, entries, same=same, generated=_GENERATED[name])
     check_sections(draft, has_nics=bool(vm.all("TEMPLATE/NIC")))
     return draft
+
+
+def _has_its_port(vm: Document) -> bool:
+    """oned takes it back from a VM that leaves its host."""
+    return bool(vm.text("TEMPLATE/GRAPHICS/PORT")) or was_never_placed(vm)
 
 
 def _edit(draft: Draft) -> tuple[str, int]:

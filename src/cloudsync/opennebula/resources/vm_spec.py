@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from cloudsync.core.errors import InvalidSpec
 from cloudsync.core.fields import AnyCase
@@ -12,7 +12,9 @@ from cloudsync.core.resource import Options
 from cloudsync.opennebula.documents import Document
 from cloudsync.opennebula.kinds import VM
 from cloudsync.opennebula.resources.describing import described, shown
+from cloudsync.opennebula.resources.devices import AttachedDisk, AttachedNic
 from cloudsync.opennebula.resources.machine import Machine, number_in
+from cloudsync.opennebula.resources.pairing import groups_on
 from cloudsync.opennebula.resources.spec import BY_ID_OR_NAME, IdOrName, OwnedResult
 from cloudsync.opennebula.resources.template import TemplateReference
 from cloudsync.opennebula.session import OpenNebulaSession
@@ -23,35 +25,6 @@ if TYPE_CHECKING:
 Power = Literal["on", "off", "undeployed"]
 
 
-class _Attached(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
-
-    id: int
-    """oned gives a detached device's id to the next."""
-
-
-class AttachedDisk(_Attached):
-    """One of a VM's disks."""
-
-    target: str
-    """The device's name, such as `"sda"`."""
-    image: int | None
-    """Its image's id, or `None` for a disk that was made empty."""
-    size_mb: int
-    """Its size in MiB."""
-
-
-class AttachedNic(_Attached):
-    """One of a VM's NICs."""
-
-    network: int | None
-    """Its network's id, or `None` while the scheduler has yet to choose one."""
-    mac: str
-    """Its MAC address."""
-    address: str | None
-    """Its leased address: IPv4 if it has one, or else IPv6."""
-
-
 class VirtualMachineResult(OwnedResult):
     """A VM as it was last seen."""
 
@@ -60,7 +33,7 @@ class VirtualMachineResult(OwnedResult):
     address: str | None
     """The first NIC's leased address."""
     addresses: tuple[str, ...]
-    """All leased addresses, NIC by NIC. The guest is not asked."""
+    """Each leased address once: the NICs' in order, then aliases' and PCI NICs'."""
     cpu: float
     """Its share of the host's CPUs."""
     vcpu: int
@@ -105,9 +78,8 @@ class VirtualMachine(Machine):
     @classmethod
     def _describe(cls, state: Document) -> VirtualMachineResult:
         nics = state.vectors("TEMPLATE/NIC")
-        keys = ("IP", "IP6", "IP6_GLOBAL", "IP6_ULA")
-        leased = [[nic[key] for key in keys if nic.get(key)] for nic in nics]
-        addresses = [address for each in leased for address in each]
+        others = state.vectors("TEMPLATE/NIC_ALIAS") + state.vectors("TEMPLATE/PCI")
+        addresses = list(dict.fromkeys(each for nic in nics + others for each in _leased(nic)))
         return described(
             VirtualMachineResult,
             VM,
@@ -132,12 +104,17 @@ class VirtualMachine(Machine):
                     id=int(nic["NIC_ID"]),
                     network=int(nic["NETWORK_ID"]) if nic.get("NETWORK_ID") else None,
                     mac=nic.get("MAC", ""),
-                    address=next(iter(its_addresses), None),
+                    address=next(iter(_leased(nic)), None),
+                    security_groups=tuple(sorted(groups_on(nic))),
                 )
-                for nic, its_addresses in zip(nics, leased, strict=True)
+                for nic in nics
             ],
             context=shown(state, "TEMPLATE/CONTEXT"),
         )
+
+
+def _leased(nic: Mapping[str, str]) -> list[str]:
+    return [nic[key] for key in ("IP", "IP6", "IP6_GLOBAL", "IP6_ULA") if nic.get(key)]
 
 
 VmReference = Annotated[VirtualMachine | VirtualMachineResult | int | str, BY_ID_OR_NAME]
