@@ -97,7 +97,7 @@ class Rules(Children):
     parents, operations, key = "network_security_groups", "security_rules", "securityRules"
 
     def spec(self, n):
-        return SecurityRule(security_group=NSG, name=f"r{n}", source="*", **self.verdict(n))
+        return SecurityRule(security_group=NSG, name=f"r{n}", **self.verdict(n))
 
     def body(self, n):
         ends = ("sourceAddressPrefix", "destinationAddressPrefix")

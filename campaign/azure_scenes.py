@@ -48,7 +48,7 @@ async def rules_and_routes(w):
     group = await _group(w)
     if w.rng.random() < 0.5:
         parent = NetworkSecurityGroup(group=group, name=w.name("nsg"))
-        fixed = {"direction": "inbound", "access": "allow", "protocol": "tcp", "source": "*"}
+        fixed = {"direction": "inbound", "access": "allow", "protocol": "tcp"}
         children = [
             (SecurityRule(security_group=parent, name=w.name("rule"), priority=n, **fixed), facts)
             for n in range(100, 104)

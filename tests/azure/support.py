@@ -10,7 +10,7 @@ PASSWORD = "hunter2-Hunter2"
 
 
 def rule(name, priority, **fields):
-    basics = {"direction": "inbound", "access": "allow", "protocol": "tcp", "source": "*"}
+    basics = {"direction": "inbound", "access": "allow", "protocol": "tcp"}
     return SecurityRule(name=name, priority=priority, **basics | fields)
 
 

@@ -84,26 +84,6 @@ def test_no_empty_value_in_a_rule_means_any(field, empty):
         SecurityRule(name="r", **{field: empty})
 
 
-@pytest.mark.parametrize("inline", [True, False])
-async def test_a_rule_lets_everyone_in_on_every_port_only_if_it_says_so(arm, azure, group, inline):
-    def ensure(name, priority, **fields):
-        spec = rule(name, priority, **{"source": None} | fields)
-        return azure.ensure(but(NSG, rules=[spec]) if inline else but(spec, security_group=NSG))
-
-    await azure.ensure(NSG)
-    for fields in ({}, {"source_ports": 22}, {"destination": "10.0.0.4"}, {"protocol": "*"}):
-        with no_writes(arm), pytest.raises(InvalidSpec, match="source= or destination_ports="):
-            await ensure("open", 100, **fields)
-    await ensure("open", 100, source="*")
-    with no_writes(arm):
-        await ensure("open", 100)
-    await ensure("web", 101, destination_ports=443)
-    await ensure("ping", 102, protocol="icmp")
-    await ensure("out", 103, direction="outbound")
-    await ensure("shut", 104, access="deny")
-    assert (await azure.get(NSG)).rules == ("open", "web", "ping", "out", "shut")
-
-
 def test_an_enum_s_member_stands_for_its_value():
     port, tag = IntEnum("Port", {"SSH": 22}).SSH, StrEnum("Tag", {"ALL": "Internet"}).ALL
     spec = SecurityRule(name="r", source=tag, destination_ports=[port])

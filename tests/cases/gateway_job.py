@@ -22,7 +22,7 @@ gateway_subnet = Subnet(network=network, name="GatewaySubnet", prefix="10.0.1.0/
 frontend = Subnet(network=network, name="frontend", prefix="10.0.2.0/24")
 public_ip = PublicIP(group=group, name="vpn-ip")
 rule = SecurityRule(
-    name="test123", priority=100, direction="Inbound", access="Allow", protocol="Tcp", source="*"
+    name="test123", priority=100, direction="Inbound", access="Allow", protocol="Tcp"
 )
 nsg = NetworkSecurityGroup(group=group, name="nsg", rules=[rule])
 route = Route(name="appliance", prefix="10.100.0.0/14", next_hop_address="10.10.1.1")

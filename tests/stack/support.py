@@ -12,7 +12,7 @@ from tests.azure.support import rule
 GROUP = ResourceGroup(name="rg", location="Central US")
 NETWORK = VirtualNetwork(group=GROUP, name="net", address_space=["10.0.0.0/16"])
 NSG = NetworkSecurityGroup(group=GROUP, name="nsg")
-RULE = rule("ssh", 100, security_group=NSG, destination_ports=22, source=None)
+RULE = rule("ssh", 100, security_group=NSG, destination_ports=22)
 SUBNET = Subnet(network=NETWORK, name="s", prefix="10.0.0.0/24", security_group=NSG)
 IP = PublicIP(group=GROUP, name="ip")
 NIC = NetworkInterface(group=GROUP, name="nic", subnet=SUBNET, public_ip=IP)

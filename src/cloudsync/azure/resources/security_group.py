@@ -25,7 +25,6 @@ from cloudsync.azure.resources.spec import (
     only_named,
 )
 from cloudsync.azure.session import AzureSession
-from cloudsync.core.errors import InvalidSpec
 from cloudsync.core.fields import AnyCase, Children, Text
 from cloudsync.core.merging import unwrap
 from cloudsync.core.operation import Operation
@@ -109,8 +108,7 @@ class SecurityRule(NestableSpec):
     """One rule, on its own or in a group's `rules`.
 
     A new one needs `priority`, `direction`, `access` and `protocol`. Ports and addresses take one
-    value or several, and on a new rule default to `"*"`. But one that lets traffic in on ports
-    needs `source` or `destination_ports`, so that it is never wide open by omission.
+    value or several, and on a new rule default to `"*"`.
     """
 
     _kind = "security rule"
@@ -207,11 +205,6 @@ class _Rule(ChildResource[SecurityRule, SecurityRuleResult]):
 def _edit_rule(draft: Draft, rule: SecurityRule) -> None:
     words = {word: getattr(rule, word) for word in _WORDS}
     draft.require(priority=rule.priority, **words)
-    if draft.creating and _opens_everything_unsaid(rule):
-        raise InvalidSpec(
-            f"the new rule {rule.name or rule._arm_id().name} would let anyone in on every port. "
-            "Give source= or destination_ports=, and '*' if you mean any"
-        )
     draft.set("priority", "properties.priority", rule.priority)
     for field, word in words.items():
         draft.set(field, f"properties.{field}", word and word.capitalize(), folded)
@@ -221,12 +214,6 @@ def _edit_rule(draft: Draft, rule: SecurityRule) -> None:
         values = getattr(rule, field) or (("*",) if draft.creating else None)
         if values and draft.differs(field, _end(draft.body, field), values, unordered):
             _put_end(draft, field, values)
-
-
-def _opens_everything_unsaid(rule: SecurityRule) -> bool:
-    lets_in = (rule.direction, rule.access) == ("inbound", "allow")
-    has_ports = rule.protocol in ("tcp", "udp", "*")
-    return lets_in and has_ports and not (rule.source or rule.destination_ports)
 
 
 def _end(rule: Body, field: str) -> tuple[str, ...]:

@@ -35,12 +35,7 @@ async def long_gateway() -> Report:
         'Behind a VPN gateway, pauses doubled to 32 minutes, and it said only "still creating".',
     )
     rule = SecurityRule(
-        name="test123",
-        priority=100,
-        direction="inbound",
-        access="allow",
-        protocol="tcp",
-        source="*",
+        name="test123", priority=100, direction="inbound", access="allow", protocol="tcp"
     )
     route = Route(name="appliance", prefix="10.100.0.0/14", next_hop_address="10.10.1.1")
     nsg = NetworkSecurityGroup(group=_GROUP, name="nsg", rules=[rule])
