@@ -83,6 +83,8 @@ class Inventory:
             if found is not None and not isinstance(found, type):
                 raise InvalidSpec(f"{reference!r} is a {found._wsdlName}, not a {what}")
             matches = {} if found is None else {found: reference}
+            if isinstance(found, vim.dvs.DistributedVirtualPortgroup):
+                matches = await self._with_its_path(op, found) or matches
         else:
             within = near and await self.datacenter_of(op, near)
             matches = _called(reference, await self.names(op, type, within))
@@ -97,7 +99,7 @@ class Inventory:
             raise missing(message, name=reference and reference.rstrip("/").rpartition("/")[2])
         if len(matches) > 1:
             candidates = listing(f"{name} ({ref._moId})" for ref, name in matches.items())
-            raise InvalidSpec(f"the {what} could be any of {candidates}: give its inventory path")
+            raise InvalidSpec(f"the {what} could be any of {candidates}: give its id or path")
         return next(iter(matches))
 
     async def vm_folder(self, op: Operation) -> Ref:
@@ -178,6 +180,14 @@ class Inventory:
             )
 
         return await self._rounds.ask(op, f"the object at {path}", None, attempt)
+
+    async def _with_its_path(self, op: Operation, group: Ref) -> dict[Ref, str]:
+        """NSX port groups can share a path, for which vCenter returns any one of them."""
+        own = await self._reader.values(op, group, "name", "parent")
+        folder, name = own["parent"], unescape(own["name"])
+        what = f"all names in {folder._moId}"
+        names = await self._rounds.ask(op, what, None, lambda op, _: self._children(op, folder))
+        return dict.fromkeys(names.get(name, ()), name)
 
     async def _view(
         self,
