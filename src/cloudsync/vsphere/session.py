@@ -1,5 +1,6 @@
 """An open vSphere client."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -66,6 +67,23 @@ class VSphereSession(Session):
             return cloud_lock(f"vsphere:{vcenter}/{path}", label, rank=rank, exclusive=exclusive)
         host = str(self.url.host)
         return nameless_cloud_lock("vsphere", host, path, label, rank=rank, exclusive=exclusive)
+
+    async def members_lock(self, op: Operation, path: str, *, exclusive: bool) -> Lock:
+        """Keeps VMs from joining a tag or module between its delete's look and its write."""
+        label = f"the members of {path}"
+        return await self.lock_on(
+            op, f"{path.lower()}#members", label, Rank.SHARED_PARENT, exclusive=exclusive
+        )
+
+    async def join(self, op: Operation, path: str, send: Callable[[], Awaitable[object]]) -> None:
+        """Send the write by which a VM joins what `members_lock` guards."""
+        lock = await self.members_lock(op, path, exclusive=False)
+        holding = self.runtime.locks._holding([lock], op)
+        try:
+            await holding.acquire()
+            await send()
+        finally:
+            holding.release()
 
     async def invoke(
         self, op: Operation, what: str, method: str, this: Ref, arguments: dict[str, Any]

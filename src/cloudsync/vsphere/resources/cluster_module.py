@@ -66,7 +66,9 @@ class Module(Resource[ClusterModuleResult, ClusterModuleResult]):
         """Its cluster's id, which never changes."""
 
     async def locks(self, *, deleting: bool) -> Sequence[Lock]:
-        return []  # vCenter adds and removes members one by one, so no update can be lost.
+        if not deleting:  # vCenter adds and removes members one by one, so no update can be lost.
+            return []
+        return [await self._session.members_lock(self._op, str(self._id), exclusive=True)]
 
     async def read(self) -> ClusterModuleResult | None:
         if self._id is None:
@@ -84,7 +86,8 @@ class Module(Resource[ClusterModuleResult, ClusterModuleResult]):
         if state.members and not self._options.cascade:
             raise not_empty([f"VM {id}" for id in state.members])
         path = f"{_MODULES}/{self._id}"
-        return Step("delete", partial(self._session.rest.send, self._op, "DELETE", path))
+        send = partial(self._session.rest.send, self._op, "DELETE", path)
+        return Step("delete", send, look_for=LATE_LANDING)
 
     def result(self, state: ClusterModuleResult) -> ClusterModuleResult:
         return state
@@ -95,7 +98,8 @@ class Module(Resource[ClusterModuleResult, ClusterModuleResult]):
     async def change(self, action: str, vm: Ref) -> None:
         """The reply is no guide, since it says `false` also for a member. The next read is."""
         path = f"{_MODULES}/vm/{self._id}/members?action={action}"
-        await self._session.rest.send(self._op, "POST", path, {"vms": [vm._moId]})
+        send = partial(self._session.rest.send, self._op, "POST", path, {"vms": [vm._moId]})
+        await (self._session.join(self._op, str(self._id), send) if action == "add" else send())
 
 
 async def modules_in(

@@ -23,7 +23,7 @@ from cloudsync.vsphere.resources.spec import (
     differing,
 )
 from cloudsync.vsphere.session import VSphereSession
-from cloudsync.vsphere.tagging import Record
+from cloudsync.vsphere.tagging import TAG, Record
 
 R = TypeVar("R", bound=VSphereResult)
 
@@ -54,7 +54,10 @@ class Label(Bound[Any, VSphereSession], Resource[Record, R], Generic[R]):
         name = self.spec.name or (await self.read() or {}).get("name")
         if name is None:
             return []
-        return [await self._lock(self.spec._kind, name, exclusive=True)]
+        locks = [await self._lock(self.spec._kind, name, exclusive=True)]
+        if deleting and self.spec._path == TAG:
+            locks.append(await self.session.members_lock(self.op, f"tag/{name}", exclusive=True))
+        return locks
 
     async def _lock(self, kind: str, name: str, *, exclusive: bool) -> Lock:
         path, label = f"{kind}/{name.lower()}", f"{kind} {name}"

@@ -56,6 +56,8 @@ class VmTags:
         path = f"{ASSOCIATION}/id:{tag['id']}?~action={action}"
         body = {"object_id": object_id(vm)}
         send = partial(self._session.rest.send, self._op, "POST", path, body)
+        if action == "attach":
+            send = partial(self._session.join, self._op, f"tag/{tag['name']}", send)
         before, after = (None, tag["id"]) if action == "attach" else (tag["id"], None)
         change = Change(f"tags.{tag['name']}", before, after)
         return Step(f"{action} tag {tag['id']}", send, [change], look_for=LATE_LANDING)
