@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from cloudsync import NotFound
+from cloudsync.locks.table import LockTable
 from cloudsync.vsphere import Tag, TagCategory
 from tests.support import after
 from tests.vsphere.support import named
@@ -36,3 +37,18 @@ async def test_no_vm_is_told_that_it_joined_what_is_being_deleted(
     assert (deleted, type(joined)) == (True, NotFound)
     joins = [each for each in vcenter.writes if each.operation.endswith(("=attach", "=add"))]
     assert 200 not in [each.status for each in joins]
+
+
+async def test_the_stored_names_of_these_locks(vsphere, monkeypatch):
+    await vsphere.ensure(TagCategory(name="env"))
+    tag = await vsphere.ensure(Tag(category="env", name="Prod"))
+    module = await vsphere.create_cluster_module()
+    keys, request = set(), LockTable.request
+
+    def record(table, claim, wants):
+        request(table, claim, wants)
+        keys.update(key.stored_name.partition("/")[2] for key, _ in claim.wants)
+
+    monkeypatch.setattr(LockTable, "request", record)
+    await asyncio.gather(vsphere.delete(tag), vsphere.delete(module))
+    assert keys == {"tag/prod", "tag/prod#members", f"{module.id}#members"}

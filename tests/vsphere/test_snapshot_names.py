@@ -37,7 +37,8 @@ async def test_each_name_is_one_snapshot_on_any_server(vcenter, vsphere, machine
         assert [(await vsphere.ensure(spec)).id for spec in specs] == [each.id for each in made]
     listed = [(each.name, each.description) async for each in vsphere.list(Snapshot, vm="web")]
     assert listed == [(name, "Mine") for name in NAMES]
-    assert machine.snapshots.all[0].node().description == "Mine"
+    stored = [each.node().description for each in machine.snapshots.all[:4]]
+    assert stored == ["Mine", "Mine", "Mine", "Mine [cloudsync-name x%252fy]"]
     for count, spec in enumerate(specs):
         assert [f"{machine.id}/{each.id}" for each in machine.snapshots.all] == [
             each.id for each in made[count:]
