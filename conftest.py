@@ -27,10 +27,11 @@ def pytest_asyncio_loop_factories(config, item):
 
 @pytest.fixture(autouse=True)
 def no_real_cloud(monkeypatch):
-    """A developer's own credentials and proxies must never reach a test."""
+    """A developer's own credentials, proxies and locks must never reach a test."""
     for name in list(os.environ):
         if _CLOUD_SETTING.fullmatch(name):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("CLOUDSYNC_LOCKS", "memory:")
 
 
 @pytest.fixture(autouse=True)

@@ -41,7 +41,7 @@ async def test_all_is_well_and_nothing_was_written(clouds, run, monkeypatch, tmp
 
 async def test_with_nothing_set_up_it_fails_and_says_where_to_start(run):
     well, lines = await run()
-    assert (well, verdicts(lines[:4])) == (False, ["not set"] * 4)
+    assert (well, verdicts(lines[:4])) == (False, ["not set"] * 3 + ["ok"])
     assert "cloudsync simulate" in lines[4]
 
 

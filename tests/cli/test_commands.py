@@ -19,6 +19,7 @@ CLOUDSYNC = sys.executable, "-m", "cloudsync"
 def test_the_printed_environment_points_a_shell_at_the_simulators(tmp_path, main, capsys):
     (odd := tmp_path / "it's a $folder").mkdir()
     env = os.environ | {"HOME": str(tmp_path), "TMPDIR": str(odd), "VSPHERE_THUMBPRINT": "0" * 64}
+    del env["CLOUDSYNC_LOCKS"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "env": env}
     with subprocess.Popen([*CLOUDSYNC, "simulate"], **pipes) as server:
         try:
@@ -36,7 +37,8 @@ def test_the_printed_environment_points_a_shell_at_the_simulators(tmp_path, main
         finally:
             server.send_signal(signal.SIGTERM)
     findings = capsys.readouterr().out
-    assert (status, findings.count(" ok ")) == (0, 3), findings
+    assert (status, findings.count(" ok ")) == (0, 4), findings
+    assert "in the file store" in findings
     assert (server.returncode, list(Path(odd).iterdir())) == (0, [])
 
 

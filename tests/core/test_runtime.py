@@ -10,13 +10,13 @@ from unittest.mock import Mock
 import pytest
 
 from cloudsync import InvalidSetting, InvalidSpec, Runtime
-from cloudsync.azure import PublicIP
+from cloudsync.azure import Azure, PublicIP
 from cloudsync.core import listeners
-from cloudsync.opennebula import VirtualMachine
+from cloudsync.opennebula import OpenNebula, VirtualMachine
 from cloudsync.testing import Fault
 from tests.integrations.support import behind_a_gateway
 from tests.locks.support import use
-from tests.support import now, of
+from tests.support import now, of, use_env
 
 
 async def test_the_events_of_one_call(arm, azure, group, events, caplog):
@@ -97,8 +97,8 @@ async def test_a_long_wait_logs_its_reason_now_and_then(azure, network, caplog):
 
 
 async def test_clients_share_the_loops_runtime_and_its_store(arm, oned, tmp_path, monkeypatch):
-    monkeypatch.setenv("CLOUDSYNC_LOCKS", tmp_path.as_uri())
-    async with arm.client() as azure, oned.client() as nebula:
+    use_env(monkeypatch, arm.env() | oned.env() | {"CLOUDSYNC_LOCKS": tmp_path.as_uri()})
+    async with Azure.from_env() as azure, OpenNebula.from_env() as nebula:
         assert azure.runtime is nebula.runtime
         assert (tmp_path / "cloudsync.lock").exists()
 

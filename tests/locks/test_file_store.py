@@ -158,7 +158,7 @@ async def test_unreadable_notes_harm_nobody(registries, tmp_path, text):
 
 
 def test_the_command_makes_no_folder(tmp_path, capsys):
-    for url, message in [((tmp_path / "typo").as_uri(), "there is no"), (None, "CLOUDSYNC_LOCKS")]:
+    for url, message in [((tmp_path / "typo").as_uri(), "there is no"), (None, "in memory")]:
         with pytest.raises(SystemExit, match="1"):
             locks_command(url)
         assert message in capsys.readouterr().err

@@ -40,6 +40,7 @@ async def test_from_env_and_faults(
     assert oned.writes[0].faulted
     assert len(oned.vms()) == 1
     assert "ONE_CERT_DIR" not in os.environ
+    assert os.environ["CLOUDSYNC_LOCKS"] == "memory:"
 
 @pytest.mark.cloudsync_simulator("opennebula", tls=True)
 async def test_options(cloudsync_opennebula_simulator):
@@ -67,6 +68,7 @@ def test_the_fixtures_in_a_users_project(tmp_path, plugin, loaded_first, only, c
     (tmp_path / "pytest.ini").write_text("[pytest]\nasyncio_default_fixture_loop_scope=function\n")
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     env["ONE_CERT_DIR"] = "the real one's"
+    del env["CLOUDSYNC_LOCKS"]
     command = [sys.executable, "-m", "pytest", "-q", "--strict-markers", "--timeout=150"]
     command += ["-p", loaded_first, "-k", only]
     run = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)

@@ -46,9 +46,8 @@ async def run(named: Collection[str], timeout: float) -> bool:
 
 
 async def _try(target: Target, timeout: float, *, asked: bool) -> _Finding:
-    if not (asked or target.configured):
-        alone = ", so locks reach only one process" if target is TARGETS["locks"] else ""
-        return _Finding(target.title, "not set", f"no {target.variables[0]}{alone}")
+    if not (asked or target.configured or target is TARGETS["locks"]):
+        return _Finding(target.title, "not set", f"no {target.variables[0]}")
     try:
         return _Finding(target.title, "ok", await target.probe(timeout))
     except CloudsyncError as error:

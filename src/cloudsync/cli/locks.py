@@ -11,8 +11,9 @@ from cyclopts import Parameter
 from cloudsync.core.errors import CloudsyncError, InvalidSetting
 from cloudsync.core.explanation import Activity, Explanation
 from cloudsync.core.settings import setting
+from cloudsync.locks.default_store import DefaultStore
 from cloudsync.locks.file_store import FileStore
-from cloudsync.locks.urls import store_at
+from cloudsync.locks.urls import names_memory, store_at
 
 
 def locks(url: str | None = None, *, json: Annotated[bool, Parameter(negative=())] = False) -> None:
@@ -20,7 +21,7 @@ def locks(url: str | None = None, *, json: Annotated[bool, Parameter(negative=()
 
     Args:
         url: file:///dir or postgresql://user@host/database. By default CLOUDSYNC_LOCKS, which
-            keeps a password out of the list of processes.
+            keeps a password out of the list of processes, or else this user's default store.
         json: print JSON, with every key of each holder.
     """
     try:
@@ -35,9 +36,9 @@ def locks(url: str | None = None, *, json: Annotated[bool, Parameter(negative=()
 
 
 async def _holders(url: str | None) -> tuple[Activity, ...]:
-    if url is None:
-        raise InvalidSetting("name a lock store, or set CLOUDSYNC_LOCKS")
-    store = store_at(url)
+    if names_memory(url):
+        raise InvalidSetting("locks in memory show only in their own program, through explain()")
+    store = DefaultStore() if url is None else store_at(url)
     # Opening would make the folder, and a mistyped one would then look like an idle store.
     if isinstance(store, FileStore) and not store.path.exists():
         raise InvalidSetting(f"there is no {store.path}: nothing has used this folder for locks")
@@ -47,7 +48,7 @@ async def _holders(url: str | None) -> tuple[Activity, ...]:
             replace(
                 note.snapshot(),
                 holds=tuple(
-                    key.label + ("" if key.exclusive else " (shared)") for key in note.keys
+                    {key.label + ("" if key.exclusive else " (shared)"): 0 for key in note.keys}
                 ),
             )
             for note in await store.holders()

@@ -6,8 +6,11 @@ import shlex
 import signal
 import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from cloudsync.core.errors import CloudsyncError
+from cloudsync.core.settings import setting
 from cloudsync.core.text import printable
 from cloudsync.testing import AzureSimulator, OpenNebulaSimulator, VSphereSimulator
 from cloudsync.testing.environment import changes_for
@@ -22,7 +25,11 @@ async def run(command: Sequence[str], time_scale: float) -> int:
         OpenNebulaSimulator(time_scale=time_scale) as oned,
     ):
         changes = changes_for(arm.env() | vcenter.env() | oned.env())
-        return await (_run_command(command, changes) if command else _serve(changes))
+        with TemporaryDirectory(prefix="cloudsync-locks-") as folder:
+            # In the default store, these programs would hold up real ones that use the same names.
+            if not setting("CLOUDSYNC_LOCKS"):
+                changes["CLOUDSYNC_LOCKS"] = Path(folder).as_uri()
+            return await (_run_command(command, changes) if command else _serve(changes))
 
 
 async def _serve(changes: Mapping[str, str | None]) -> int:

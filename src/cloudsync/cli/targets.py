@@ -18,6 +18,8 @@ from cloudsync.core.errors import CloudsyncError
 from cloudsync.core.explanation import format_seconds
 from cloudsync.core.settings import setting
 from cloudsync.integrations.diagnosis import is_untrusted
+from cloudsync.locks.default_store import DefaultStore
+from cloudsync.locks.urls import names_memory
 
 _PROBE = "cloudsync-check"
 
@@ -72,7 +74,9 @@ async def _opennebula(timeout: float) -> str:
 
 async def _locks(timeout: float) -> str:
     if not (url := setting("CLOUDSYNC_LOCKS")):
-        raise InvalidSetting("set CLOUDSYNC_LOCKS in the environment")
+        return await _default_locks(timeout)
+    if names_memory(url):
+        return "in memory, as CLOUDSYNC_LOCKS asks: locks reach only one event loop"
     try:
         async with (
             asyncio.timeout(timeout),
@@ -83,6 +87,14 @@ async def _locks(timeout: float) -> str:
             return f"took and released a lock in the {url.strip().partition(':')[0]} store"
     except TimeoutError:
         raise DeadlineExceeded(f"no lock within {format_seconds(timeout)}") from None
+
+
+async def _default_locks(timeout: float) -> str:
+    locks = LockRegistry._with_default_store()
+    async with locks.hold(shared=[_PROBE], timeout=timeout):
+        assert isinstance(locks._store, DefaultStore)
+        folders = ", ".join(map(str, locks._store.folders()))
+    return f"took and released a lock in this user's default store: {folders}"
 
 
 TARGETS = {
@@ -126,7 +138,8 @@ def fix_for(target: Target, error: CloudsyncError) -> str | None:
     if target.probe is _vsphere and "datacenter" in error.message:
         return "check VSPHERE_DATACENTER or GOVC_DATACENTER, and that this user may read it"
     if isinstance(error, InvalidSetting):
-        return f"correct {target.variables[0]}" if target.probe is _locks else None
+        wrong_url = target.probe is _locks and target.configured
+        return f"correct {target.variables[0]}" if wrong_url else None
     if error.status == 407:
         return "check the user and password in HTTPS_PROXY or HTTP_PROXY"
     if target.probe is _azure and error.code == "AuthorizationFailed":

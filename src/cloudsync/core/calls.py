@@ -1,6 +1,7 @@
 """A client's opening and closing, and the calls that run in between."""
 
 import asyncio
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
@@ -28,6 +29,7 @@ class Caller(ABC, Generic[S]):
             raise InvalidSetting(f"runtime must be a Runtime, got {type(runtime).__name__}")
         self._runtime = runtime
         self._session: S | None = None
+        self._opened_by = 0
         self._calls: dict[Operation, None] = {}  # Ordered, so that a close is repeatable.
         self._may_clean_up: set[asyncio.Event] = set()
         self._demands = Demands()
@@ -44,6 +46,7 @@ class Caller(ABC, Generic[S]):
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(self.runtime.locks)
             self._session = session = self._open(self.runtime)
+            self._opened_by = os.getpid()
             stack.push_async_callback(session.transport.close)
             stack.push_async_callback(_log_out, session)
             stack.push_async_callback(session.tasks.stop)
@@ -52,6 +55,8 @@ class Caller(ABC, Generic[S]):
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
+        if self._opened_by != os.getpid():
+            return  # A forked child must not end its parent's session.
         self._session = None
         for op in self._calls:
             op.client_closed()
@@ -64,6 +69,11 @@ class Caller(ABC, Generic[S]):
     def _opened(self) -> S:
         if not self._session:
             raise CloudsyncError(f"this {type(self).__name__} client is not open: use `async with`")
+        if self._opened_by != os.getpid():
+            raise CloudsyncError(
+                f"this {type(self).__name__} client was opened before the process forked, and its "
+                "connections and locks are the parent's: make a new one here"
+            )
         return self._session
 
     async def _call(

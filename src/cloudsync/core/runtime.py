@@ -1,9 +1,11 @@
 """What clients share: locks, pacing, and one view of everything in progress."""
 
 import asyncio
+import copy
 import inspect
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from weakref import WeakKeyDictionary
 
@@ -17,6 +19,7 @@ from cloudsync.core.settings import setting
 from cloudsync.core.text import printable
 from cloudsync.events import Event, Finished, FinishedLate, Retrying, Started, WaitBegan, Writing
 from cloudsync.locks.registry import LockRegistry
+from cloudsync.locks.urls import MEMORY, names_memory
 
 _log = logging.getLogger("cloudsync")
 _log.addHandler(logging.NullHandler())
@@ -32,7 +35,8 @@ class Runtime:
 
     Args:
         locks: a registry or its URL. By default the one that the event loop's runtimes share,
-            whose store `CLOUDSYNC_LOCKS` names.
+            whose store `CLOUDSYNC_LOCKS` names. With that unset, it excludes all of this user's
+            processes on this machine. `"memory:"` excludes only those on the same event loop.
         on_event: called on the loop with each `cloudsync.events.Event`. An exception from it is
             logged, and harms no operation. It must not block: a slow one gets a warning.
     """
@@ -50,7 +54,12 @@ class Runtime:
             not callable(on_event) or inspect.iscoroutinefunction(on_event)
         ):
             raise InvalidSetting("on_event must be a plain function, such as a queue's put_nowait")
-        self._locks = locks if isinstance(locks, LockRegistry | None) else LockRegistry(locks)
+        self._locks: Callable[[], LockRegistry] | None = None
+        if names_memory(locks):
+            self._locks = _memory_locks
+        elif locks is not None:
+            registry = locks if isinstance(locks, LockRegistry) else LockRegistry(locks)
+            self._locks = lambda: registry
         self.retry = retry or RetryPolicy()
         """The pacing of its clients' retries and polls."""
         self._listener = None if on_event is None else Listener(on_event)
@@ -61,13 +70,28 @@ class Runtime:
     @property
     def locks(self) -> LockRegistry:
         """The registry that its clients lock through. Your own code can `hold` keys in it too."""
-        return self._locks or default_runtime().locks
+        return self._locks() if self._locks else default_runtime().locks
 
     def explain(self) -> Explanation:
         """Who waits, since when, for what, and what was last seen. Print it, or inspect it."""
         calls = {id: op for id, op in self._operations.items() if not op.over}
         everyone = {**calls, **self.locks._callers}
         return Explanation(tuple(everyone[id].snapshot() for id in sorted(everyone)))
+
+    @staticmethod
+    def _apart(given: "Runtime | None") -> "Runtime":
+        """Like `given`, but with the loop's locks in memory, unless it has locks of its own."""
+        if given is None:
+            with suppress(RuntimeError):  # No loop runs yet.
+                return memory_runtime()
+            return Runtime(locks=MEMORY)
+        if not isinstance(given, Runtime) or given._locks:
+            return given
+        if names_memory(setting("CLOUDSYNC_LOCKS")):
+            return given
+        apart = copy.copy(given)  # It shares the calls and the listener.
+        apart._locks = _memory_locks
+        return apart
 
     def _publish(self, event: Event) -> None:
         if _log.isEnabledFor(level := _level(event)):
@@ -91,15 +115,36 @@ def _level(event: Event) -> int:
     return logging.INFO if noteworthy else logging.DEBUG
 
 
-_defaults: WeakKeyDictionary[asyncio.AbstractEventLoop, Runtime] = WeakKeyDictionary()
+_ByLoop = WeakKeyDictionary[asyncio.AbstractEventLoop, Runtime]
+_defaults: _ByLoop = WeakKeyDictionary()
+_in_memory: _ByLoop = WeakKeyDictionary()
 
 
 def default_runtime() -> Runtime:
+    return _of_this_loop(_defaults, _as_the_environment_says)
+
+
+def memory_runtime() -> Runtime:
+    """The one whose locks `memory:` names."""
+    return _of_this_loop(_in_memory, lambda: Runtime(locks=LockRegistry()))
+
+
+def _memory_locks() -> LockRegistry:
+    return memory_runtime().locks
+
+
+def _as_the_environment_says() -> Runtime:
+    if names_memory(url := setting("CLOUDSYNC_LOCKS")):
+        return memory_runtime()
+    return Runtime(locks=url or LockRegistry._with_default_store())
+
+
+def _of_this_loop(runtimes: _ByLoop, new: Callable[[], Runtime]) -> Runtime:
     loop = asyncio.get_running_loop()
-    if loop not in _defaults:
+    if (runtime := runtimes.get(loop)) is None:
         # A runtime can refer to its loop, and would then keep both for ever.
-        for reference in _defaults.keyrefs():
+        for reference in runtimes.keyrefs():
             if (other := reference()) and other.is_closed():
-                _defaults.pop(other, None)
-        _defaults[loop] = Runtime(locks=LockRegistry(setting("CLOUDSYNC_LOCKS")))
-    return _defaults[loop]
+                runtimes.pop(other, None)
+        runtime = runtimes[loop] = new()
+    return runtime

@@ -94,7 +94,7 @@ class CallerHold:
 
     def _release(self, holding: Holding) -> None:
         self._holding = None
-        del self._registry._callers[self._progress.id]
+        self._registry._callers.pop(self._progress.id, None)  # A forked child has begun afresh.
         holding.release()
 
 

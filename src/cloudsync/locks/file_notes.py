@@ -9,7 +9,7 @@ import contextvars
 import re
 import secrets
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from cloudsync.core.progress import now
@@ -23,8 +23,11 @@ _REREAD = 0.25
 
 
 class FileNotes:
-    def __init__(self, lock_path: Path, ours: Callable[[], list[Note]]) -> None:
-        self._lock_path = lock_path
+    def __init__(
+        self, folder: Path, open_file: Callable[[], LockFile], ours: Callable[[], list[Note]]
+    ) -> None:
+        self._folder = folder
+        self._open_file = open_file
         self._ours = ours
         self._id = 0
         self._published_under: LockFile | None = None
@@ -54,7 +57,6 @@ class FileNotes:
             with suppress(OSError):
                 self._path("holders").unlink()
             file.unlock(_FIRST_BYTE + self._id)
-            file.close()
 
     def close(self) -> None:
         self.withdraw()
@@ -91,7 +93,7 @@ class FileNotes:
             self.withdraw()
         if not self._published_under:
             self._id = secrets.randbits(60)
-            self._published_under = _locked(self._lock_path, _FIRST_BYTE + self._id)
+            self._published_under = _locked(self._open_file(), _FIRST_BYTE + self._id)
         draft = self._path("draft")
         try:
             with draft.open("xb") as file:
@@ -102,36 +104,20 @@ class FileNotes:
             raise
 
     def _path(self, suffix: str) -> Path:
-        return self._lock_path.with_name(f"cloudsync.{self._id:015x}.{suffix}")
+        return self._folder / f"cloudsync.{self._id:015x}.{suffix}"
 
     def _files(self) -> list[tuple[Path, bool]]:
         """Each file of notes, and whether its writer lives."""
         found = []
-        with suppress(OSError):
-            for path in sorted(self._lock_path.parent.glob("cloudsync.*.*")):
+        with suppress(OSError), closing(self._open_file()) as file:
+            for path in sorted(self._folder.glob("cloudsync.*.*")):
                 if name := _NAME.fullmatch(path.name):
-                    found.append(
-                        (path, _is_locked(self._lock_path, _FIRST_BYTE + int(name[1], 16)))
-                    )
+                    found.append((path, not file.is_free(_FIRST_BYTE + int(name[1], 16))))
         return found
 
 
-def _locked(path: Path, byte: int) -> LockFile:
-    file = LockFile.open(path)
-    try:
+def _locked(file: LockFile, byte: int) -> LockFile:
+    with closing(file):
         if not file.try_lock(byte, exclusive=True):
             raise FileExistsError
-    except OSError:
-        file.close()
-        raise
     return file
-
-
-def _is_locked(path: Path, byte: int) -> bool:
-    file = LockFile.open(path)
-    try:
-        if free := file.try_lock(byte, exclusive=False):
-            file.unlock(byte)
-        return not free
-    finally:
-        file.close()

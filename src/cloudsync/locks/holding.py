@@ -1,6 +1,7 @@
 """One hold: its keys taken from the table and then from the store, and given back."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
 from typing import NamedTuple, TypeVar
@@ -43,10 +44,11 @@ class Holding:
         self._table = table
         self._lease = lease
         self._progress = progress
+        self._process = os.getpid()
         self._held = False
         self._loss: _Loss | None = None
         outer: tuple[Claim, ...] = ()
-        for each in _enclosing.get():
+        for each in _around():
             if each._held and each._table is table:
                 outer += (each._claim,)
                 if in_order:
@@ -104,6 +106,8 @@ class Holding:
             self._lease.announce()
 
     def release(self) -> None:
+        if self._process != os.getpid():
+            return  # A forked child leaves the block, and the keys stay its parent's.
         if self._held:
             self._held = False
             del self._progress.holds[self]
@@ -129,7 +133,7 @@ class Holding:
 
         It raises `LockLost` unless the keys were held until now, even if released meanwhile.
         """
-        return self._lease.confirmation() if self._lease else None
+        return self._lease.confirmation() if self._lease and self._process == os.getpid() else None
 
     def when_lost(self, callback: Callable[[], object] | None) -> None:
         """Have `callback` called as soon as the store knows that the held keys are lost."""
@@ -138,7 +142,7 @@ class Holding:
 
     def check_order_in_store(self) -> None:
         """Check against enclosing holds of other registries too, if they share our store."""
-        for each in _enclosing.get():
+        for each in _around():
             if (
                 each._held
                 and each._lease
@@ -195,8 +199,14 @@ class Holding:
         return None
 
 
-def _still_binding() -> tuple[Holding, ...]:
+def _around() -> tuple[Holding, ...]:
+    """The holds around this task. A forked child inherits the variable, but none of the keys."""
     holdings = _enclosing.get()
+    return holdings if holdings and holdings[0]._process == os.getpid() else ()
+
+
+def _still_binding() -> tuple[Holding, ...]:
+    holdings = _around()
     return holdings and tuple([each for each in holdings if each._held or each._loss])
 
 
@@ -210,14 +220,14 @@ def _why_lost(lease: Lease) -> str | None:
 
 async def confirm_locks() -> None:
     """Like `verify_locks`, but it also catches a loss that a server has not reported."""
-    for holding in _enclosing.get():
+    for holding in _around():
         if confirmation := holding.confirmation():
             await confirmation
 
 
 def verify_locks() -> None:
     """Raise `LockLost` unless every hold around the current task still excludes others."""
-    holdings = _enclosing.get()
+    holdings = _around()
     for holding in holdings:
         holding.verify()
         # A loss ends the block, but not the calls of tasks that were started in it.

@@ -44,6 +44,10 @@ class Lock(NamedTuple):
     former_name: str = ""
     """The first release's name for the same thing, if it had another. Both keys are taken."""
 
+    @property
+    def is_former(self) -> bool:
+        return self.key.name == self.former_name
+
 
 def cloud_lock(
     name: str, label: str, *, exclusive: bool = True, rank: Rank = Rank.RESOURCE
@@ -67,7 +71,7 @@ def nameless_cloud_lock(
 def with_former_keys(locks: Iterable[Lock]) -> list[Lock]:
     every = list(locks)
     return every + [
-        Lock(Key(lock.key.rank, lock.former_name), lock.exclusive, lock.label)
+        Lock(Key(lock.key.rank, lock.former_name), lock.exclusive, lock.label, lock.former_name)
         for lock in every
         if lock.former_name
     ]

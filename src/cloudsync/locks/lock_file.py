@@ -1,106 +1,141 @@
 """This process's byte-range locks on one file.
 
-POSIX record locks suit us better than `flock` on a file per key: any number of keys need one
-descriptor, nothing piles up on disk, and a forked child does not keep a dead parent's locks.
-Their price is that they belong to the whole process, and that closing *any* descriptor of the
-file drops them all. So each file is opened once, and holders within the process are counted here.
+They suit us better than `flock` on a file per key: any number of keys need one descriptor, and
+nothing piles up on disk. A process opens each file once, and its holders are counted here.
 """
 
-import errno
 import os
-import struct
-import sys
+import stat
 import threading
+from contextlib import suppress
 from pathlib import Path
-from typing import Self
+
+from cloudsync.locks.byte_locks import ByteLocks, byte_locks
 
 _EXCLUSIVE = -1
 
-_guard = threading.Lock()  # Registries on several threads' event loops can share a file.
+# Registries on several threads' event loops can share a file. It is reentrant, because the garbage
+# collector can end an abandoned hold at any moment.
+_guard = threading.RLock()
 _open_files: dict[tuple[int, int, int], "LockFile"] = {}
 
 
-def _identity(status: os.stat_result) -> tuple[int, int, int]:
-    # With the process id, a forked child never mistakes its parent's counts for its own.
-    return os.getpid(), status.st_dev, status.st_ino
-
-
 class LockFile:
-    """Get one from `open`, and `close` it once for each time that you did."""
+    """Get one from `open`, and `close` it once for each time that you did.
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        self._identity = _identity(os.fstat(self._descriptor))
+    It stays open beyond that for as long as a byte is locked.
+    """
+
+    def __init__(self, path: Path, mode: int) -> None:
+        self.path = path
+        self._name = str(path)
+        # systemd's cleaner of temporary files spares those with the sticky bit.
+        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, mode | stat.S_ISVTX)
+        try:
+            self._locks: ByteLocks = byte_locks(self._descriptor)
+            self._identity = _identity(os.fstat(self._descriptor))
+        except BaseException:
+            os.close(self._descriptor)
+            raise
         self._users = 0
         self._holders: dict[int, int] = {}
 
     @classmethod
-    def open(cls, path: Path) -> "LockFile":
+    def open(cls, path: Path, mode: int) -> "LockFile":
         with _guard:
-            path.parent.mkdir(parents=True, exist_ok=True)
             known = _open_files.get(_identity(path.stat())) if path.exists() else None
-            file = known or cls(path)
+            file = known or cls(path, mode)
             _open_files[file._identity] = file
             file._users += 1
             return file
 
-    def reopen(self) -> Self:
-        with _guard:
-            self._users += 1
-            return self
-
     def close(self) -> None:
         with _guard:
             self._users -= 1
-            if not self._users:
-                del _open_files[self._identity]
-                os.close(self._descriptor)
+            self._close_if_idle()
 
     @property
     def current(self) -> bool:
         """False once the file was deleted or replaced: newcomers then lock another one."""
         try:
-            return _identity(self._path.stat()) == self._identity
+            status = os.stat(self._name)
         except OSError:
             return False
+        return status.st_ino == self._identity[2] and status.st_dev == self._identity[1]
 
-    def try_lock(self, byte: int, *, exclusive: bool) -> bool:
-        import fcntl
-
+    def try_lock(self, byte: int, *, exclusive: bool, unless: int | None = None) -> bool:
+        """`unless` is a byte that nobody may have exclusively."""
         with _guard:
+            if unless is not None and not self.is_free(unless):
+                return False
             if holders := self._holders.get(byte, 0):
                 if exclusive or holders == _EXCLUSIVE:
                     return False
-            else:
-                mode = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
-                try:
-                    fcntl.lockf(self._descriptor, mode | fcntl.LOCK_NB, 1, byte)
-                except OSError as error:
-                    if error.errno in (errno.EACCES, errno.EAGAIN):
-                        return False
-                    raise
+            elif not self._locks.try_lock(byte, exclusive):
+                return False
             self._holders[byte] = _EXCLUSIVE if exclusive else holders + 1
             return True
 
     def unlock(self, byte: int) -> None:
-        import fcntl
-
         with _guard:
             if (holders := self._holders.pop(byte)) > 1:
                 self._holders[byte] = holders - 1
             else:
-                fcntl.lockf(self._descriptor, fcntl.LOCK_UN, 1, byte)
+                self._locks.unlock(byte)
+                if not self._users:
+                    self._close_if_idle()
+
+    def is_free(self, byte: int) -> bool:
+        """Whether nobody has it exclusively."""
+        with _guard:
+            if byte in self._holders:
+                return self._holders[byte] != _EXCLUSIVE
+            return self._locks.is_free(byte)
+
+    def sign(self, byte: int) -> None:
+        """Show others who has this locked byte. Exclusion does not depend on it."""
+        with _guard, suppress(OSError):
+            self._locks.sign(byte)
 
     def holder(self, byte: int) -> int | None:
         """The id of a process that has this byte locked, where the system tells."""
-        import fcntl
+        return os.getpid() if byte in self._holders else self._locks.holder(byte)
 
-        if byte in self._holders:
-            return os.getpid()
-        if sys.platform != "linux":  # The layout of `struct flock` differs between systems.
-            return None
-        layout = struct.Struct("hhqqi4x")
-        query = layout.pack(fcntl.F_WRLCK, os.SEEK_SET, byte, 1, 0)
-        kind, *_, pid = layout.unpack(fcntl.fcntl(self._descriptor, fcntl.F_GETLK, query))
-        return int(pid) if kind != fcntl.F_UNLCK and pid > 0 else None
+    def signers(self) -> list[tuple[int, int]]:
+        """The signed bytes, each with the id of a process that has it."""
+        with _guard:
+            return [*self._locks.signers(), *((byte, os.getpid()) for byte in self._holders)]
+
+    def _close_if_idle(self) -> None:
+        if not (self._users or self._holders):
+            del _open_files[self._identity]
+            os.close(self._descriptor)
+
+
+def _identity(status: os.stat_result) -> tuple[int, int, int]:
+    # With the process id, a child that C code forked never takes its parent's files for its own.
+    return os.getpid(), status.st_dev, status.st_ino
+
+
+class _ParentsLocks(ByteLocks):
+    def try_lock(self, byte: int, exclusive: bool) -> bool:
+        raise OSError("it was opened before this process was forked")
+
+    def unlock(self, byte: int) -> None:
+        pass
+
+
+def _leave_to_the_parent() -> None:
+    """A child's copy of a descriptor would keep the parent's locks beyond the parent's death."""
+    for file in _open_files.values():
+        os.close(file._descriptor)
+        # What is left of the parent's tasks may still unlock and close it, to no effect.
+        file._locks, file._users = _ParentsLocks(), file._users + 1
+    _open_files.clear()
+    _guard.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_guard.acquire, after_in_parent=_guard.release, after_in_child=_leave_to_the_parent
+    )

@@ -1,6 +1,7 @@
 """Named locks that cannot deadlock."""
 
 import asyncio
+import os
 from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import Self
@@ -12,16 +13,18 @@ from cloudsync.core.progress import Progress
 from cloudsync.core.reminders import Reminders
 from cloudsync.core.tasks import uninterrupted
 from cloudsync.locks.caller_hold import CallerHold
+from cloudsync.locks.default_store import DefaultStore
 from cloudsync.locks.holding import Holding
 from cloudsync.locks.keys import Key, Lock, Rank
 from cloudsync.locks.store import Store
 from cloudsync.locks.table import LockTable
-from cloudsync.locks.urls import store_at
+from cloudsync.locks.urls import names_memory, store_at
 
 
 class LockRegistry:
     """Exclusive and shared locks, by name, for the tasks of one event loop.
 
+    With no `url`, or with `"memory:"`, they exclude only the tasks that use this object.
     With `url="file:///dir"` they also exclude other processes on this machine that use the same
     folder, and with `url="postgresql://…"` those on any machine that use the same database.
     Such a registry must be open: enter it with `async with`, or give it to a `Runtime`,
@@ -29,7 +32,18 @@ class LockRegistry:
     """
 
     def __init__(self, url: str | None = None) -> None:
-        self._store = store_at(url) if url is not None else None
+        in_memory = url is None or names_memory(url)
+        self._begin(lambda: None if in_memory else store_at(str(url)))
+
+    @classmethod
+    def _with_default_store(cls) -> Self:
+        registry = cls()
+        registry._begin(DefaultStore)
+        return registry
+
+    def _begin(self, new_store: Callable[[], Store | None]) -> None:
+        self._new_store, self._store = new_store, new_store()
+        self._process = os.getpid()
         self._table = LockTable()
         self._users = 0
         self._open = False
@@ -48,6 +62,8 @@ class LockRegistry:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
+        if self._process != os.getpid() or not self._users:
+            return  # A forked child leaves a block that its parent entered.
         self._users -= 1
         if self._store and not self._users:
             await uninterrupted(self._close(self._store))
@@ -81,13 +97,15 @@ class LockRegistry:
         self, locks: Iterable[Lock], progress: Progress, *, in_order: bool = True
     ) -> Holding:
         self._keep_to_one_loop()
-        if self._store and not self._users:
+        if self._store and not (self._users or self._store.opens_itself):
             raise InvalidSetting("a LockRegistry with a URL must be entered with `async with`")
         lease = self._store.lease(progress) if self._store else None
         return Holding(self._table, lease, locks, progress, in_order=in_order)
 
     def _keep_to_one_loop(self) -> None:
         """One loop cannot wake another's waiters, and a server's session is served by one."""
+        if self._process != os.getpid():  # All that it holds and has open is the parent's.
+            self._begin(self._new_store)
         if (loop := asyncio.get_running_loop()) is (earlier := self._loop()):
             return
         if self._open or (earlier and earlier.is_running()):

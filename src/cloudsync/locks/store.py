@@ -48,6 +48,9 @@ class Lease(Protocol):
 
 
 class Store(Protocol):
+    opens_itself: bool
+    """Whether its leases also work while it is not open."""
+
     async def open(self) -> None: ...
 
     async def close(self) -> None: ...

@@ -1,5 +1,6 @@
 """From a URL to the store that it names."""
 
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,12 @@ from cloudsync.core.extras import needs_extra
 from cloudsync.core.text import redact
 from cloudsync.locks.file_store import FileStore
 from cloudsync.locks.store import Store
+
+MEMORY = "memory:"
+
+
+def names_memory(url: object) -> bool:
+    return str(url).strip().lower() in (MEMORY, f"{MEMORY}//")
 
 
 def store_at(url: str) -> Store:
@@ -22,8 +29,8 @@ def store_at(url: str) -> Store:
     named = separator and re.fullmatch(r"[\w+.-]+", scheme)
     found = f"a URL that starts {scheme}://" if named else "text with no scheme"
     raise InvalidSetting(
-        "the lock store must be file:///absolute/dir, file://~/dir or "
-        f"postgresql://user@host/database, got {found}"
+        "the lock store must be file:///absolute/dir, file://~/dir, "
+        f"postgresql://user@host/database or memory:, got {found}"
     )
 
 
@@ -33,7 +40,8 @@ def _file_store(address: str) -> Store:
         raise InvalidSetting("a lock folder's URL takes no parameters: percent-encode any ? or #")
     path = unquote(address.removeprefix("localhost"))
     with suppress(RuntimeError, ValueError):  # No such user's home, or no valid path.
-        folder = Path(path[1:] if path.startswith("/~") else path).expanduser()
+        rooted = re.match(r"/(~|\w:)" if os.name == "nt" else "/~", path)  # As in file:///C:/dir.
+        folder = Path(path[1:] if rooted else path).expanduser()
         if folder.is_absolute():
             return FileStore(folder)
     url = redact(f"file://{address}", ())

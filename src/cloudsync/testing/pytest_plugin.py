@@ -98,7 +98,7 @@ def _cloudsync_environment() -> Iterator[Callable[..., None]]:
     with pytest.MonkeyPatch.context() as patch:
 
         def point_at(simulated: Mapping[str, str], *prefixes: str) -> None:
-            patch.delenv("CLOUDSYNC_LOCKS", raising=False)
+            patch.setenv("CLOUDSYNC_LOCKS", "memory:")
             for name, value in changes_for(simulated, *prefixes).items():
                 if value is None:
                     patch.delenv(name)

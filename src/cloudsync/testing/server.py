@@ -17,6 +17,7 @@ from typing import Any, Self
 import trustme
 from aiohttp import web
 
+from cloudsync import Runtime
 from cloudsync.testing.faults import Fault, Reply
 
 _MAX_REQUEST_BYTES = 64 * 2**20
@@ -133,9 +134,15 @@ class Simulator(ABC):
         """Understand a request without acting on it: a fault may yet stop or delay it."""
 
     def _client_options(self, login: Mapping[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-        """Trust this server's certificate and go through no proxy, unless told otherwise."""
+        """Trust this server, go through no proxy and lock in memory, unless told otherwise."""
         trust = {} if given.keys() & {"thumbprint", "verify_tls"} else {"ca_file": self.ca_file}
-        return {**login, **trust, "proxy": "", **given}
+        return {
+            **login,
+            **trust,
+            "proxy": "",
+            **given,
+            "runtime": Runtime._apart(given.get("runtime")),
+        }
 
     def _later(self, seconds: float, action: Callable[[], object]) -> None:
         """Run `action` after the time that the real cloud would take, scaled by `time_scale`."""

@@ -23,7 +23,7 @@ def clock() -> float:
 
 class Report:
     def __init__(self, title: str, elsewhere: str) -> None:
-        self.runtime = Runtime(on_event=self._note)
+        self.runtime = Runtime(locks="memory:", on_event=self._note)
         self.checks: list[tuple[bool, str]] = []
         self._title = title
         self._elsewhere = elsewhere

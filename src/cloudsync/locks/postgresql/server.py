@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+from weakref import WeakSet
 
 import asyncpg
 
@@ -111,10 +112,12 @@ class Server:
     async def _dial(self) -> Connection:
         # With no cache, statements are unnamed and leave nothing in a pooler's sessions.
         try:
-            return await asyncpg.connect(self._url, statement_cache_size=0, timeout=None)
+            connection = await asyncpg.connect(self._url, statement_cache_size=0, timeout=None)
         except (FileNotFoundError, PermissionError, IsADirectoryError):
             self._check_files()  # The TLS library does not say which file it means.
             raise
+        _connections.add(connection)
+        return connection
 
     def _check_files(self) -> None:
         for name, path in self._files.items():
@@ -161,6 +164,24 @@ class Server:
 
 
 _HOST = re.compile(r"(\[[^\]]+\]|[^:\[\]]*)(:[0-9]{0,5})?")
+
+
+_connections: WeakSet[Connection] = WeakSet()
+
+
+def _leave_to_the_parent() -> None:
+    """With its copy of a socket, a forked child could end the session, or keep it from ending."""
+    for connection in _connections:
+        if not connection.is_closed():
+            # Not closed, since the objects around the descriptor will do that themselves.
+            with open(os.devnull, "rb") as nothing:
+                descriptor = connection._transport.get_extra_info("socket").fileno()
+                os.dup2(nothing.fileno(), descriptor, inheritable=False)
+    _connections.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_the_parent)
 
 
 async def hang_up(connection: Connection) -> None:

@@ -27,6 +27,8 @@ _CLOSED = "the lock registry was closed"
 
 
 class PostgresStore:
+    opens_itself = False
+
     def __init__(self, url: str) -> None:
         self.server = Server(url)
         self.enquiries = Enquiries(self.server, self._notes)
