@@ -6,9 +6,11 @@ import struct
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 
 _FLOCK = struct.Struct("hhqqi4x")  # Linux's `struct flock`. Other systems order it differently.
 _SIGNATURES = 2**62  # Beyond every byte that is locked for its own sake.
+SPACING = 2**22  # More than any process id on Linux.
 _REFUSALS = errno.EACCES, errno.EAGAIN
 
 
@@ -27,16 +29,12 @@ class ByteLocks(ABC):
             self.unlock(byte)
         return free
 
-    def sign(self, byte: int) -> None:
-        """Let other processes see that it is this one which has the byte, until it is unlocked."""
-        return
-
     def holder(self, byte: int) -> int | None:
         """The id of another process that has the byte, where the system tells."""
         return None
 
-    def signers(self) -> Iterator[tuple[int, int]]:
-        """Bytes that other processes have signed, each with the id of one of them."""
+    def holders(self) -> Iterator[tuple[int, int]]:
+        """Each byte that other processes have, with the id of one, where the system tells."""
         return iter(())
 
 
@@ -67,7 +65,8 @@ class ProcessLocks(ByteLocks):
 class DescriptorLocks(ByteLocks):
     """Linux's locks that belong to one descriptor. They and record locks exclude each other.
 
-    They do not tell whose they are, so a *signature* does: a shared record lock on another byte.
+    Linux does not tell whose they are, so each is as long as its holder's process id. The bytes
+    in use must be `SPACING` apart for that.
     """
 
     def __init__(self, descriptor: int) -> None:
@@ -75,12 +74,13 @@ class DescriptorLocks(ByteLocks):
 
         self._fcntl = fcntl
         self._descriptor = descriptor
-        self._signed: set[int] = set()
+        self._length = os.getpid()
         self.is_free(0)  # Raises if the kernel lacks them.
 
     def try_lock(self, byte: int, exclusive: bool) -> bool:
         fcntl = self._fcntl
-        request = _FLOCK.pack(fcntl.F_WRLCK if exclusive else fcntl.F_RDLCK, 0, byte, 1, 0)
+        kind = fcntl.F_WRLCK if exclusive else fcntl.F_RDLCK
+        request = _FLOCK.pack(kind, 0, byte, self._length, 0)
         try:
             fcntl.fcntl(self._descriptor, fcntl.F_OFD_SETLK, request)
         except OSError as error:
@@ -91,49 +91,63 @@ class DescriptorLocks(ByteLocks):
 
     def unlock(self, byte: int) -> None:
         fcntl = self._fcntl
-        fcntl.fcntl(self._descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_UNLCK, 0, byte, 1, 0))
-        if byte in self._signed:
-            self._signed.remove(byte)
-            fcntl.lockf(self._descriptor, fcntl.LOCK_UN, 1, _SIGNATURES + byte)
+        request = _FLOCK.pack(fcntl.F_UNLCK, 0, byte, self._length, 0)
+        fcntl.fcntl(self._descriptor, fcntl.F_OFD_SETLK, request)
 
     def is_free(self, byte: int) -> bool:
-        fcntl = self._fcntl
-        request = _FLOCK.pack(fcntl.F_RDLCK, 0, byte, 1, 0)
-        answer = fcntl.fcntl(self._descriptor, fcntl.F_OFD_GETLK, request)
-        return bool(_FLOCK.unpack(answer)[0] == fcntl.F_UNLCK)
+        return self._obstacle(self._fcntl.F_RDLCK, byte, byte + 1) is None
 
-    def sign(self, byte: int) -> None:
-        if byte not in self._signed:
-            fcntl = self._fcntl
-            fcntl.lockf(self._descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, _SIGNATURES + byte)
-            self._signed.add(byte)
+    def holder(self, byte: int) -> int | None:
+        found = self._obstacle(self._fcntl.F_WRLCK, byte, byte + 1)
+        return found and found[1]
+
+    def holders(self) -> Iterator[tuple[int, int]]:
+        unsearched = [(0, 2**63 - 1)]
+        while unsearched:
+            low, high = unsearched.pop()
+            if low < high and (found := self._obstacle(self._fcntl.F_WRLCK, low, high)):
+                start, length, _ = found
+                unsearched += [(low, start), (start + SPACING if length else high, high)]
+                yield start, length
+
+    def _obstacle(self, kind: int, low: int, high: int) -> tuple[int, int, int] | None:
+        """The start, length and process of a lock that would keep such a one from this range."""
+        fcntl = self._fcntl
+        request = _FLOCK.pack(kind, 0, low, high - low, 0)
+        answer = _FLOCK.unpack(fcntl.fcntl(self._descriptor, fcntl.F_OFD_GETLK, request))
+        return None if answer[0] == fcntl.F_UNLCK else answer[2:]
+
+
+class SignedLocks(DescriptorLocks):
+    """For bytes that lie close together. A record lock on a second byte tells whose each is."""
+
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(descriptor)
+        self._length = 1
+        self._signatures = ProcessLocks(descriptor)
+
+    def try_lock(self, byte: int, exclusive: bool) -> bool:
+        if locked := super().try_lock(byte, exclusive):
+            with suppress(OSError):  # Exclusion does not depend on it.
+                self._signatures.try_lock(_SIGNATURES + byte, False)
+        return locked
+
+    def unlock(self, byte: int) -> None:
+        super().unlock(byte)
+        self._signatures.unlock(_SIGNATURES + byte)
 
     def holder(self, byte: int) -> int | None:
         for each in (byte, _SIGNATURES + byte):
-            if (found := self._any_lock(each, each + 1)) and found[2] > 0:
+            if (found := self._obstacle(self._fcntl.F_WRLCK, each, each + 1)) and found[2] > 0:
                 return found[2]
         return None
 
-    def signers(self) -> Iterator[tuple[int, int]]:
-        unsearched = [(_SIGNATURES, _SIGNATURES + 2**61)]
-        while unsearched:
-            low, high = unsearched.pop()
-            if low < high and (found := self._any_lock(low, high)):
-                start, length, pid = found
-                unsearched += [(low, start), (start + length if length else high, high)]
-                if pid > 0:  # Otherwise it is in another container.
-                    yield start - _SIGNATURES, pid
-
-    def _any_lock(self, low: int, high: int) -> tuple[int, int, int] | None:
-        """The start, length and process of a lock in this range."""
-        fcntl = self._fcntl
-        request = _FLOCK.pack(fcntl.F_WRLCK, 0, low, high - low, 0)
-        answer = fcntl.fcntl(self._descriptor, fcntl.F_GETLK, request)
-        kind, _, start, length, pid = _FLOCK.unpack(answer)
-        return None if kind == fcntl.F_UNLCK else (start, length, pid)
+    def holders(self) -> Iterator[tuple[int, int]]:
+        return iter(())
 
 
-def byte_locks(descriptor: int) -> ByteLocks:
+def byte_locks(descriptor: int, *, spaced: bool) -> ByteLocks:
+    """`spaced` promises that only multiples of `SPACING` will be locked."""
     if os.name == "nt":
         from cloudsync.locks.windows import WindowsLocks
 
@@ -141,7 +155,7 @@ def byte_locks(descriptor: int) -> ByteLocks:
     try:
         if sys.platform == "linux":
             try:
-                return DescriptorLocks(descriptor)
+                return DescriptorLocks(descriptor) if spaced else SignedLocks(descriptor)
             except OSError as error:
                 if error.errno != errno.EINVAL:  # As from WSL 1, and from some sandboxes.
                     raise

@@ -77,6 +77,7 @@ class CallerHold:
                 elif error and not isinstance(error, LockLost):
                     error.add_note(f"{self._progress.name} lost its locks before this")
             if not error:
+                holding.verify()
                 confirmation = holding.confirmation()
         finally:
             self._release(holding)
@@ -95,7 +96,7 @@ class CallerHold:
     def _release(self, holding: Holding) -> None:
         self._holding = None
         self._registry._callers.pop(self._progress.id, None)  # A forked child has begun afresh.
-        holding.release()
+        holding.release(telling_tasks=True)
 
 
 async def _acquire_within(seconds: float, holding: Holding, progress: Progress) -> None:

@@ -1,7 +1,8 @@
 """The store that needs no setting: lock files in each of `own_folders`.
 
-A stored format: a key is locked in `keys.<digest % 16>.lock`. The system searches all of a file's
-locks for each new one, so with one file a fleet would spend its time there.
+A stored format: a key is locked in `keys.<digest % 16>.lock`, at byte `digest >> 20 << 23`, and
+its turnstile is 2**22 further on. The system searches all of a file's locks for each new one, so
+with one file a fleet would spend its time there.
 
 Describing every holder costs more than locking, so here notes are written only while someone
 asks, which is by sharing byte 0 of `notes.lock`.
@@ -20,7 +21,8 @@ from cloudsync.core.errors import InvalidSetting
 from cloudsync.core.explanation import Activity
 from cloudsync.core.progress import now
 from cloudsync.locks import own_folders
-from cloudsync.locks.file_lease import LockFiles
+from cloudsync.locks.byte_locks import SPACING
+from cloudsync.locks.file_lease import LockFiles, Spot
 from cloudsync.locks.file_notes import FileNotes
 from cloudsync.locks.lock_file import LockFile
 from cloudsync.locks.notes import Note
@@ -45,6 +47,8 @@ class DefaultStore(LockFiles):
         self._in_use = False
         self._folders: dict[Path, tuple[LockFile, FileNotes]] = {}
         self._shards: dict[int, tuple[LockFile, ...]] = {}
+        self._checked: set[int] = set()
+        self._asked = False
         self._asking_in: list[LockFile] = []
         self._timer: asyncio.TimerHandle | None = None
         self._listing = False
@@ -66,25 +70,37 @@ class DefaultStore(LockFiles):
                 raise _cannot_lock(str(error)) from error
         return list(self._folders)
 
-    def files_for(self, digest: int) -> tuple[LockFile, ...]:
-        if files := self._shards.get(digest % _SHARDS):
-            for file in files:
-                if not file.current:
-                    break
-            else:
+    def spot_for(self, digest: int) -> Spot:
+        byte = digest >> 20 << 23
+        return Spot(self._files_of(digest % _SHARDS), byte, byte + SPACING)
+
+    def may_pass(self, spot: Spot) -> bool:
+        # Most who wait have our first folder too. The others show within a second, by asking.
+        return super().may_pass(spot) if self._asked else spot.files[0].is_free(spot.turnstile)
+
+    def doubt_files(self) -> None:
+        self._checked.clear()
+
+    def _files_of(self, shard: int) -> tuple[LockFile, ...]:
+        if files := self._shards.get(shard):
+            # A busy store checks once a second. Each write checks for itself in any case.
+            if shard in self._checked:
+                return files
+            if all(file.current for file in files):
+                self._checked.add(shard)
                 return files
         if files or not all(file.current for file, _ in self._folders.values()):
             self._let_go()  # A cleaner has been here, and a stranger may have come since.
         opened: list[LockFile] = []
         try:
             for folder in self.folders():
-                opened.append(_open(folder / f"keys.{digest % _SHARDS}.lock"))
+                opened.append(_open(folder / f"keys.{shard}.lock", spaced=True))
         except OSError as error:
             for file in opened:
                 file.close()
             self._let_go()
             raise _cannot_lock(str(error)) from error
-        return self._shards.setdefault(digest % _SHARDS, tuple(opened))
+        return self._shards.setdefault(shard, tuple(opened))
 
     def announce(self) -> None:
         if not self._timer:
@@ -100,8 +116,10 @@ class DefaultStore(LockFiles):
         self.announce()
 
     def rest(self) -> None:
-        for _, notes in self._folders.values():
-            notes.withdraw()
+        self._checked.clear()
+        if self._asked:
+            for _, notes in self._folders.values():
+                notes.withdraw()
         if not (self._in_use or self._lines):
             self._let_go()
 
@@ -125,26 +143,27 @@ class DefaultStore(LockFiles):
             self._listing = False
 
     def _processes(self) -> set[int]:
-        files = [file for shard in range(_SHARDS) for file in self.files_for(shard)]
-        return {pid for file in files for byte, pid in file.signers() if byte % 2 == 0}
+        files = [file for shard in range(_SHARDS) for file in self._files_of(shard)]
+        return {pid for file in files for byte, pid in file.holders() if not byte & SPACING}
 
     def _look(self) -> None:
         """Stop asking if nobody here waits, and answer those who ask."""
-        self._timer = None
+        self._timer, self._asked = None, False
+        self._checked.clear()
         if not (self._lines or self._listing):
             self._stop_asking()
-        if self.leases:
+        if self.leases or self._asking_in:
             self.announce()
-            with suppress(InvalidSetting, OSError):
+        with suppress(InvalidSetting, OSError):
+            if self.leases:
                 self.folders()
-                for file, notes in self._folders.values():
-                    if file.try_lock(_ASKING, exclusive=True):
-                        file.unlock(_ASKING)
-                        notes.close()
-                    else:
-                        notes.publish()
-        elif self._asking_in:
-            self.announce()
+            for file, notes in self._folders.values():
+                if file.try_lock(_ASKING, exclusive=True):
+                    file.unlock(_ASKING)
+                    notes.close()
+                else:
+                    self._asked = True
+                    notes.publish()
 
     def _find_folders(self) -> None:
         refusals = []
@@ -173,16 +192,16 @@ class DefaultStore(LockFiles):
         for files in self._shards.values():
             for file in files:
                 file.close()
-        self._folders, self._shards = {}, {}
+        self._folders, self._shards, self._checked = {}, {}, set()
         if self._timer and not self.leases:
             self._timer.cancel()
             self._timer = None
 
 
-def _open(path: Path) -> LockFile:
+def _open(path: Path, *, spaced: bool = False) -> LockFile:
     if not own_folders.is_own(path.parent):
         raise PermissionError(errno.EACCES, "the folder is no longer this user's", str(path))
-    return LockFile.open(path, 0o600)
+    return LockFile.open(path, 0o600, spaced=spaced)
 
 
 def _cannot_lock(reason: str) -> InvalidSetting:

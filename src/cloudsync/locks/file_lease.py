@@ -1,6 +1,6 @@
 """The keys that one hold has in lock files.
 
-A stored format: byte `2 * key.digest` is the key's lock, and the byte after it is its turnstile.
+Each key has a byte, and a second one that is its turnstile.
 Everyone passes the turnstile first, and whoever must wait stands in it. Otherwise a process with
 a long queue would retake the key before any other could look.
 """
@@ -8,8 +8,9 @@ a long queue would retake the key before any other could look.
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
+from typing import NamedTuple
 
 from cloudsync.core.errors import LockLost
 from cloudsync.core.progress import Progress, now
@@ -17,6 +18,14 @@ from cloudsync.locks.keys import Key, Lock
 from cloudsync.locks.lock_file import LockFile
 from cloudsync.locks.notes import Note, note_of
 from cloudsync.locks.store import poll_pause
+
+
+class Spot(NamedTuple):
+    """Where a key is locked."""
+
+    files: tuple[LockFile, ...]
+    byte: int
+    turnstile: int
 
 
 class LockFiles(ABC):
@@ -35,8 +44,16 @@ class LockFiles(ABC):
         return FileLease(self, progress)
 
     @abstractmethod
-    def files_for(self, digest: int) -> Sequence[LockFile]:
-        """The current files in which a key is locked. Use them before the next `await`."""
+    def spot_for(self, digest: int) -> Spot:
+        """Lock in its files before the next `await`, after which they may have been closed."""
+
+    def may_pass(self, spot: Spot) -> bool:
+        """Whether nobody stands in the turnstile."""
+        return all(file.is_free(spot.turnstile) for file in spot.files)
+
+    @abstractmethod
+    def doubt_files(self) -> None:
+        """One that was in use has been deleted or replaced."""
 
     @abstractmethod
     def holders_of(self, digest: int) -> list[Note]: ...
@@ -79,43 +96,47 @@ class FileLease:
         self.on_lost: Callable[[], object] | None = None  # Nothing reports a deleted file.
         self._store = store
         self._progress = progress
-        self._taken: dict[Key, tuple[Lock, int, Sequence[LockFile]]] = {}
+        self._taken: dict[Key, tuple[Lock, Spot]] = {}
+
+    def take_at_once(self, locks: Collection[Lock]) -> bool:
+        for lock in locks:  # noqa: SIM110 (every write comes through here)
+            if not self._try_take(lock):
+                return False
+        return True
 
     async def try_take(self, lock: Lock) -> bool:
-        if lock.key in self._taken or (lock.is_former and not self._store.keeps_former_keys):
-            return True
-        digest = lock.key.digest
-        return self._try_lock(lock, 2 * digest, self._store.files_for(digest), standing_in=())
+        return self._try_take(lock)
 
     async def take(self, lock: Lock) -> None:
         store, digest = self._store, lock.key.digest
         behind = partial(store.holders_of, digest)
         with self._progress.waiting("lock", f"the lock on {lock.label}", behind=behind) as wait:
             self.announce()
-            wait.last_seen = _obstacle(store.files_for(digest), 2 * digest)
+            wait.last_seen = _obstacle(spot := store.spot_for(digest))
             async with store.line_for(lock.key):
-                turnstile = 2 * digest + 1
                 standing_in: Sequence[LockFile] = ()
                 try:
                     while True:
-                        files = store.files_for(digest)
-                        if standing_in != files:
+                        spot = store.spot_for(digest)
+                        if standing_in != spot.files:
                             stale, standing_in = standing_in, ()
-                            _unlock_all(stale, turnstile)
-                            standing_in = files if _lock_all(files, turnstile, True, None) else ()
-                        if standing_in and self._try_lock(lock, 2 * digest, files, standing_in):
+                            _unlock_all(stale, spot.turnstile)
+                            if _lock_all(spot.files, spot.turnstile, exclusive=True):
+                                standing_in = spot.files
+                        if standing_in and self._try_lock(lock, spot):
                             return
-                        wait.last_seen = _obstacle(files, 2 * digest)
+                        wait.last_seen = _obstacle(spot)
                         store.waits()
                         # We poll: a blocking call in a thread cannot be cancelled, and locks later.
                         await asyncio.sleep(poll_pause(now() - wait.since))
                 finally:
-                    _unlock_all(standing_in, turnstile)
+                    _unlock_all(standing_in, spot.turnstile)
 
     def keep_only(self, keys: Collection[Key]) -> None:
-        for key in [key for key in self._taken if key not in keys]:
-            _, byte, files = self._taken.pop(key)
-            _unlock_all(files, byte)
+        for key in tuple(self._taken):
+            if key not in keys:
+                _, spot = self._taken.pop(key)
+                _unlock_all(spot.files, spot.byte)
         if not self._taken:
             self._store.leases.pop(self, None)
             if not self._store.leases:
@@ -126,40 +147,53 @@ class FileLease:
             self._store.announce()
 
     def note(self) -> Note:
-        return note_of(self._progress, [lock for lock, _, _ in self._taken.values()])
+        return note_of(self._progress, [lock for lock, _ in self._taken.values()])
 
     def confirmation(self) -> None:
-        self.verify()
+        """There is no server to ask."""
 
     def verify(self) -> None:
-        for file in {file for _, _, files in self._taken.values() for file in files}:
-            if not file.current:
-                raise LockLost(f"the lock file {file.path} was deleted or replaced while held")
+        for files in {spot.files for _, spot in self._taken.values()}:
+            for file in files:
+                if not file.current:
+                    self._store.doubt_files()
+                    raise LockLost(f"the lock file {file.path} was deleted or replaced while held")
 
-    def _try_lock(
-        self, lock: Lock, byte: int, files: Sequence[LockFile], standing_in: Sequence[LockFile]
-    ) -> bool:
-        if taken := _lock_all(files, byte, lock.exclusive, None if standing_in else byte + 1):
-            self._taken[lock.key] = lock, byte, files
+    def _try_take(self, lock: Lock) -> bool:
+        store = self._store
+        if lock.key in self._taken or (lock.is_former and not store.keeps_former_keys):
+            return True
+        spot = store.spot_for(lock.key.digest)
+        try:
+            return store.may_pass(spot) and self._try_lock(lock, spot)
+        except OSError as error:
+            raise _cannot_lock(spot.files[0], error) from error
+
+    def _try_lock(self, lock: Lock, spot: Spot) -> bool:
+        if taken := _lock_all(spot.files, spot.byte, exclusive=lock.exclusive):
+            self._taken[lock.key] = lock, spot
             self._store.leases[self] = None
         return taken
 
 
-def _lock_all(files: Sequence[LockFile], byte: int, exclusive: bool, unless: int | None) -> bool:
+def _lock_all(files: Sequence[LockFile], byte: int, *, exclusive: bool) -> bool:
     """In every file or in none."""
     locked = 0
     try:
         for file in files:
-            if not file.try_lock(byte, exclusive=exclusive, unless=unless):
+            if not file.try_lock(byte, exclusive=exclusive):
                 return False
             locked += 1
     except OSError as error:
-        raise LockLost(f"cannot lock {files[locked].path}: {error}") from error
+        raise _cannot_lock(files[locked], error) from error
     finally:
         if locked < len(files):
             _unlock_all(files[:locked], byte)
-    files[0].sign(byte)
     return True
+
+
+def _cannot_lock(file: LockFile, error: OSError) -> LockLost:
+    return LockLost(f"cannot lock {file.path}: {error}")
 
 
 def _unlock_all(files: Sequence[LockFile], byte: int) -> None:
@@ -167,13 +201,14 @@ def _unlock_all(files: Sequence[LockFile], byte: int) -> None:
         file.unlock(byte)
 
 
-def _obstacle(files: Sequence[LockFile], byte: int) -> str:
-    for file in files:
-        if pid := file.holder(byte):
-            return f"held by process {pid}"
-    # A waiter that is frozen in the turnstile keeps everyone from a key that is free.
-    if all(file.is_free(byte) for file in files):
-        for file in files:
-            if pid := file.holder(byte + 1):
-                return f"free, but process {pid} is next in line"
+def _obstacle(spot: Spot) -> str:
+    with suppress(OSError):
+        for file in spot.files:
+            if pid := file.holder(spot.byte):
+                return f"held by process {pid}"
+        # A waiter that is frozen in the turnstile keeps everyone from a key that is free.
+        if all(file.is_free(spot.byte) for file in spot.files):
+            for file in spot.files:
+                if pid := file.holder(spot.turnstile):
+                    return f"free, but process {pid} is next in line"
     return "another process is ahead"

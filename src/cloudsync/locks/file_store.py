@@ -1,9 +1,12 @@
-"""The store behind `file:///dir`: the keys of all who name that folder, in its `cloudsync.lock`."""
+"""The store behind `file:///dir`: the keys of all who name that folder, in its `cloudsync.lock`.
+
+A stored format: byte `2 * key.digest` is the key's lock, and the byte after it is its turnstile.
+"""
 
 from pathlib import Path
 
 from cloudsync.core.errors import InvalidSetting, LockLost
-from cloudsync.locks.file_lease import LockFiles
+from cloudsync.locks.file_lease import LockFiles, Spot
 from cloudsync.locks.file_notes import FileNotes
 from cloudsync.locks.lock_file import LockFile
 from cloudsync.locks.notes import Note
@@ -31,7 +34,7 @@ class FileStore(LockFiles):
     async def holders(self) -> list[Note]:
         return self._notes.read()
 
-    def files_for(self, digest: int) -> tuple[LockFile]:
+    def spot_for(self, digest: int) -> Spot:
         if self._file is None:
             raise LockLost("the lock registry was closed")
         if not self._file.current:
@@ -40,7 +43,10 @@ class FileStore(LockFiles):
             except OSError as error:
                 raise LockLost(f"cannot lock {self.path}: {error}") from error
             stale.close()
-        return (self._file,)
+        return Spot((self._file,), 2 * digest, 2 * digest + 1)
+
+    def doubt_files(self) -> None:
+        """It checks its file for each key anyway."""
 
     def holders_of(self, digest: int) -> list[Note]:
         return self._notes.holders_of(digest)

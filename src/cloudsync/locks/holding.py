@@ -65,7 +65,7 @@ class Holding:
     async def acquire(self) -> None:
         self._request(self._locks.values())
         await self._granted()
-        if lease := self._lease:
+        if (lease := self._lease) and not lease.take_at_once(self._locks.values()):
             await self._acquire_stored(lease)
             while _why_lost(lease):
                 # Nothing was done under the keys that were lost, so nobody need be told.
@@ -105,7 +105,8 @@ class Holding:
         if self._lease:
             self._lease.announce()
 
-    def release(self) -> None:
+    def release(self, *, telling_tasks: bool = False) -> None:
+        """With `telling_tasks`, a loss still stops the calls of tasks that outlive the hold."""
         if self._process != os.getpid():
             return  # A forked child leaves the block, and the keys stay its parent's.
         if self._held:
@@ -114,7 +115,7 @@ class Holding:
             # Not `reset`: an exit stack or a fixture may leave in another context.
             _enclosing.set(_still_binding())
             self.when_lost(None)
-            if self._lease and (reason := _why_lost(self._lease)):
+            if telling_tasks and self._lease and (reason := _why_lost(self._lease)):
                 self._loss = _Loss(reason, next_id())
         if outer := self._claim.outer:
             outer[-1].owner.inside.pop(self._claim, None)
@@ -125,11 +126,11 @@ class Holding:
             self._table.release(self._claim)
 
     def verify(self) -> None:
-        if self._lease:
+        if self._lease and self._process == os.getpid():
             self._lease.verify()
 
     def confirmation(self) -> Awaitable[None] | None:
-        """Like `verify`, but a store on a server is asked: await the result, if there is one.
+        """Beyond `verify`, a store on a server can be asked: await the result, if there is one.
 
         It raises `LockLost` unless the keys were held until now, even if released meanwhile.
         """
@@ -219,7 +220,7 @@ def _why_lost(lease: Lease) -> str | None:
 
 
 async def confirm_locks() -> None:
-    """Like `verify_locks`, but it also catches a loss that a server has not reported."""
+    """Catch a loss that a server has not reported, which `verify_locks` would miss."""
     for holding in _around():
         if confirmation := holding.confirmation():
             await confirmation

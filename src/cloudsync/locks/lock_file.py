@@ -7,7 +7,6 @@ nothing piles up on disk. A process opens each file once, and its holders are co
 import os
 import stat
 import threading
-from contextlib import suppress
 from pathlib import Path
 
 from cloudsync.locks.byte_locks import ByteLocks, byte_locks
@@ -26,13 +25,13 @@ class LockFile:
     It stays open beyond that for as long as a byte is locked.
     """
 
-    def __init__(self, path: Path, mode: int) -> None:
+    def __init__(self, path: Path, mode: int, spaced: bool) -> None:
         self.path = path
         self._name = str(path)
         # systemd's cleaner of temporary files spares those with the sticky bit.
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, mode | stat.S_ISVTX)
         try:
-            self._locks: ByteLocks = byte_locks(self._descriptor)
+            self._locks: ByteLocks = byte_locks(self._descriptor, spaced=spaced)
             self._identity = _identity(os.fstat(self._descriptor))
         except BaseException:
             os.close(self._descriptor)
@@ -41,10 +40,10 @@ class LockFile:
         self._holders: dict[int, int] = {}
 
     @classmethod
-    def open(cls, path: Path, mode: int) -> "LockFile":
+    def open(cls, path: Path, mode: int, *, spaced: bool = False) -> "LockFile":
         with _guard:
             known = _open_files.get(_identity(path.stat())) if path.exists() else None
-            file = known or cls(path, mode)
+            file = known or cls(path, mode, spaced)
             _open_files[file._identity] = file
             file._users += 1
             return file
@@ -63,11 +62,8 @@ class LockFile:
             return False
         return status.st_ino == self._identity[2] and status.st_dev == self._identity[1]
 
-    def try_lock(self, byte: int, *, exclusive: bool, unless: int | None = None) -> bool:
-        """`unless` is a byte that nobody may have exclusively."""
+    def try_lock(self, byte: int, *, exclusive: bool) -> bool:
         with _guard:
-            if unless is not None and not self.is_free(unless):
-                return False
             if holders := self._holders.get(byte, 0):
                 if exclusive or holders == _EXCLUSIVE:
                     return False
@@ -92,19 +88,14 @@ class LockFile:
                 return self._holders[byte] != _EXCLUSIVE
             return self._locks.is_free(byte)
 
-    def sign(self, byte: int) -> None:
-        """Show others who has this locked byte. Exclusion does not depend on it."""
-        with _guard, suppress(OSError):
-            self._locks.sign(byte)
-
     def holder(self, byte: int) -> int | None:
         """The id of a process that has this byte locked, where the system tells."""
         return os.getpid() if byte in self._holders else self._locks.holder(byte)
 
-    def signers(self) -> list[tuple[int, int]]:
-        """The signed bytes, each with the id of a process that has it."""
+    def holders(self) -> list[tuple[int, int]]:
+        """The locked bytes, each with the id of a process that has it, where the system tells."""
         with _guard:
-            return [*self._locks.signers(), *((byte, os.getpid()) for byte in self._holders)]
+            return [*self._locks.holders(), *((byte, os.getpid()) for byte in self._holders)]
 
     def _close_if_idle(self) -> None:
         if not (self._users or self._holders):

@@ -28,6 +28,9 @@ class Lease(Protocol):
     def awaits_answer(self) -> bool:
         """Whether the store has yet to say if a key is free, or who has it."""
 
+    def take_at_once(self, locks: Collection[Lock]) -> bool:
+        """`try_take` each in turn until one is refused, if that needs no waiting for an answer."""
+
     async def take(self, lock: Lock) -> None:
         """Wait for one key. If that is cancelled, call `keep_only`: it may have been taken."""
 
@@ -44,7 +47,7 @@ class Lease(Protocol):
         """Raise `LockLost` if others are known to be no longer excluded."""
 
     def confirmation(self) -> Awaitable[None] | None:
-        """`verify`, and return what to await for a server's word on it, if there is a server."""
+        """If there is a server, `verify`, and return what to await for its word on it."""
 
 
 class Store(Protocol):

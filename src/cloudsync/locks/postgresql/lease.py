@@ -31,6 +31,9 @@ class PostgresLease:
             return False
         return self.wait.kind == "reply" or not self._store.enquiries.knows(self._wanted.key.digest)
 
+    def take_at_once(self, locks: Collection[Lock]) -> bool:
+        return False
+
     async def try_take(self, lock: Lock) -> bool:
         if lock.key in self._taken:
             return True
