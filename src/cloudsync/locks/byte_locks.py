@@ -23,9 +23,9 @@ class ByteLocks(ABC):
     @abstractmethod
     def unlock(self, byte: int) -> None: ...
 
-    def is_free(self, byte: int) -> bool:
-        """Whether nobody else has it exclusively."""
-        if free := self.try_lock(byte, False):
+    def is_free(self, byte: int, exclusive: bool) -> bool:
+        """Whether `try_lock` would succeed."""
+        if free := self.try_lock(byte, exclusive):
             self.unlock(byte)
         return free
 
@@ -75,7 +75,7 @@ class DescriptorLocks(ByteLocks):
         self._fcntl = fcntl
         self._descriptor = descriptor
         self._length = os.getpid()
-        self.is_free(0)  # Raises if the kernel lacks them.
+        self.is_free(0, False)  # Raises if the kernel lacks them.
 
     def try_lock(self, byte: int, exclusive: bool) -> bool:
         fcntl = self._fcntl
@@ -94,8 +94,9 @@ class DescriptorLocks(ByteLocks):
         request = _FLOCK.pack(fcntl.F_UNLCK, 0, byte, self._length, 0)
         fcntl.fcntl(self._descriptor, fcntl.F_OFD_SETLK, request)
 
-    def is_free(self, byte: int) -> bool:
-        return self._obstacle(self._fcntl.F_RDLCK, byte, byte + 1) is None
+    def is_free(self, byte: int, exclusive: bool) -> bool:
+        kind = self._fcntl.F_WRLCK if exclusive else self._fcntl.F_RDLCK
+        return self._obstacle(kind, byte, byte + 1) is None
 
     def holder(self, byte: int) -> int | None:
         found = self._obstacle(self._fcntl.F_WRLCK, byte, byte + 1)

@@ -12,6 +12,7 @@ import asyncio
 import contextvars
 import errno
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -78,8 +79,12 @@ class DefaultStore(LockFiles):
         # Most who wait have our first folder too. The others show within a second, by asking.
         return super().may_pass(spot) if self._asked else spot.files[0].is_free(spot.turnstile)
 
-    def doubt_files(self) -> None:
-        self._checked.clear()
+    def first_gone(self, files: Sequence[LockFile]) -> LockFile | None:
+        for file in files:
+            if not file.intact:
+                self._checked.clear()
+                return file
+        return None
 
     def _files_of(self, shard: int) -> tuple[LockFile, ...]:
         if files := self._shards.get(shard):
@@ -148,7 +153,7 @@ class DefaultStore(LockFiles):
 
     def _look(self) -> None:
         """Stop asking if nobody here waits, and answer those who ask."""
-        self._timer, self._asked = None, False
+        self._timer, was_asked, self._asked = None, self._asked, False
         self._checked.clear()
         if not (self._lines or self._listing):
             self._stop_asking()
@@ -158,12 +163,11 @@ class DefaultStore(LockFiles):
             if self.leases:
                 self.folders()
             for file, notes in self._folders.values():
-                if file.try_lock(_ASKING, exclusive=True):
-                    file.unlock(_ASKING)
-                    notes.close()
-                else:
+                if not file.is_unused(_ASKING):
                     self._asked = True
                     notes.publish()
+                elif was_asked:
+                    notes.close()
 
     def _find_folders(self) -> None:
         refusals = []

@@ -52,8 +52,8 @@ class LockFiles(ABC):
         return all(file.is_free(spot.turnstile) for file in spot.files)
 
     @abstractmethod
-    def doubt_files(self) -> None:
-        """One that was in use has been deleted or replaced."""
+    def first_gone(self, files: Sequence[LockFile]) -> LockFile | None:
+        """Of these files, in which keys are held, one that newcomers would no longer find."""
 
     @abstractmethod
     def holders_of(self, digest: int) -> list[Note]: ...
@@ -153,11 +153,9 @@ class FileLease:
         """There is no server to ask."""
 
     def verify(self) -> None:
-        for files in {spot.files for _, spot in self._taken.values()}:
-            for file in files:
-                if not file.current:
-                    self._store.doubt_files()
-                    raise LockLost(f"the lock file {file.path} was deleted or replaced while held")
+        for _, spot in self._taken.values():
+            if file := self._store.first_gone(spot.files):
+                raise LockLost(f"the lock file {file.path} was deleted or replaced while held")
 
     def _try_take(self, lock: Lock) -> bool:
         store = self._store

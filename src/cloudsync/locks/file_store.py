@@ -3,6 +3,7 @@
 A stored format: byte `2 * key.digest` is the key's lock, and the byte after it is its turnstile.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from cloudsync.core.errors import InvalidSetting, LockLost
@@ -45,8 +46,8 @@ class FileStore(LockFiles):
             stale.close()
         return Spot((self._file,), 2 * digest, 2 * digest + 1)
 
-    def doubt_files(self) -> None:
-        """It checks its file for each key anyway."""
+    def first_gone(self, files: Sequence[LockFile]) -> LockFile | None:
+        return next((file for file in files if not file.current), None)
 
     def holders_of(self, digest: int) -> list[Note]:
         return self._notes.holders_of(digest)

@@ -36,6 +36,7 @@ class LockFile:
         except BaseException:
             os.close(self._descriptor)
             raise
+        self._moved = False
         self._users = 0
         self._holders: dict[int, int] = {}
 
@@ -55,12 +56,18 @@ class LockFile:
 
     @property
     def current(self) -> bool:
-        """False once the file was deleted or replaced: newcomers then lock another one."""
+        """False once the file was deleted, replaced or moved: newcomers then lock another one."""
         try:
             status = os.stat(self._name)
+            self._moved = (status.st_dev, status.st_ino) != self._identity[1:]
         except OSError:
-            return False
-        return status.st_ino == self._identity[2] and status.st_dev == self._identity[1]
+            self._moved = True
+        return not self._moved
+
+    @property
+    def intact(self) -> bool:
+        """Like `current` at half the cost, but it knows of a move only once that has seen it."""
+        return not self._moved and os.fstat(self._descriptor).st_nlink > 0
 
     def try_lock(self, byte: int, *, exclusive: bool) -> bool:
         with _guard:
@@ -86,7 +93,12 @@ class LockFile:
         with _guard:
             if byte in self._holders:
                 return self._holders[byte] != _EXCLUSIVE
-            return self._locks.is_free(byte)
+            return self._locks.is_free(byte, exclusive=False)
+
+    def is_unused(self, byte: int) -> bool:
+        """Whether nobody has it, not even shared."""
+        with _guard:
+            return byte not in self._holders and self._locks.is_free(byte, exclusive=True)
 
     def holder(self, byte: int) -> int | None:
         """The id of a process that has this byte locked, where the system tells."""
