@@ -9,8 +9,11 @@ import os
 import random
 import re
 import socket
+import sys
+from asyncio.subprocess import PIPE
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 
 import anyio
 import pytest
@@ -18,11 +21,25 @@ import pytest
 from cloudsync import DeadlineExceeded, InvalidSetting, LockOrderError, LockRegistry, Runtime
 from cloudsync.azure import ResourceGroup, Subnet, VirtualNetwork
 from cloudsync.cli.locks import locks as locks_command
-from cloudsync.testing import AzureSimulator, Fault
-from tests.locks.support import Holder, explained, holder_process, until, use
+from cloudsync.testing import AzureSimulator, Fault, OpenNebulaSimulator
+from tests.locks.support import Holder, environment, explained, holder_process, until, use
 from tests.support import of
 
 HOST = socket.gethostname()
+
+FORKS_AND_WAITS = """
+import asyncio, os, sys
+from cloudsync import LockRegistry
+
+async def main():
+    async with LockRegistry(sys.argv[1]) as locks, locks.hold("a"):
+        if os.fork() == 0:
+            print("forked", flush=True)
+        sys.stdin.read()
+        os._exit(0)
+
+asyncio.run(main())
+"""
 
 
 class Registries:
@@ -144,6 +161,7 @@ class EveryStore(Registries):
 
     async def test_a_wait_is_explained_down_to_the_cloud(self, one, two, monkeypatch):
         monkeypatch.setattr("cloudsync.locks.file_notes._REFRESH", 0.05)
+        monkeypatch.setattr("cloudsync.locks.default_store._LOOK_EVERY", 0.05)
         group = ResourceGroup(name="rg", location="Central US")
         network = VirtualNetwork(group=group, name="net", address_space=["10.0.0.0/16"])
         async with AzureSimulator() as arm, arm.client(runtime=Runtime(locks=one)) as azure:
@@ -167,7 +185,38 @@ class EveryStore(Registries):
             await (await waiter.holding()).leave()
 
 
-class AcrossProcesses(Registries):
+class Forking:
+    @pytest.mark.parametrize("how", ["a new runtime", "the parent's runtime"])
+    async def test_a_forked_child_starts_with_no_holds(self, url, how):
+        command = sys.executable, "-W", "ignore", Path(__file__).with_name("forking.py"), how
+        async with OpenNebulaSimulator() as oned:
+            env = environment(oned.env(), {"CLOUDSYNC_LOCKS": url})
+            process = await asyncio.create_subprocess_exec(*command, env=env, stdout=PIPE)
+            output, _ = await process.communicate()
+        assert output.decode().splitlines() == [
+            "child wrote: True",
+            "child can take the parent's key: False",
+            "the parent's client refuses: True",
+            "parent has its stack: True",
+            "parent has its key: True",
+        ]
+        assert process.returncode == 0
+
+
+class AcrossProcesses(Registries, Forking):
+    async def test_a_killed_holders_keys_are_free_though_its_child_lives_on(self, url, one):
+        command = sys.executable, "-W", "ignore", "-c", FORKS_AND_WAITS, url
+        holder = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE)
+        try:
+            assert await holder.stdout.readline() == b"forked\n"
+            with pytest.raises(DeadlineExceeded):
+                await use(one, "a", timeout=0)
+            holder.kill()
+            await use(one, "a", timeout=20)  # PostgreSQL's lease is longer.
+        finally:
+            holder.stdin.close()
+            await holder.communicate()
+
     async def test_a_chain_through_three_processes_is_followed_and_ends_with_its_root(
         self, url, one, capsys
     ):

@@ -1,5 +1,6 @@
 import asyncio
 import inspect
+import os
 import re
 import sys
 from contextlib import asynccontextmanager, suppress
@@ -83,3 +84,38 @@ async def holder_process(url, *keys):
             process.kill()
         process.stdin.close()
         await process.communicate()
+
+
+def environment(*settings):
+    """Ours with no lock store named, and then these."""
+    env = {name: value for name, value in os.environ.items() if name != "CLOUDSYNC_LOCKS"}
+    for each in settings:
+        env |= each
+    return {name: str(value) for name, value in env.items() if value is not None}
+
+
+def started_in_four_ways(folder):
+    """What a shell, cron, a service and `env -i` might say about where files go."""
+    names = "HOME", "TMPDIR", "XDG_RUNTIME_DIR", "XDG_CACHE_HOME", "USER", "LOGNAME"
+    (elsewhere := folder / "elsewhere").mkdir()
+    return [{}, *(dict.fromkeys(names, value) for value in (elsewhere, "/proc/none", None))]
+
+
+async def write_together(cloud, group, jobs):
+    """Run `writer.py` for each environment and its items. All begin once all are ready."""
+    script, pipe = Path(__file__).with_name("writer.py"), asyncio.subprocess.PIPE
+    processes = [
+        await asyncio.create_subprocess_exec(
+            sys.executable, script, cloud, group, *items, env=env, stdin=pipe, stdout=pipe
+        )
+        for env, items in jobs
+    ]
+    try:
+        assert {await each.stdout.readline() for each in processes} == {b"ready\n"}
+        await asyncio.gather(*(each.communicate(b"\n") for each in processes))
+        assert {each.returncode for each in processes} == {0}
+    finally:
+        for each in processes:
+            with suppress(ProcessLookupError):
+                each.kill()
+            await each.wait()

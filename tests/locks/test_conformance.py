@@ -1,6 +1,8 @@
 import pytest
 
-from tests.locks.conformance import AcrossProcesses, EveryStore
+from cloudsync import LockRegistry
+from cloudsync.locks.byte_locks import ProcessLocks
+from tests.locks.conformance import AcrossProcesses, EveryStore, Forking
 
 pytestmark = pytest.mark.real_time
 
@@ -15,3 +17,32 @@ class TestFiles(EveryStore, AcrossProcesses):
     @pytest.fixture
     def url(self, tmp_path):
         return tmp_path.as_uri()
+
+
+class TestDefault(EveryStore):
+    @pytest.fixture
+    async def one(self, own_folders):
+        async with LockRegistry._with_default_store() as registry:
+            yield registry
+            assert registry._table.idle
+
+    @pytest.fixture
+    async def two(self, own_folders):
+        async with LockRegistry._with_default_store() as registry:
+            yield registry
+
+
+class TestDefaultWithRecordLocks(TestDefault):
+    """As on macOS and the BSDs."""
+
+    @pytest.fixture(autouse=True)
+    def record_locks(self, monkeypatch):
+        monkeypatch.setattr(
+            "cloudsync.locks.lock_file.byte_locks", lambda file, spaced: ProcessLocks(file)
+        )
+
+
+class TestDefaultInAProcess(Forking):
+    @pytest.fixture
+    def url(self):
+        return None

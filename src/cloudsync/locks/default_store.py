@@ -31,6 +31,7 @@ from cloudsync.locks.notes import Note
 _SHARDS = 16
 _ASKING = 0
 _LOOK_EVERY = 1.0
+_ANSWER_WITHIN = 3.0
 # These say that a place is not for this process. After any other, such as too many open files,
 # to go on without the place would part us from those who use it.
 _UNUSABLE = errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.EROFS
@@ -134,7 +135,7 @@ class DefaultStore(LockFiles):
     async def holders(self) -> list[Note]:
         """Ask, and wait for the answers. Whoever gives none is listed by its process id."""
         self.folders()
-        self._listing, give_up_at = True, now() + 3 * _LOOK_EVERY
+        self._listing, give_up_at = True, now() + _ANSWER_WITHIN
         try:
             while True:
                 self.waits()
