@@ -9,6 +9,7 @@ from cloudsync.opennebula import (
     AddressRange,
     Disk,
     Image,
+    Nic,
     SecurityGroup,
     Snapshot,
     Template,
@@ -17,7 +18,7 @@ from cloudsync.opennebula import (
     VmGroup,
 )
 from cloudsync.testing import Fault, OpenNebulaSimulator
-from tests.opennebula.support import call, change, live, verbs, web
+from tests.opennebula.support import RUNNING, call, change, live, verbs, web
 from tests.support import of, sent
 
 STOCK = ("ubuntu", "public", "default")
@@ -206,3 +207,25 @@ async def test_a_restart_or_revert_is_sent_again_if_the_caller_allows(oned, nebu
     await nebula.restart(web(), idempotent=True)
     await nebula.revert(snapshot, idempotent=True)
     assert verbs(oned.writes) == ["reboot"] * 2 + ["snapshotrevert"] * 2
+
+
+@pytest.mark.parametrize("lag", [0, 20])
+@pytest.mark.parametrize("fault", [Fault.drop_after(), Fault.drop_before(), Fault.land_late(10)])
+async def test_groups_and_a_shutdown_ride_out_lost_writes(oned, nebula, fault, lag):
+    for name in ("old", "new"):
+        await nebula.ensure(SecurityGroup(name=name))
+    await nebula.ensure(Image(name="data", datastore="default", size_mb=8, persistent=True))
+    oned.lag_reads(lag, every_read=True)
+    old, new = (Nic(network="public", security_groups=[name]) for name in ("old", "new"))
+    for method, nics, groups in [
+        ("detachsg", [old], ["100"]),
+        ("attachsg", [new], ["101"]),
+        ("detachsg", [new, old], ["101", "100"]),
+    ]:
+        oned.inject(fault, when=of(f"one.vm.{method}"))
+        await nebula.ensure(web(host=0, disks=["ubuntu", "data"], nics=nics), allow_restart=True)
+        assert [nic["SECURITY_GROUPS"] for nic in oned.vms()[0]["TEMPLATE"]["NIC"]] == groups
+        assert live(oned) == RUNNING
+    oned.inject(fault, when=of("one.vm.action"))
+    assert await nebula.delete(change())
+    assert (live(oned), "terminate-hard" in verbs(oned.writes)) == ([], False)
