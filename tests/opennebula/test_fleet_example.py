@@ -19,7 +19,7 @@ async def test_a_fleet_is_made_changed_and_deleted(tmp_path):
     async with OpenNebulaSimulator(time_scale=0.001) as oned:
         assert (await run("old")).count("created") == 2
         with no_writes(oned):
-            assert (await run("new", "--plan")).count("context.SSH_PUBLIC_KEY") == 2
+            assert (await run("new", "--plan")).count("'ssh-ed25519 old' -> 'ssh-ed25519 new'") == 2
         changed = await run("new", "--memory-mb", "2048")
         assert changed.count("context.SSH_PUBLIC_KEY, memory_mb") == 2
         await run("new", "--delete")

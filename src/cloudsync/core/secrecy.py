@@ -44,7 +44,7 @@ _HARMLESS_FORM = re.compile(
     re.IGNORECASE,
 )
 _ID = re.compile(r"\d+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
-_PUBLIC_KEYS = re.compile(r"((ssh|ecdsa|sk)-[\w@.-]+ AAAA[\w+/=]+( [\w@.-]+)?\s*)+")
+_PUBLIC_KEYS = re.compile(r"((ssh|ecdsa|sk)-[\w@.-]++ [\w+/=]++( [\w@.-]++)?\s*+)+")
 
 # People do not always encode a password's "/". Without a password, a user's name is a secret only
 # over HTTP, where tokens go there. Elsewhere it is a name, as in ssh://git@host.
