@@ -1,11 +1,12 @@
 import asyncio
 from contextlib import contextmanager
 
-from pyVmomi import vmodl
+from pyVmomi import vim, vmodl
 from pyVmomi.VmomiSupport import GetWsdlMethod
 
 from cloudsync.testing import Fault
 from cloudsync.testing.vsphere import soap
+from cloudsync.testing.vsphere.objects import replace
 from cloudsync.vsphere import VirtualMachine
 from tests.stack.support import stack_of
 from tests.support import apart
@@ -21,6 +22,24 @@ def web(**fields):
 
 def named(name="web", **fields):
     return VirtualMachine(name=name, **fields)
+
+
+def machine(vcenter, vm):
+    """The simulator's own object, for states that none of its methods can bring about."""
+    return vcenter._world.objects[vm.id]
+
+
+def add_devices(vcenter, vm, *devices):
+    """As an administrator would."""
+    inside = machine(vcenter, vm)
+    hardware = inside["config"].hardware
+    inside.patch("config", hardware=replace(hardware, device=[*hardware.device, *devices]))
+
+
+def disk_at(unit, file, **backing):
+    Disk = vim.vm.device.VirtualDisk
+    backing = Disk.FlatVer2BackingInfo(fileName=file, **{"diskMode": "persistent", **backing})
+    return Disk(key=2000 + unit, controllerKey=1000, unitNumber=unit, backing=backing)
 
 
 def operations(requests):

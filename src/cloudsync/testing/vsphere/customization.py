@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pyVmomi import vim
 
+from cloudsync.testing.vsphere import vm_config
 from cloudsync.testing.vsphere.objects import Managed, World, now, soap
 
 if TYPE_CHECKING:
@@ -57,6 +58,16 @@ def check(spec: Any, config: Any, nics: list[Any]) -> None:
             numberOfNicsInVM=len(nics),
             msg="The number of network adapter settings does not match the VM's.",
         )
+
+
+def by_nic(spec: Any, nics: list[Any]) -> dict[int, Any]:
+    """Settings by position in `nics`. Without a MAC they go in PCI slot order (the reference)."""
+    on_the_bus = sorted(range(len(nics)), key=lambda position: vm_config.pci_slot(nics[position]))
+    by_mac = {nic.macAddress: position for position, nic in enumerate(nics)}
+    return {
+        by_mac.get(mapping.macAddress, position): mapping
+        for position, mapping in zip(on_the_bus, spec.nicSettingMap if spec else (), strict=False)
+    }
 
 
 def status(name: str, error: str | None = None) -> Any:

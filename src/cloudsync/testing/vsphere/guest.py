@@ -70,7 +70,7 @@ class Guests:
         leased = self._lease(nics[0].macAddress, script)
         routers = [str(a.network[1]) if a.version == 4 else "fe80::1" for a in leased]
         settings: list[_Nic] = [(leased, routers), *(([], []) for _ in nics[1:])]
-        for position, mapping in enumerate(identity.nicSettingMap[: len(nics)] if identity else ()):
+        for position, mapping in customization.by_nic(identity, nics).items():
             if (static := customization.static_addresses(mapping))[0]:
                 settings[position] = static
         if script.link_local_first:
@@ -99,7 +99,11 @@ class Guests:
 
 @functools.cache
 def stopped_guest() -> Any:
-    return vim.vm.GuestInfo(guestState="notRunning", toolsRunningStatus="guestToolsNotRunning")
+    return vim.vm.GuestInfo(
+        guestState="notRunning",
+        toolsRunningStatus="guestToolsNotRunning",
+        toolsVersionStatus2="guestToolsUnmanaged",
+    )
 
 
 def _net(script: Script, nics: list[Any], settings: list[_Nic]) -> dict[str, Any]:
@@ -111,7 +115,7 @@ def _net(script: Script, nics: list[Any], settings: list[_Nic]) -> dict[str, Any
     if script.docker_bridge:
         net.insert(0, _nic_info(-1, "02:42:ac:11:00:01", [_DOCKER_BRIDGE], None))
     # Even a bridge's address can be the primary one, as users of open-vm-tools report.
-    return {"net": net, "ipAddress": net[0].ipAddress[0]}
+    return {"net": net, "ipAddress": next(iter(net[0].ipAddress), None)}
 
 
 def _nic_info(device_key: int, mac: str, addresses: list[_Interface], backing: Any) -> Any:

@@ -1,6 +1,7 @@
 """A virtual machine's state: where it runs, and what its guest reports."""
 
 import asyncio
+import itertools
 import math
 from functools import partial
 from types import MappingProxyType
@@ -9,12 +10,11 @@ from urllib.parse import unquote
 
 from pyVmomi import vim, vmodl
 
-from cloudsync.testing.vsphere import customization, vm_config
+from cloudsync.testing.vsphere import customization, disk_files, vm_config
 from cloudsync.testing.vsphere.guest import Guests, stopped_guest
 from cloudsync.testing.vsphere.inventory import Entity, Folder
 from cloudsync.testing.vsphere.objects import (
     now,
-    replace,
 )
 from cloudsync.testing.vsphere.pools import Pool, VmHolder
 from cloudsync.testing.vsphere.records import PowerOn, SimulatedVm
@@ -31,6 +31,7 @@ class Machine(Entity):
         self.snapshots = Snapshots()
         self._pool: Pool | None = None
         self._linked = any(disk.backing.parent for disk in vm_config.disks(config))
+        self._deltas = itertools.count(1)
         self._identity: Any = None
         """The last customisation that it was given."""
         self._power_ons: list[PowerOn] = []
@@ -50,6 +51,7 @@ class Machine(Entity):
             ),
             resourcePool=lambda: self._pool and self._pool.ref,
             datastore=self._datastores,
+            layout=self._layout,
             snapshot=self.snapshots.info,
             network=self._networks,
             summary=self._summary,
@@ -75,19 +77,20 @@ class Machine(Entity):
     def consolidate(self) -> None:
         """After a snapshot has gone."""
         if not (self.snapshots.all or self._linked):
-            merged = vm_config.with_backings(self["config"], partial(replace, parent=None))
+            merged = vm_config.with_backings(self["config"], lambda b: disk_files.chain(b)[-1])
             self._configure(hardware=merged.hardware)
         self.announce("snapshot")
 
     def _write_to_deltas(self) -> None:
-        chained = vm_config.with_backings(self["config"], lambda b: replace(b, parent=b))
+        delta = partial(disk_files.delta, number=next(self._deltas))
+        chained = vm_config.with_backings(self["config"], delta)
         self._configure(hardware=chained.hardware)
 
     def _configure(self, **fields: Any) -> None:
         self.patch("config", changeVersion=self.world.new_id(""), **fields)
 
     def require_destroyable(self) -> None:
-        self._require_power("poweredOff", requested="poweredOff")
+        self._require_power("poweredOff", "suspended", requested="poweredOff")
 
     def remove(self) -> None:
         self.host.release(self)
@@ -113,6 +116,8 @@ class Machine(Entity):
         self._boot = boot
         self._power_ons.append(boot)
         self.patch("runtime", powerState="poweredOn", host=host.ref, bootTime=now())
+        if not all(card.slotInfo for card in vm_config.nics(self["config"])):
+            self.assign("config", vm_config.with_pci_slots(self["config"]))
         if self["config"].memoryHotAddEnabled:
             self.patch("config", **vm_config.hot_add_limits(self["config"]))
         if self["config"].tools.pendingCustomization:
@@ -151,19 +156,19 @@ class Machine(Entity):
         if self._boot is boot:
             self.patch("guest", **fields)
 
-    def _stop(self, boot: PowerOn | None) -> None:
+    def _stop(self, boot: PowerOn | None, power: str = "poweredOff") -> None:
         if self._boot is boot:
             self._boot = None
             self._cluster.placed.pop(self.id, None)
-            self.patch("runtime", powerState="poweredOff", bootTime=None)
+            self.patch("runtime", powerState=power, bootTime=None)
             self.assign("guest", stopped_guest())
 
     def _refuse_if_template(self) -> None:
         if self["config"].template:
             raise vmodl.fault.NotSupported(msg="The operation is not supported on a template.")
 
-    def _require_power(self, needed: str, *, requested: str) -> None:
-        if (existing := self["runtime"].powerState) != needed:
+    def _require_power(self, *needed: str, requested: str) -> None:
+        if (existing := self["runtime"].powerState) not in needed:
             raise vim.fault.InvalidPowerState(
                 requestedState=requested,
                 existingState=existing,
@@ -181,8 +186,22 @@ class Machine(Entity):
 
     def _datastores(self) -> list[Any]:
         stores = (self.world.objects[ref._moId] for ref in self._cluster["datastore"])
-        path = self["config"].files.vmPathName
-        return [store.ref for store in stores if path.startswith(f"[{store['name']}]")]
+        paths = [self["config"].files.vmPathName]
+        for disk in vm_config.disks(self["config"]):
+            paths += (each.fileName for each in disk_files.chain(disk.backing))
+        by_name = {f"[{store['name']}": store.ref for store in stores}
+        used = dict.fromkeys(path.partition("]")[0] for path in paths)
+        return [by_name[name] for name in used if name in by_name]
+
+    def _layout(self) -> Any:
+        """Each disk with its ancestors' files, as vcsim lists them."""
+        disks = [
+            vim.vm.FileLayout.DiskLayout(
+                key=disk.key, diskFile=[each.fileName for each in disk_files.chain(disk.backing)]
+            )
+            for disk in vm_config.disks(self["config"])
+        ]
+        return vim.vm.FileLayout(disk=disks)
 
     def _summary(self) -> Any:
         config, guest = self["config"], self["guest"]

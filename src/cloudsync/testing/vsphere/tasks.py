@@ -32,6 +32,7 @@ _KINDS = {
     "RemoveSnapshot_Task": ("vm.Snapshot.remove", 3.0),
     "Rename_Task": ("rename", 1.0),
     "RevertToSnapshot_Task": ("vm.Snapshot.revert", 3.0),
+    "SuspendVM_Task": ("suspend", 3.0),
 }
 _QUEUED_SECONDS = 0.1
 _CLONES_PER_HOST = 8  # vCenter's limit on provisioning operations

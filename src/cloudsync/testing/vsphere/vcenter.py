@@ -64,7 +64,11 @@ class VCenter(Managed):
     def add_datastore(self, name: str) -> Entity:
         self._folders["datastore"].require_unused(name)
         ref = vim.Datastore(self.world.new_id("datastore-"))
-        return Entity(self._folders["datastore"], ref, name)
+
+        def users() -> list[Any]:
+            return [vm.ref for vm in self.world.all(VirtualMachine) if ref in vm["datastore"]]
+
+        return Entity(self._folders["datastore"], ref, name, vm=users)
 
     def add_vm(self, name: str, *, template: bool, spec: Any) -> VirtualMachine:
         folder = self._folders["vm"]

@@ -28,7 +28,7 @@ class VirtualMachine(Machine):
         location = spec.location
         host = location.host and self.world.get(location.host, VmHolder)
         pool = self.world.get(location.pool, Pool) if location.pool else self._pool
-        datastore = location.datastore and self.world.get(location.datastore, Entity)["name"]
+        datastore = location.datastore and self.world.get(location.datastore, Entity).ref
         origin = self.world.get(spec.snapshot, Snapshot) if spec.snapshot else self
         linked = location.diskMoveType == "createNewChildDiskBacking"
 
@@ -74,10 +74,12 @@ class VirtualMachine(Machine):
 
         def work() -> Work:
             self._refuse_if_template()
-            self._require_power("poweredOff", requested="poweredOn")
+            self._require_power("poweredOff", "suspended", requested="poweredOn")
             placement = self.place(host)
             try:
                 yield
+                while self["runtime"].question:  # It blocks the VM until it is answered.
+                    yield
             except GeneratorExit:  # the task failed
                 self._cluster.placed.pop(self.id, None)
                 raise
@@ -88,11 +90,29 @@ class VirtualMachine(Machine):
     @soap("PowerOffVM_Task", writes=True)
     def power_off(self) -> Any:
         def work() -> Work:
-            self._require_power("poweredOn", requested="poweredOff")
+            self._require_power("poweredOn", "suspended", requested="poweredOff")
             yield
             self._stop(self._boot)
 
         return self.task_manager.submit(self, "PowerOffVM_Task", work())
+
+    @soap("SuspendVM_Task", writes=True)
+    def suspend(self) -> Any:
+        def work() -> Work:
+            self._require_power("poweredOn", requested="suspended")
+            yield
+            self._stop(self._boot, "suspended")
+
+        return self.task_manager.submit(self, "SuspendVM_Task", work())
+
+    @soap("AnswerVM", writes=True)
+    def answer(self, id: str, choice: str) -> None:
+        question = self["runtime"].question
+        if not question or question.id != id:
+            raise invalid_argument("questionId")
+        if choice not in (each.key for each in question.choice.choiceInfo):
+            raise invalid_argument("answerChoice")
+        self.patch("runtime", question=None)
 
     @soap("ShutdownGuest", writes=True)
     def shut_down(self) -> None:

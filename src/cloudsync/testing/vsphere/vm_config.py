@@ -6,9 +6,11 @@ from typing import Any
 
 from pyVmomi import vim
 
+from cloudsync.testing.vsphere import disk_files
 from cloudsync.testing.vsphere.objects import EPOCH, World, replace
 
 _Device = vim.vm.device
+_PciSlot = _Device.VirtualDevice.PciBusSlotInfo
 _PLAIN_FIELDS = ("annotation", "cpuHotAddEnabled", "memoryHotAddEnabled", "guestId")
 
 
@@ -29,6 +31,7 @@ def ubuntu_config(datastore: Any, network: Any, network_name: str) -> Any:
         key=4000,
         controllerKey=100,
         unitNumber=7,
+        slotInfo=_PciSlot(pciSlotNumber=192),
         deviceInfo=vim.Description(label="Network adapter 1", summary=network_name),
         connectable=_Device.VirtualDevice.ConnectInfo(startConnected=True, allowGuestControl=True),
         backing=_Device.VirtualEthernetCard.NetworkBackingInfo(
@@ -77,30 +80,57 @@ def with_identity(
     name: str,
     *,
     template: bool,
-    datastore: str | None = None,
+    datastore: Any = None,
     linked: bool = False,
 ) -> Any:
-    """A copy with its own name, UUIDs, files and MACs. `extraConfig` is inherited."""
-    store = f"[{datastore}]" if datastore else config.files.vmPathName.partition(" ")[0]
-    stem = f"{store} {name}/{name}"
+    """A copy with its own name, UUIDs, files and MACs. `extraConfig` is inherited.
 
-    def own(device: Any) -> Any:
-        if isinstance(device, _Device.VirtualDisk):
-            file = f"{stem}_{device.key}.vmdk"
-            parent = device.backing if linked else None
-            return replace(device, backing=replace(device.backing, fileName=file, parent=parent))
-        return _with_mac(world, device)
-
-    return replace(
+    Without a `datastore`, each file stays on that of its original (the reference).
+    """
+    uuid, instance = world.new_uuid(), world.new_uuid()
+    home = disk_files.directory(
+        world, datastore or disk_files.home_store(world, config), name, instance
+    )
+    copy = replace(
         config,
         name=name,
         template=template,
-        uuid=world.new_uuid(),
-        instanceUuid=world.new_uuid(),
+        uuid=uuid,
+        instanceUuid=instance,
         changeVersion=world.new_id(""),
-        files=vim.vm.FileInfo(vmPathName=f"{stem}.vmx"),
-        hardware=replace(config.hardware, device=[own(d) for d in config.hardware.device]),
+        files=vim.vm.FileInfo(vmPathName=f"{home}/{name}.vmx"),
     )
+
+    def own(device: Any) -> Any:
+        if not isinstance(device, _Device.VirtualDisk):
+            return _with_mac(world, device)
+        disk = disk_files.new_disk(world, copy, device, datastore or device.backing.datastore)
+        return replace(
+            disk, backing=replace(disk.backing, parent=device.backing if linked else None)
+        )
+
+    devices = [own(each) for each in config.hardware.device]
+    return replace(copy, hardware=replace(config.hardware, device=devices))
+
+
+def with_pci_slots(config: Any) -> Any:
+    """A new card gets its place on the bus at power-on. The numbers are as recorded."""
+    taken = {pci_slot(card) for card in nics(config)}
+    legacy, express = itertools.count(32), itertools.count(192, 32)
+
+    def placed(device: Any) -> Any:
+        if not isinstance(device, _Device.VirtualEthernetCard) or device.slotInfo:
+            return device
+        slots = legacy if isinstance(device, _Device.VirtualE1000) else express
+        slot = next(each for each in slots if each not in taken)
+        return replace(device, slotInfo=_PciSlot(pciSlotNumber=slot))
+
+    devices = [placed(each) for each in config.hardware.device]
+    return replace(config, hardware=replace(config.hardware, device=devices))
+
+
+def pci_slot(card: Any) -> int:
+    return int(card.slotInfo.pciSlotNumber) if card.slotInfo else 0
 
 
 def reconfigured(world: World, config: Any, spec: Any) -> Any:
@@ -119,6 +149,7 @@ def reconfigured(world: World, config: Any, spec: Any) -> Any:
         changeVersion=world.new_id(""),
         hardware=hardware,
         extraConfig=[option for option in options.values() if option.value not in (None, "")],
+        vAppConfig=None if spec.vAppConfigRemoved else config.vAppConfig,
         uuid=(spec.uuid or config.uuid).lower(),
         instanceUuid=(spec.instanceUuid or config.instanceUuid).lower(),
         **{name: value for name in _PLAIN_FIELDS if (value := getattr(spec, name)) is not None},
@@ -163,7 +194,7 @@ def _changed_devices(world: World, config: Any, changes: list[Any]) -> list[Any]
             )
             device = replace(device, key=key, controllerKey=controller)
             if change.fileOperation == "create":
-                device = _with_new_file(config, device)
+                device = _with_new_file(world, config, device)
             by_key[key] = _with_mac(world, device)
         elif old is None:
             raise invalid
@@ -186,12 +217,13 @@ def _first_key(device: Any) -> int:
     return 1000 if isinstance(device, _Device.VirtualController) else 2000
 
 
-def _with_new_file(config: Any, disk: Any) -> Any:
-    """With no path it lies in the VM's directory, on the datastore that it names or the VM's."""
-    store, _, path = (disk.backing.fileName or "").partition(" ")
-    home, _, vmx = config.files.vmPathName.partition(" ")
-    path = path or f"{vmx.removesuffix('.vmx')}_{disk.key}.vmdk"
-    return replace(disk, backing=replace(disk.backing, fileName=f"{store or home} {path}"))
+def _with_new_file(world: World, config: Any, disk: Any) -> Any:
+    """With no path vCenter names it, on the datastore that it gives or else the VM's."""
+    store, _, path = (disk.backing.fileName or "").partition("]")
+    if path.strip():
+        return disk
+    datastore = (store and disk.backing.datastore) or disk_files.home_store(world, config)
+    return disk_files.new_disk(world, config, disk, datastore)
 
 
 def _has_manual_mac(nic: Any) -> bool:
