@@ -99,7 +99,7 @@ async def test_a_watched_vm_that_is_destroyed_ends_only_its_own_wait(vcsim):
         gone = asyncio.create_task(vsphere.wait(doomed, "gone", timeout=60))
         off = asyncio.create_task(vsphere.wait(other, lambda vm: vm.power == "off", timeout=60))
         await until_explained(vsphere.runtime, "it to be gone")
-        await stranger.delete(doomed)
+        await stranger.delete(doomed, adopt=True)
         await gone
         assert not off.done()
         await stranger.stop(other)

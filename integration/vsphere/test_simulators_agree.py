@@ -165,7 +165,7 @@ def pools_snapshots_and_templates(client, server):
 def customization(client, server):
     vm = client.clone("web").result
     for nics in (2, 1, 1):
-        spec = LinuxCustomization()._spec("web", list(range(nics)))
+        spec = LinuxCustomization()._spec("web", dict.fromkeys(range(nics)))
         yield fault_of(lambda spec=spec: finish(vm.Customize(spec)))
         yield bool(vm.config.tools.pendingCustomization)
     finish(vm.PowerOn())

@@ -56,3 +56,10 @@ def test_usable_and_routable(nics, routes, expected):
     stack = vim.vm.GuestInfo.StackInfo(ipRouteConfig=vim.net.IpRouteConfigInfo(ipRoute=routes))
     found = usable_addresses(nics, [stack], CARDS)
     assert [(address.text, address.routable) for address in found] == list(expected.items())
+
+
+def test_an_address_that_is_reported_twice_is_listed_once_in_a_stable_order():
+    twice = ["10.20.64.10/24", "10.20.64.2/24", "10.20.64.2/24"]
+    nics = [nic("10.20.64.2/24", device=4001), nic(*twice), nic("10.20.64.7/24")]
+    found = [address.text for address in usable_addresses(nics, [], CARDS)]
+    assert found == ["10.20.64.10", "10.20.64.2", "10.20.64.7"]

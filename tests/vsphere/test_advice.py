@@ -21,7 +21,7 @@ async def test_the_plan_of_a_new_vm_shows_all_that_is_asked_but_no_secret(vspher
     diff = await vsphere.diff(spec)
     shown = {change.field: change.after for change in diff.changes}
     assert shown.keys() == spec.model_fields_set
-    assert (shown["template"], shown["nics"]) == ("ubuntu", [{"slot": 0, "network": "VM Network"}])
+    assert (shown["template"], shown["nics"]) == ("ubuntu", [{"network": "VM Network"}])
     assert "S3cret" not in f"{diff} {diff!r}"
 
 

@@ -41,7 +41,7 @@ WINDOWS = WindowsCustomization(
 )
 CALLS = {
     "ReconfigVM_Task": {"spec": CONFIG},
-    "CustomizeVM_Task": {"spec": WINDOWS._spec("web", [0, 1])},
+    "CustomizeVM_Task": {"spec": WINDOWS._spec("web", {0: "00:50:56:00:00:01", 1: None})},
     "CreateContainerView": {"container": VM, "type": [vim.Folder, vim.Network], "recursive": False},
     "RetrieveProperties": {
         "specSet": [

@@ -170,7 +170,7 @@ async def test_a_view_that_the_filter_reports_missing_is_made_again(vcenter, vsp
         vcenter.inject(answer(POLL, lost), when=of(POLL))
 
     at(10, lose_the_view)
-    await asyncio.gather(vsphere.wait(WEB, "gone"), after(50, vsphere.delete(named())))
+    await asyncio.gather(vsphere.wait(WEB, "gone"), after(50, vsphere.delete(named(), adopt=True)))
     assert len(sent(vcenter, "CreateListView")) == 2
 
 

@@ -58,7 +58,7 @@ async def test_a_first_class_disk_in_a_strangers_vms_directory_is_detached(vcent
     )
     add = vim.vm.ConfigSpec(deviceChange=[device.VirtualDeviceSpec(operation="add", device=volume)])
     await vsphere.call(named("node"), "ReconfigVM_Task", spec=add)
-    await vsphere.delete(named("node"))
+    await vsphere.delete(named("node"), adopt=True)
     (change,) = sent(vcenter, "ReconfigVM_Task")[-1].arguments["spec"].deviceChange
     assert (change.operation, change.device.vDiskId.id) == ("remove", "volume")
 

@@ -103,7 +103,7 @@ async def test_a_wrong_power_state_is_success_if_the_goal_holds_and_else_fatal(v
     fault = vim.fault.InvalidPowerState(existingState="suspended")
     vcenter.inject(refusal(fault), when=of("PowerOffVM_Task"), times=None)
     with pytest.raises(OperationFailed, match="InvalidPowerState"):
-        await vsphere.ensure(named(power="off"))
+        await vsphere.stop(named(), grace=0)
 
 
 async def test_two_reconfigures_of_one_vm_take_turns_and_another_vm_s_does_not(vcenter, vsphere):
@@ -156,7 +156,7 @@ async def test_a_missing_object_is_success_for_a_delete_and_fatal_for_a_change(v
     for name in ("web", "db"):
         at(1, vcenter._world.objects[vcenter.add_vm(name).id].remove)
     deleted, changed = await asyncio.gather(
-        vsphere.delete(named()), vsphere.start(named("db")), return_exceptions=True
+        vsphere.delete(named(), adopt=True), vsphere.start(named("db")), return_exceptions=True
     )
     assert (isinstance(deleted, bool), type(changed), len(vcenter.writes)) == (True, NotFound, 2)
 

@@ -124,7 +124,7 @@ async def test_a_folders_cascade_stops_vms_and_keeps_their_borrowed_disks(vcente
     await vsphere.delete(snapshot)
     with writes(vcenter) as seen:
         assert await vsphere.delete(outer, cascade=True)
-    assert seen == ["PowerOffVM_Task", "ReconfigVM_Task", *["Destroy_Task"] * 3]
+    assert seen == ["ShutdownGuest", "ReconfigVM_Task", *["Destroy_Task"] * 3]
 
 
 async def test_a_folder_is_not_deleted_under_a_clone_that_cannot_be_seen_yet(vsphere):

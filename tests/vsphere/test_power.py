@@ -6,7 +6,7 @@ from cloudsync import InvalidSetting, InvalidSpec, NotFound, OperationFailed
 from cloudsync.testing import Fault
 from cloudsync.vsphere import Folder
 from tests.support import no_writes, now, of
-from tests.vsphere.support import named, operations, web
+from tests.vsphere.support import machine, named, operations, web
 
 
 @pytest.fixture
@@ -43,20 +43,19 @@ async def test_a_guest_that_does_not_shut_down_has_its_power_cut_in_time(vcenter
 
 
 async def test_without_tools_there_is_nobody_to_wait_for(vcenter, vsphere):
-    vcenter.add_vm("web", power="on")
-    with pytest.raises(OperationFailed, match="Tools is not running"):
+    inside = machine(vcenter, vcenter.add_vm("web", power="on"))
+    inside.patch("guest", toolsVersionStatus2="guestToolsNotInstalled")
+    with pytest.raises(OperationFailed, match="Tools is not installed"):
         await vsphere.stop(named(), force=False)
     assert ((await vsphere.stop(named())).power, now()) == ("off", pytest.approx(2.1))
 
 
 async def test_a_guest_that_is_on_its_way_down_keeps_its_grace(vcenter, vsphere, boot):
     await boot(shutdown_after=60)
-    machine = vcenter._world.objects[vcenter.vms()[0].id]
+    inside = machine(vcenter, vcenter.vms()[0])
     vcenter.inject(Fault.hang(acts=True), when=of("ShutdownGuest"))
     vcenter.script_guest(shutdown_after=120)
-    asyncio.get_running_loop().call_later(
-        5, lambda: machine.patch("guest", guestState="notRunning")
-    )
+    asyncio.get_running_loop().call_later(5, lambda: inside.patch("guest", guestState="notRunning"))
     assert (await vsphere.stop(named())).power == "off"
     assert [(r.operation, r.error) for r in vcenter.writes] == [
         ("ShutdownGuest", None),

@@ -153,13 +153,13 @@ async def test_a_rule_outlasts_its_vms_and_a_rerun_fills_it_again(vcenter, vsphe
     rule = AntiAffinityRule(name="apart", vms=["a", "b"])
     _, b = vcenter.add_vm("a"), vcenter.add_vm("b")
     await vsphere.ensure(rule)
-    await vsphere.delete(named("a"))
+    await vsphere.delete(named("a"), adopt=True)
     assert (await vsphere.get(rule)).vms == (b.id,)
     assert not (await vsphere.ensure(AntiAffinityRule(name="apart", enabled=False))).enabled
     a = vcenter.add_vm("a")
     assert (await vsphere.ensure(rule)).vms == (b.id, a.id)
 
-    await asyncio.gather(vsphere.delete(named("a")), vsphere.delete(named("b")))
+    await asyncio.gather(*(vsphere.delete(named(name), adopt=True) for name in "ab"))
     assert await vsphere.delete(rule) is False  # That it goes with its last VM is a guess.
     ids = vcenter.add_vm("a").id, vcenter.add_vm("b").id
     assert (await vsphere.ensure(rule)).vms == ids

@@ -1,4 +1,4 @@
-"""What a cloud tells a stack about its specs. Only `members` makes a request."""
+"""What a cloud tells a stack about its specs. Only the async methods make requests."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
@@ -20,6 +20,8 @@ class StackSupport(Generic[S]):
 
     keys_are_ids: ClassVar[bool] = False
     """Whether `key` is exact, so that no read is needed to tell which resource a spec means."""
+    creates_show_late: ClassVar[bool] = False
+    """Whether a prune needs `wait_for_late_creates`."""
 
     def __init__(self, account: Hashable) -> None:
         self.account = account
@@ -89,6 +91,9 @@ class StackSupport(Generic[S]):
     def layer(self, spec: Any) -> int:
         """Orders deletes where there is no spec to follow: higher layers use lower ones."""
         return 0
+
+    async def wait_for_late_creates(self, session: S, op: Operation) -> None:
+        """Before a prune: for those that a crashed run may have left, and `members` cannot see."""
 
     async def members(self, session: S, op: Operation, stack: str) -> Sequence[tuple[Spec, int]]:
         """A spec by id, and its `layer`, for all in the account that bears the stack's mark."""

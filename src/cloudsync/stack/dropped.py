@@ -39,9 +39,18 @@ class Dropped:
 
 
 async def find_dropped(
-    graph: Graph, stack: str, present: Mapping[Node, Result], unread: Iterable[Node], timeout: float
+    graph: Graph,
+    stack: str,
+    present: Mapping[Node, Result],
+    unread: Iterable[Node],
+    timeout: float,
+    *,
+    thorough: bool = False,
 ) -> Dropped:
-    """An `unread` spec could stand for any member of its cloud, so that cloud is not searched."""
+    """An `unread` spec could stand for any member of its cloud, so that cloud is not searched.
+
+    A `thorough` search first waits for creates that a crashed run may have left under way.
+    """
     dropped, members = Dropped(), {}
     in_doubt = {type(node.client): node for node in unread}
 
@@ -50,6 +59,11 @@ async def find_dropped(
         if node := in_doubt.get(type(client)):
             dropped.unsearched.append(f"{cloud}: {node.label} could not be read")
             return
+        try:
+            if thorough and support.creates_show_late:
+                await client._call("wait for creates", support.wait_for_late_creates, timeout)
+        except CloudsyncError as error:
+            dropped.unsearched.append(f"{cloud}: {error}")
         try:
             found = await _members(graph, client, stack, timeout)
         except CloudsyncError as error:

@@ -40,6 +40,7 @@ class StackRun:
         self._graph = graph
         self._schedule = schedule
         self._prune = prune
+        self._thorough = prune and not borrowed  # A block does not outlive a crash.
         self._named = named_for_removal(graph, remove)
         self._dropped = Dropped()
 
@@ -61,7 +62,9 @@ class StackRun:
         if self._prune:
             present = {node: result_of(jobs[node]) for node in graph.nodes}
             patience = self._schedule.time_to_read
-            self._dropped = await find_dropped(graph, self._marks, present, (), patience)
+            self._dropped = await find_dropped(
+                graph, self._marks, present, (), patience, thorough=self._thorough
+            )
         teardown = Teardown(self._marks)
         teardown.add_dropped(self._dropped, prune=True, staying=graph.nodes)
         teardown.add_named(self._named)
@@ -82,7 +85,9 @@ class StackRun:
         present = {node: s.result for node, s in seen.items() if isinstance(s, Sighting)}
         refuse_twins(present)
         unread = [node for node, found in seen.items() if isinstance(found, CloudsyncError)]
-        self._dropped = await find_dropped(graph, self._marks, present, unread, patience)
+        self._dropped = await find_dropped(
+            graph, self._marks, present, unread, patience, thorough=self._thorough
+        )
         teardown = Teardown(self._marks)
         teardown.add_declared(graph, seen, named)
         teardown.add_dropped(self._dropped, prune=self._prune)

@@ -23,7 +23,8 @@ from cloudsync.vsphere.resources.rules import (
 from cloudsync.vsphere.resources.snapshot import Snapshot, SnapshotResult
 from cloudsync.vsphere.resources.tag_category import TagCategory, TagCategoryResult
 from cloudsync.vsphere.resources.tags import Tag, TagResult
-from cloudsync.vsphere.resources.vm_devices import Disk, Nic
+from cloudsync.vsphere.resources.vm_disks import Disk
+from cloudsync.vsphere.resources.vm_nics import Nic
 from cloudsync.vsphere.resources.vm_result import DiskResult, NicResult, VirtualMachineResult
 from cloudsync.vsphere.resources.vm_spec import VirtualMachine
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, Strict
+from pydantic import AfterValidator, Field, Strict
 from pyVmomi import vim
 
 from cloudsync.core.fields import Cidr, Values
@@ -13,10 +13,20 @@ from cloudsync.core.specs import Part
 
 _Ip = ipaddress.IPv4Address | ipaddress.IPv6Address
 
-Slot = Annotated[int, Strict(), Field(ge=0, le=9)]
-"""A NIC's number: 0 is `ethernet0`, which vCenter shows as "Network adapter 1"."""
+VIRTUAL_SLOTS = range(10)
 FIRST_NIC_UNIT = 7
+_PASSTHROUGH_SLOTS = range(29, 39)  # SR-IOV cards count down from unit 45.
 _FIRST_NIC_KEY = 4000
+
+
+def _check_slot(slot: int) -> int:
+    if slot not in VIRTUAL_SLOTS and slot not in _PASSTHROUGH_SLOTS:
+        raise ValueError("a slot is from 0 to 9, or for an SR-IOV card from 38 down to 29")
+    return slot
+
+
+Slot = Annotated[int, Strict(), AfterValidator(_check_slot)]
+"""A NIC's number: 0 is `ethernet0`, which vCenter shows as "Network adapter 1"."""
 
 
 class AddressFilter(Part):
@@ -45,12 +55,11 @@ class Address:
 
 
 def cards_by_slot(devices: Sequence[Any] | None) -> dict[int, Any]:
-    """Passthrough cards have other unit numbers, and get slots that no spec can name."""
     cards = {}
     for device in devices or ():
         if isinstance(device, vim.vm.device.VirtualEthernetCard):
-            unit = device.unitNumber
-            cards[unit - FIRST_NIC_UNIT if unit else device.key - _FIRST_NIC_KEY] = device
+            slot = (device.unitNumber or 0) - FIRST_NIC_UNIT
+            cards[slot if slot >= 0 else device.key - _FIRST_NIC_KEY] = device
     return dict(sorted(cards.items()))
 
 
@@ -62,7 +71,7 @@ def usable_addresses(
 ) -> list[Address]:
     """From `guest.net`, `guest.ipStack` and the VM's devices.
 
-    Routable first, then IPv4 first, then by slot.
+    Routable first, then IPv4 first, then by slot, then as the guest has them. Each comes once.
     """
     cards = cards_by_slot(devices)
     by_key = {card.key: slot for slot, card in cards.items()}
@@ -82,7 +91,10 @@ def usable_addresses(
         if not (ip.is_loopback or ip.is_unspecified or ip.is_multicast or ip.is_link_local)
         and (only is None or only._admits(ip, slot))
     ]
-    return sorted(found, key=lambda each: (not each.routable, ":" in each.text, each.slot))
+    best: dict[str, Address] = {}
+    for address in sorted(found, key=lambda each: (not each.routable, ":" in each.text, each.slot)):
+        best.setdefault(address.text, address)
+    return list(best.values())
 
 
 def _assigned(nic: Any) -> Iterator[tuple[_Ip, int | None]]:

@@ -151,7 +151,8 @@ class VSphere(Client[VSphereSession]):
 
         Args:
             grace: how long the guest may take. Five minutes by default. With 0 it is not asked.
-            force: cut the power after that, or at once if VMware Tools is not running.
+                If VMware Tools is not running yet, that first has as long to start.
+            force: cut the power after that, or at once if VMware Tools is not installed.
                 With `False`, raise `OperationFailed` instead and leave the VM as it is.
         """
         return await self._power("stop", vm, _down(grace, force, up=False), "power", timeout)

@@ -9,6 +9,8 @@ import asyncio
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
+from pyVmomi import vim
+
 from cloudsync.core.operation import Operation
 from cloudsync.vsphere import tasks
 from cloudsync.vsphere.codec import Ref
@@ -89,8 +91,14 @@ class Clones:
             self._hosts.give_back(order.host)
 
     async def wait_for_unexplained(self, op: Operation, source: Ref) -> bool:
-        """Whether there were any. Those that start later cannot be the one that we look for."""
-        in_progress = await self._reader.require(op, tasks.IN_PROGRESS, source)
+        """Whether there were any. Those that start later cannot be the one that we look for.
+
+        The task manager, as `source`, stands for every source.
+        """
+        shape = (
+            tasks.IN_PROGRESS if isinstance(source, vim.ManagedEntity) else tasks.ALL_IN_PROGRESS
+        )
+        in_progress = await self._reader.require(op, shape, source)
         user = (await self._wire.logged_in(op)).user.lower()
         suspects = [
             task.ref

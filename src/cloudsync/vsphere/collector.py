@@ -8,12 +8,16 @@ from pyVmomi import vim, vmodl
 
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.operation import Operation
+from cloudsync.vsphere import obstacles
 from cloudsync.vsphere.codec import Ref
 from cloudsync.vsphere.properties import Query
 from cloudsync.vsphere.rounds import OBJECTS_AT_ONCE
 from cloudsync.vsphere.wire import Login, Wire
 
-GUEST = ("runtime.powerState", "guest.net", "guest.ipStack", "guest.customizationInfo")
+GUEST = (
+    *("runtime.powerState", *obstacles.PATHS),
+    *("guest.net", "guest.ipStack", "guest.customizationInfo"),
+)
 SIGNS_OF_CHANGE = ("name", "runtime.host", "config.changeVersion")
 """When one of these changes, a VM's other properties are worth reading again."""
 # Narrow paths, because the whole `info` of some tasks does not decode.

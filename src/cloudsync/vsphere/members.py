@@ -20,6 +20,7 @@ from cloudsync.vsphere.resources.resource_pool import ResourcePool
 from cloudsync.vsphere.resources.spec import VSphereSpec
 from cloudsync.vsphere.resources.tag_category import TagCategory
 from cloudsync.vsphere.resources.tags import Tag
+from cloudsync.vsphere.resources.vm_files import LAYOUT, clone_depth
 from cloudsync.vsphere.resources.vm_spec import VirtualMachine
 from cloudsync.vsphere.session import VSphereSession
 
@@ -43,13 +44,18 @@ class Search:
                     found.append((kind(id=own.ref._moId), _depth(own.ref._moId, parents)))
         return found
 
-    async def others(self) -> list[VSphereSpec]:
-        found: list[VSphereSpec] = []
-        async for own in self._every(vim.VirtualMachine, "parent", "config.extraConfig"):
+    async def vms(self) -> list[tuple[VSphereSpec, int]]:
+        """Each with how many VMs it is a linked clone of, directly or not."""
+        found: list[tuple[VSphereSpec, int]] = []
+        async for own in self._every(vim.VirtualMachine, "parent", "config.extraConfig", LAYOUT):
             folder = (own.get("parent") or own.ref)._moId
             ours = vm_state.mark(folder, unescape(own["name"]), self._stack)
             if bears_exactly(vm_state.extra_config(own).get(vm_state.CREATED), ours):
-                found.append(VirtualMachine(id=own.ref._moId))
+                found.append((VirtualMachine(id=own.ref._moId), clone_depth(own)))
+        return found
+
+    async def others(self) -> list[VSphereSpec]:
+        found: list[VSphereSpec] = []
         paths = port_group.SWITCH, port_group.DESCRIPTION
         async for own in self._every(DistributedPortGroup._type, *paths):
             if port_group.is_marked(own, self._stack):

@@ -109,7 +109,9 @@ class Call:
                 raise NotFound(f"there is no {this._wsdlName} {this._moId}")
             return Step(self._method, send, repeatable=self._idempotent)
 
-        await write_path.perform(session, op, await _guard(session, op, this), choose)
+        # An answer cannot wait for the task that its question holds up.
+        guard = _Locked([]) if self._method == "AnswerVM" else await _guard(session, op, this)
+        await write_path.perform(session, op, guard, choose)
         return result
 
     async def _checked_arguments(self, session: VSphereSession, op: Operation) -> dict[str, Any]:

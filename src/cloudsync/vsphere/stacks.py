@@ -49,6 +49,8 @@ _LAYERS: dict[type, int] = {
     Snapshot: 1001,
     AntiAffinityRule: 1001,
 }
+_PER_LINK = 2
+"""How far above its source a linked clone is, which puts it above that one's snapshots too."""
 _ROOT_FOLDER, _ROOT_POOL = "vm", "Resources"
 
 
@@ -74,6 +76,8 @@ def _is_vague(place: _Place) -> bool:
 
 
 class VSphereStacks(StackSupport[VSphereSession]):
+    creates_show_late = True
+
     def __init__(self, url: str, settings: Settings) -> None:
         super().__init__(("vsphere", url))
         self._datacenter = settings.datacenter
@@ -102,8 +106,8 @@ class VSphereStacks(StackSupport[VSphereSession]):
             yield from (("snapshots", name) for name in self._all_names(spec.vm))
 
     def called(self, spec: VSphereSpec, name: str) -> Iterable[Key]:
-        kind = type(spec)
-        return self._alias(kind, "name", name), self._alias(kind, "end of path", (name,))
+        names = (self._alias(type(spec), "name", each) for each in (name, spec.id))
+        return *names, self._alias(type(spec), "end of path", (name,))
 
     def spelt_twice(self, specs: Sequence[VSphereSpec]) -> Iterable[Spec]:
         places = [(spec, self._place(spec)) for spec in specs if not spec.id]
@@ -141,18 +145,24 @@ class VSphereStacks(StackSupport[VSphereSession]):
         return isinstance(spec, VirtualMachine | HostGroup)  # A group's hosts are left as they are.
 
     def layer(self, spec: VSphereSpec) -> int:
+        if isinstance(spec, VirtualMachine) and spec.linked_clone:
+            return _LAYERS[VirtualMachine] + _PER_LINK
         if not isinstance(spec, Folder | ResourcePool):
             return _for_kind(_LAYERS, spec, 0)
         names = self._place(spec).names
         root = _ROOT_FOLDER if isinstance(spec, Folder) else _ROOT_POOL
         return len(names) - names.index(root) - 1 if root in names else len(names)
 
+    async def wait_for_late_creates(self, session: VSphereSession, op: Operation) -> None:
+        await session.clones.wait_for_unexplained(op, (await session.wire.content(op)).taskManager)
+
     async def members(
         self, session: VSphereSession, op: Operation, stack: str
     ) -> Sequence[tuple[Spec, int]]:
         search = Search(session, op, stack)
         others = [(spec, self.layer(spec)) for spec in await search.others()]
-        return [*await search.containers(), *others]
+        vms = [(vm, self.layer(vm) + _PER_LINK * depth) for vm, depth in await search.vms()]
+        return [*await search.containers(), *vms, *others]
 
     def _needed_by(self, vm: VirtualMachine) -> Iterator[Key]:
         for nic in unwrap(vm.nics or ())[0]:

@@ -28,6 +28,14 @@ IN_PROGRESS = Shape(
     Query({vim.ManagedEntity: ["recentTask"], vim.Task: (*SUMMARY, "info.reason")}, [RECENT]),
     unfinished,
 )
+ALL_IN_PROGRESS = Shape(
+    "all the tasks in progress",
+    Query(
+        {vim.TaskManager: ["recentTask"], vim.Task: (*SUMMARY, "info.reason")},
+        [(vim.TaskManager, "recentTask")],
+    ),
+    unfinished,
+)
 
 
 def is_clone(task: Properties) -> bool:

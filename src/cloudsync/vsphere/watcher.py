@@ -6,6 +6,7 @@ start again with a new collector, and read everything that is awaited afresh.
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -19,7 +20,7 @@ from cloudsync.core.operation import Operation
 from cloudsync.core.progress import now
 from cloudsync.core.retry import Retrier
 from cloudsync.core.session import Session
-from cloudsync.vsphere import properties
+from cloudsync.vsphere import obstacles, properties
 from cloudsync.vsphere.classifier import classify
 from cloudsync.vsphere.codec import Ref
 from cloudsync.vsphere.collector import WATCHED, Collector
@@ -29,6 +30,15 @@ from cloudsync.vsphere.wire import Wire
 
 _ENTER_SECONDS = 2
 _QUERY = Query(WATCHED)
+_SLOW_TASK_SECONDS = 5
+_PROBE_SECONDS = 10
+_VMS_OF_TASKS = Query(
+    {
+        vim.Task: ("info.state", "info.descriptionId", "info.entity"),
+        vim.VirtualMachine: ("name", *obstacles.PATHS),
+    },
+    [(vim.Task, "info.entity")],
+)
 
 _Waiter = watching.Waiter[Ref, Properties | None]
 _Refs = dict[str, Ref]
@@ -103,7 +113,7 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
             collector = Collector(self._wire, op, await self._wire.login(op))
             await collector.create()
             self._newcomers = {id: next(iter(each)).key for id, each in self._waiters.items()}
-            loops = self._poll(op, collector), self._sync(op, collector)
+            loops = self._poll(op, collector), self._sync(op, collector), self._probe(op)
             await self._session.tasks.race(*loops, name=f"cloudsync: {op.name}")
             failure = None
         except Failure as caught:
@@ -113,6 +123,32 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
         if collector:
             await collector.destroy()
         return failure, bool(collector and collector.answered)
+
+    async def _probe(self, op: Operation) -> None:
+        """A task that stands still does not say so, and only its VM tells why. To watch that VM
+        for every task would cost far more than one read now and then for all the slow ones."""
+        while True:
+            await asyncio.sleep(_PROBE_SECONDS)
+            slow = [
+                waiter
+                for waiters in self._waiters.values()
+                for waiter in waiters
+                if isinstance(waiter.key, vim.Task)
+                and now() - waiter.wait.since >= _SLOW_TASK_SECONDS
+            ]
+            for start in range(0, len(slow), OBJECTS_AT_ONCE):
+                with suppress(Failure):  # Trouble that lasts will reach the poll too.
+                    await self._fail_the_stuck(op, slow[start : start + OBJECTS_AT_ONCE])
+
+    async def _fail_the_stuck(self, op: Operation, waiters: list[_Waiter]) -> None:
+        refs = (waiter.key for waiter in waiters)
+        found = await properties.retrieve_existing(self._wire, op, refs, _VMS_OF_TASKS)
+        for waiter in waiters:
+            task = found.get(waiter.key._moId)
+            if task and task.get("info.state") in ("queued", "running"):
+                vm = found.get(getattr(task.get("info.entity"), "_moId", ""))
+                if vm and (error := obstacles.obstacle_to_task(task, vm)):
+                    waiter.fail(error)
 
     async def _sync(self, op: Operation, collector: Collector) -> None:
         """Keep the view's members in step with the waiters, a burst at a time."""

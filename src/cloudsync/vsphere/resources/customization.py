@@ -3,27 +3,64 @@
 import base64
 import ipaddress
 import json
+import math
 import re
 from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, Strict, model_validator
 from pyVmomi import vim
 
 from cloudsync.core.errors import InvalidSpec
-from cloudsync.core.fields import IpAddress, Name, Secret, Text, Values, distinct
+from cloudsync.core.fields import (
+    IpAddress,
+    Name,
+    Secret,
+    Values,
+    distinct,
+    refuse_private_key,
+    without_bom,
+)
 from cloudsync.core.specs import Part
-from cloudsync.vsphere.addresses import Slot
+from cloudsync.vsphere.addresses import Slot, cards_by_slot
 
 _Custom = vim.vm.customization
 _LABEL = r"[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?"
 _UTC = 85  # In Microsoft's index of time zones.
+_FIRST_E1000_PCI_SLOT = 32
+# The first line of a document, and the first entry under each key that takes public keys.
+_WHERE_PUBLIC = (
+    r"""(?:\A|(?:authorized[_-]keys|public[_-]keys(?:-data)?)"?:)[\s"'|>\[-]*(?=(.{,50}))"""
+)
 
 
 def _interface(text: str) -> str:
     if "/" not in text:
         raise ValueError(f"{text!r} lacks a prefix length, as in 10.0.0.5/24")
     return str(ipaddress.ip_interface(text))
+
+
+def _document(text: str) -> str:
+    """Elsewhere in it a private key can be meant, as for the host's own."""
+    text = without_bom(text)
+    for line in re.findall(_WHERE_PUBLIC, text):
+        refuse_private_key(line)
+    return text
+
+
+_Document = Annotated[Secret, AfterValidator(_document)]
+
+
+def macs_in_bus_order(devices: Sequence[Any]) -> dict[int, str | None]:
+    """By slot. A card that has never run has no place on the PCI bus yet, so that is foreseen."""
+
+    def on_the_bus(card: Any) -> float:
+        future = _FIRST_E1000_PCI_SLOT if isinstance(card, vim.vm.device.VirtualE1000) else math.inf
+        return getattr(card.slotInfo, "pciSlotNumber", future)
+
+    cards = sorted(cards_by_slot(devices).items(), key=lambda each: on_the_bus(each[1]))
+    return {slot: card.macAddress or None for slot, card in cards}
 
 
 class IpSettings(Part):
@@ -85,17 +122,18 @@ class Customization(Part):
     def _lacks_gateways(self) -> bool:
         return bool(self._static_addresses()) and not any(i.gateways for i in self.interfaces)
 
-    def _spec(self, vm_name: str, slots: list[int]) -> Any:
-        """vCenter wants settings for every NIC, in order."""
+    def _spec(self, vm_name: str, macs: Mapping[int, str | None]) -> Any:
+        """vCenter wants settings for every NIC. Without MACs it hands them out in the order of the
+        PCI bus, and vSphere 7.0 insists on that order even with them."""
         given = {each.slot: each for each in self.interfaces}
-        if unknown := sorted(given.keys() - set(slots)):
+        if unknown := sorted(given.keys() - macs.keys()):
             raise InvalidSpec(
                 f"its customization is for a NIC in slot {unknown[0]}, and it has none"
             )
         hostname = self.hostname or vm_name.partition(".")[0]
         if not re.fullmatch(_LABEL, hostname) or len(hostname) > 63:
             raise InvalidSpec(f"{hostname!r} is not a host name: give its customization hostname=")
-        adapters = [given.get(slot, IpSettings())._adapter() for slot in slots]
+        adapters = [given.get(slot, IpSettings())._adapter() for slot in macs]
         for adapter in adapters:  # Windows reads them here, and Linux from the global settings.
             adapter.dnsServerList = list(self.dns_servers)
         return _Custom.Specification(
@@ -103,7 +141,10 @@ class Customization(Part):
             globalIPSettings=_Custom.GlobalIPSettings(
                 dnsServerList=list(self.dns_servers), dnsSuffixList=list(self.dns_suffixes)
             ),
-            nicSettingMap=[_Custom.AdapterMapping(adapter=adapter) for adapter in adapters],
+            nicSettingMap=[
+                _Custom.AdapterMapping(adapter=adapter, macAddress=mac)
+                for adapter, mac in zip(adapters, macs.values(), strict=True)
+            ],
         )
 
 
@@ -184,8 +225,8 @@ class WindowsCustomization(Customization):
             ),
         )
 
-    def _spec(self, vm_name: str, slots: list[int]) -> Any:
-        spec = super()._spec(vm_name, slots)
+    def _spec(self, vm_name: str, macs: Mapping[int, str | None]) -> Any:
+        spec = super()._spec(vm_name, macs)
         spec.options = _Custom.WinOptions(changeSID=True, deleteAccounts=False)
         return spec
 
@@ -193,12 +234,15 @@ class WindowsCustomization(Customization):
 class CloudInit(Part):
     """Data for cloud-init's VMware data source, passed through `guestinfo`."""
 
-    user_data: Secret | None = None
+    user_data: _Document | None = None
     """A cloud-config or a script, as plain text. It replaces the template's."""
-    vendor_data: Secret | None = None
+    vendor_data: _Document | None = None
     """Defaults that `user_data` can override, as plain text. They replace the template's."""
-    metadata: Text | None = None
+    metadata: _Document | None = None
     """YAML or JSON. By default an instance id and a host name, both from the VM's identity."""
+
+    def _encoded_secrets(self) -> Iterable[str]:
+        return [_base64(text) for text in (self.user_data, self.vendor_data, self.metadata) if text]
 
     def _guestinfo(self, vm_name: str, mark: str) -> dict[str, str]:
         identity = {"instance-id": f"iid-{mark.partition(':')[2]}"}
@@ -212,9 +256,13 @@ class CloudInit(Part):
         entries = {}
         for name, text in documents.items():
             # An empty value removes what the template had.
-            entries[f"guestinfo.{name}"] = base64.b64encode(str(text or "").encode()).decode()
+            entries[f"guestinfo.{name}"] = _base64(text or "")
             entries[f"guestinfo.{name}.encoding"] = "base64" if text else ""
         return entries
+
+
+def _base64(text: object) -> str:
+    return base64.b64encode(str(text).encode()).decode()
 
 
 def _password(secret: object) -> Any:

@@ -116,7 +116,7 @@ class Handle(Bound[EntitySpec, VSphereSession], Target[E]):
                 return None
             if found is not None and not isinstance(found, spec._type):
                 raise AlreadyExists(f"{found._wsdlName} {found._moId} has this name")
-            if found is None and isinstance(parent, tuple(_HOLDERS.values())):
+            if found is None and isinstance(parent, (vim.Datacenter, vim.ComputeResource)):
                 raise InvalidSpec(f"{parent._wsdlName} {parent._moId} holds only vCenter's own")
             self.ref = found
         return self.ref

@@ -108,11 +108,22 @@ class _Folder(Container[FolderResult]):
         """vCenter's own cascade would fail on a running VM, and destroy borrowed disks."""
         from cloudsync.vsphere.resources.vm_spec import VirtualMachine  # It refers to folders.
 
+        refusals = []
         for ref in contents:
             kind = Folder if isinstance(ref, vim.Folder) else VirtualMachine
             child = kind(id=ref._moId)._bind(self.session, self.op, self.options)
             # The earlier ones took time, in which it may have been moved out.
-            await write_path.delete(self.session, self.op, child, lambda it: it.parent == folder)
+            try:
+                await write_path.delete(
+                    self.session, self.op, child, lambda it: it.parent == folder
+                )
+            except OperationFailed as error:
+                if not error._in_use:
+                    raise
+                refusals.append(error)
+        # Otherwise the next round tries those again, whose linked clones may have gone by now.
+        if len(refusals) == len(contents):
+            raise refusals[0]
 
 
 def _result(state: Entity) -> FolderResult:

@@ -17,6 +17,7 @@ from cloudsync.core.resource import Bound, Options, Resource, Step
 from cloudsync.core.results import Change
 from cloudsync.locks.keys import Lock
 from cloudsync.vsphere.codec import Ref
+from cloudsync.vsphere.resources.disk_users import disks_in_snapshot, require_no_linked_clones
 from cloudsync.vsphere.resources.snapshot_tree import (
     as_sent,
     description_of,
@@ -167,10 +168,13 @@ class SnapshotOfVm(Bound[Snapshot, VSphereSession], Resource[_Found, SnapshotRes
         return replace(step, repeatable=False, attempts=1)
 
     async def next_removal(self, state: _Found) -> Step:
-        snapshot = state.node.snapshot
-        return (await self.vm()).step(
-            "delete", "RemoveSnapshot_Task", snapshot, removeChildren=False
-        )
+        snapshot, vm = state.node.snapshot, await self.vm()
+        if owner := await vm.read():
+            vm.step_aside_for_clones(owner)
+        disks = await disks_in_snapshot(self.session, self.op, snapshot)
+        files = [disk.backing for disk in disks.values()]
+        await require_no_linked_clones(self.session, self.op, vm.ref, files)
+        return vm.step("delete", "RemoveSnapshot_Task", snapshot, removeChildren=False)
 
     def result(self, state: _Found) -> SnapshotResult:
         return state.result()

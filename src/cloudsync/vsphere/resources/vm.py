@@ -10,7 +10,7 @@ from cloudsync.core.errors import InvalidSpec, NotFound, OperationFailed
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.marks import bears_exactly
 from cloudsync.core.masking import masked
-from cloudsync.core.refusals import in_use, not_ours
+from cloudsync.core.refusals import not_ours
 from cloudsync.core.resource import LATE_LANDING, LookAgain, Step
 from cloudsync.core.results import Change
 from cloudsync.core.watching import Judge
@@ -22,13 +22,14 @@ from cloudsync.vsphere.resources.vm_clone import order_clone
 from cloudsync.vsphere.resources.vm_guest import Guest
 from cloudsync.vsphere.resources.vm_hardware import asks_for_hardware
 from cloudsync.vsphere.resources.vm_plan import VmPlanner
+from cloudsync.vsphere.resources.vm_removal import VmRemover
 from cloudsync.vsphere.resources.vm_result import VirtualMachineResult, describe
 from cloudsync.vsphere.resources.vm_state import BRIEF, CREATED, SHAPE, VmState, mark
 
 _NOT_OF_THE_VM = ("wait_for", "address_filter")
 
 
-class Vm(VmPlanner, EntityResource[VmState, VirtualMachineResult]):
+class Vm(VmPlanner, VmRemover, EntityResource[VmState, VirtualMachineResult]):
     """A VM's spec, bound to one call."""
 
     _untouched: VmState | None = None
@@ -81,22 +82,9 @@ class Vm(VmPlanner, EntityResource[VmState, VirtualMachineResult]):
         meant = meant or (self.options.stack is not None and self.bears_our_mark(state))
         if state.is_template and not (self.options.adopt or meant):
             raise OperationFailed(f"{state.name} is a template. Pass adopt=True to delete it")
-        # Destroying a VM deletes every disk that is attached to it, or to one of its snapshots.
-        if borrowed := state.borrowed_disks:
-            snapshots = await self.session.reader.values(self.op, state.ref, "snapshot")
-            if state.is_template or getattr(snapshots.get("snapshot"), "rootSnapshotList", None):
-                refusal = OperationFailed(
-                    f"{borrowed[0].backing.fileName} was not made with {state.name}, and cannot be "
-                    "detached from a template or from snapshots. Undo those first"
-                )
-                raise in_use(refusal)
-        if state.power == "on":
-            return self.power_off(state, [Change("power", "on", "off")])
-        if borrowed:
-            remove = partial(vim.vm.device.VirtualDeviceSpec, operation="remove")
-            changes = [remove(device=disk) for disk in borrowed]
-            return self.reconfigure(state, "detach borrowed disks", {}, deviceChange=changes)
-        return self.step("destroy", "Destroy_Task", state.ref)
+        if self.spec.name and not (state.is_marked(CREATED) or self.options.adopt):
+            raise not_ours(f"VM {state.ref._moId}")
+        return await self._next_removal(state)
 
     async def wait_for_late_create(self) -> bool:
         if self.spec.template is None or self.parent is None:
@@ -140,6 +128,8 @@ class Vm(VmPlanner, EntityResource[VmState, VirtualMachineResult]):
                 "it does not exist, and creating it needs template=. If it is in another folder, "
                 "even a subfolder, give folder="
             )
+        if self.spec.power == "suspended":
+            raise InvalidSpec("it does not exist, and a VM cannot be created suspended")
 
     async def _create(self) -> Step:
         self._check_creatable()

@@ -21,8 +21,9 @@ from cloudsync.vsphere.resources.vm_state import DEVICES, PENDING_CUSTOMIZATION
 if TYPE_CHECKING:
     from cloudsync.vsphere.resources.vm_spec import VirtualMachine
 
+_VAPP, _OVF_ENVIRONMENT = "config.vAppConfig", "guestinfo.ovfEnv"
 _CONFIG = (
-    *(DEVICES, PENDING_CUSTOMIZATION, "config.extraConfig"),
+    *(DEVICES, PENDING_CUSTOMIZATION, "config.extraConfig", _VAPP),
     *(vm_state.AUTO_CORES, *vm_state.SETTINGS.values()),
 )
 _SOURCE = ("snapshot", "runtime.host", "datastore", *_CONFIG)
@@ -40,7 +41,7 @@ async def order_clone(
         original = await handle.session.reader.values(handle.op, snapshot, *_CONFIG)
     hardware = Hardware(handle.session, handle.op, spec, placement.near)
     edit = await hardware.plan(original, {}, running=False, linked=bool(spec.linked_clone))
-    _check(spec, original, edit, hardware)
+    _check(spec, original, edit)
 
     mark = vm_state.mark(folder._moId, name)
     disks = vm_state.disks_by_target(original.get(DEVICES)).values()
@@ -54,8 +55,13 @@ async def order_clone(
         extra[vm_state.UNFINISHED] = mark
     if spec.customization:
         extra[vm_state.CUSTOMIZING] = mark
+    unwanted = {vm_state.DISK_UUIDS}
     if spec.cloud_init:
         extra |= spec.cloud_init._guestinfo(name, mark)
+        # cloud-init 22.4 to 24.4 prefers an OVA's settings to ours, if it finds any.
+        unwanted.add(_OVF_ENVIRONMENT)
+        edit.fields["vAppConfigRemoved"] = True if original.get(_VAPP) else None
+    extra = {key: "" for key in vm_state.extra_config(original) if key in unwanted} | extra
     if spec.linked_clone:
         location["diskMoveType"] = "createNewChildDiskBacking"
     # Devices are changed afterwards: in a clone's spec that is deprecated.
@@ -73,7 +79,7 @@ async def order_clone(
     return Order(source, folder, escape(name), xml, current.get("runtime.host"), datastore)
 
 
-def _check(spec: "VirtualMachine", original: Properties, edit: Edit, hardware: Hardware) -> None:
+def _check(spec: "VirtualMachine", original: Properties, edit: Edit) -> None:
     if edit.refusal:
         raise InvalidSpec(edit.refusal.message)
     for change in edit.changes:
@@ -82,11 +88,11 @@ def _check(spec: "VirtualMachine", original: Properties, edit: Edit, hardware: H
                 f"its template's {change.field} is {change.before!r}, "
                 f"and a clone's cannot be {change.after!r}"
             )
-    slots = hardware.nics.slots_after(original.get(DEVICES) or ())
+    slots = edit.nic_slots
     if spec.customization:
         if original.get(PENDING_CUSTOMIZATION):
             raise InvalidSpec("its template has a customization of its own that has not run yet")
-        spec.customization._spec(str(spec.name), slots)
+        spec.customization._spec(str(spec.name), dict.fromkeys(slots))
     if spec.address_filter and (absent := set(spec.address_filter.nics or ()) - set(slots)):
         raise InvalidSpec(f"its address_filter names slot {min(absent)}, where it has no NIC")
 

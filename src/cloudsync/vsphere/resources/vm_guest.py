@@ -10,9 +10,16 @@ from cloudsync.core.errors import NotFound, OperationFailed
 from cloudsync.core.progress import now
 from cloudsync.core.resource import Step
 from cloudsync.core.watching import Judge
+from cloudsync.vsphere import obstacles
+from cloudsync.vsphere.addresses import cards_by_slot
 from cloudsync.vsphere.properties import Properties
 from cloudsync.vsphere.resources.vm_handle import VmHandle
-from cloudsync.vsphere.resources.vm_state import CUSTOMIZING, PENDING_CUSTOMIZATION, VmState
+from cloudsync.vsphere.resources.vm_state import (
+    CUSTOMIZING,
+    DEVICES,
+    PENDING_CUSTOMIZATION,
+    VmState,
+)
 
 if TYPE_CHECKING:
     from cloudsync.vsphere.resources.vm_spec import VirtualMachine
@@ -48,7 +55,13 @@ class Guest:
             # For a while, Tools can go on reporting the lease that the guest first booted with.
             static = spec.customization._static_addresses() if spec.customization else set()
         what = f"{'a routable' if goal == 'routable' else 'an'} address"
-        vm = await self._until(vm, what, lambda seen: self._lacks(seen, goal, static))
+
+        def lacks(seen: VmState) -> str | None:
+            if lack := self._lacks(seen, goal, static):
+                self._require_nics(seen, plugged_in=not customizing)  # Customising unplugs them.
+            return lack
+
+        vm = await self._until(vm, what, lacks)
         if customizing:
             ending = _EndOfCustomizing(spec, self._session, self._op, self._handle.options)
             ending.parent, ending.ref = vm.parent, vm.ref
@@ -81,7 +94,8 @@ class Guest:
         self, vm: VmState, what: str, lacks: Callable[[VmState], str | None]
     ) -> VmState:
         def judge(seen: VmState | None) -> str | None:
-            return lacks(_running(seen, what))
+            running = _running(seen, what)
+            return _unless_stuck(running, lacks(running))
 
         if (last_seen := judge(vm)) is None:
             return vm
@@ -101,6 +115,17 @@ class Guest:
             advice = _NO_GATEWAYS if custom and custom._lacks_gateways() else ""
             return f"{addresses[0].text} with no default route{advice}"
         return None
+
+    def _require_nics(self, vm: VmState, *, plugged_in: bool) -> None:
+        cards = cards_by_slot(vm.own.get(DEVICES))
+        slots = {slot for slot, card in cards.items() if not (plugged_in and _is_unplugged(card))}
+        absent = set((self.filter and self.filter.nics) or ()) - slots
+        if absent or not slots:
+            which = f"NIC in slot {min(absent)}" if absent else "NIC"
+            raise OperationFailed(
+                f"it has no {which} that is connected, so no address will come. "
+                'Connect one, or pass wait_for="power"'
+            )
 
     async def _customized(self, vm: VmState) -> VmState:
         """Hosts before 7.0.2 have no status to watch, and tell of the end only by an event."""
@@ -122,10 +147,11 @@ class Guest:
             seen = _running(await self._handle.read(), what)
             return seen, await is_known(seen)
 
+        def judge(seen: tuple[VmState, bool]) -> str | None:
+            return _unless_stuck(seen[0], None if seen[1] else "no event yet")
+
         if not await is_known(vm):
-            vm, _ = await read_path.poll(
-                self._op, look, lambda seen: None if seen[1] else "no event yet", what=what
-            )
+            vm, _ = await read_path.poll(self._op, look, judge, what=what)
         return await self._until(vm, what, _customization_lacks) if _status(vm) else vm
 
     async def _ended_by_event(self, vm: VmState) -> bool:
@@ -155,9 +181,22 @@ class _EndOfCustomizing(VmHandle):
 def _running(vm: VmState | None, what: str) -> VmState:
     if vm is None:
         raise NotFound(f"it was deleted while waiting for {what}")
+    if error := obstacles.out_of_touch(vm.own):  # All else that vCenter says of it is then stale.
+        raise error
     if vm.power != "on":
         raise OperationFailed(f"it was {vm.power} again while waiting for {what}")
     return vm
+
+
+def _unless_stuck(vm: VmState, lack: str | None) -> str | None:
+    if lack and (error := obstacles.obstacle(vm.own)):
+        raise error
+    return lack
+
+
+def _is_unplugged(card: Any) -> bool:
+    cable = card.connectable
+    return cable is not None and not (cable.connected or cable.startConnected)
 
 
 def _status(vm: VmState) -> str | None:

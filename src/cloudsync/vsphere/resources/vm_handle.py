@@ -3,25 +3,44 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any
 from weakref import proxy
 
+from pyVmomi import vim
+
+from cloudsync.core import read_path
 from cloudsync.core.errors import OperationFailed
 from cloudsync.core.explanation import format_seconds
 from cloudsync.core.failures import Failure, Verdict
 from cloudsync.core.progress import now
-from cloudsync.core.resource import LATE_LANDING, LookAgain, Step
+from cloudsync.core.resource import LATE_LANDING, LookAgain, Step, StepAside
 from cloudsync.core.results import Change
+from cloudsync.vsphere import obstacles, tasks
 from cloudsync.vsphere.codec import Ref
-from cloudsync.vsphere.properties import Properties
+from cloudsync.vsphere.properties import Properties, Query
+from cloudsync.vsphere.reading import Shape
 from cloudsync.vsphere.resources.entity import Handle
 from cloudsync.vsphere.resources.vm_hardware import config_spec
 from cloudsync.vsphere.resources.vm_state import UNFINISHED, VmState
 
 DEFAULT_GRACE = 5 * 60
 
+_TOOLS_STATUS, _TOOLS_VERSION = "guest.toolsRunningStatus", "guest.toolsVersionStatus2"
+_OF_TOOLS = ("name", "runtime.powerState", _TOOLS_STATUS, _TOOLS_VERSION, *obstacles.PATHS)
+_TOOLS = Shape("a VM's Tools", Query({vim.VirtualMachine: _OF_TOOLS}), lambda own, found: own)
+
 
 class VmHandle(Handle[VmState]):
+    @cached_property
+    def _shutdown(self) -> "Shutdown":
+        return Shutdown(self, grace=DEFAULT_GRACE, force=True)
+
+    def step_aside_for_clones(self, vm: VmState) -> None:
+        """Until a clone of it ends, nothing shows whether that will depend on its disks."""
+        for task in vm.being_cloned_by:
+            raise StepAside(partial(tasks.wait_out, self.session.watcher, self.op, task, "a clone"))
+
     def power_on(self, vm: VmState, changes: Sequence[Change], host: Ref | None = None) -> Step:
         return self.step("power on", "PowerOnVM_Task", vm.ref, changes, host=host)
 
@@ -59,11 +78,14 @@ class Shutdown:
         self._grace = grace
         self._force = force
         self._deadline: float | None = None
+        """Set once the guest may have been asked."""
+        self._deadline_for_tools: float | None = None
         self._given_up: str | None = None
 
     def step(self, vm: VmState, changes: Sequence[Change]) -> Step:
-        refusal = self._given_up if vm.power == "on" else f"it is {vm.power}"
-        if self._grace and not refusal:
+        if self._grace and not self._given_up:
+            if vm.power == "suspended":  # Its memory holds all that it has not yet written.
+                return self._handle.step("resume", "PowerOnVM_Task", vm.ref, changes)
             return Step(
                 "shut down",
                 lambda: self._ask(vm.ref, vm.name),
@@ -72,7 +94,7 @@ class Shutdown:
                 look_for=LATE_LANDING,
             )
         if not self._force:
-            raise OperationFailed(f"{refusal}, and force=False forbids cutting the power")
+            raise OperationFailed(f"{self._given_up}, and force=False forbids cutting the power")
         return self._handle.power_off(vm, changes)
 
     async def _ask(self, vm: Ref, name: str) -> None:
@@ -87,7 +109,7 @@ class Shutdown:
                 raise
             # After a lost request, Tools may have stopped because the guest is on its way down.
             if self._deadline is None:
-                self._given_up = "VMware Tools is not running, so the guest cannot be asked"
+                await self._wait_for_tools(vm, name)
                 raise LookAgain from None
         self._deadline = deadline
         with suppress(TimeoutError):
@@ -97,6 +119,30 @@ class Shutdown:
                 return
         self._given_up = f"the guest is still running after {format_seconds(self._grace)}"
 
+    async def _wait_for_tools(self, vm: Ref, name: str) -> None:
+        """The guest may still be booting, or be on its way down already."""
+        op = self._handle.op
+        read = partial(self._handle.session.reader.get, op, _TOOLS, vm)
+        if (seen := await read()) and seen.get(_TOOLS_VERSION) == "guestToolsNotInstalled":
+            self._given_up = "VMware Tools is not installed, so the guest cannot be asked"
+            return
+        self._deadline_for_tools = self._deadline_for_tools or now() + self._grace
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(self._deadline_for_tools):
+                what = f"VMware Tools in VM {name}, to ask the guest to shut down"
+                await read_path.poll(op, read, _without_tools, what=what)
+                return
+        self._given_up = "VMware Tools is not running, so the guest cannot be asked"
+
 
 def _still_running(vm: Properties | None) -> str | None:
-    return "on" if vm and vm.checked().get("runtime.powerState") == "poweredOn" else None
+    if vm is None or vm.checked().get("runtime.powerState") != "poweredOn":
+        return None
+    if error := obstacles.obstacle(vm):
+        raise error
+    return "on"
+
+
+def _without_tools(vm: Properties | None) -> str | None:
+    waits = vm and _still_running(vm) and vm.get(_TOOLS_STATUS) != "guestToolsRunning"
+    return "not running" if waits else None

@@ -12,7 +12,9 @@ from cloudsync.core.results import Change
 from cloudsync.vsphere.encoding import unchecked
 from cloudsync.vsphere.inventory import Near
 from cloudsync.vsphere.resources.spec import as_read, differing
-from cloudsync.vsphere.resources.vm_devices import Disks, Edit, Nics
+from cloudsync.vsphere.resources.vm_devices import Edit
+from cloudsync.vsphere.resources.vm_disks import Disks
+from cloudsync.vsphere.resources.vm_nics import Nics
 from cloudsync.vsphere.resources.vm_state import (
     ADDED_DISKS,
     AUTO_CORES,
@@ -55,7 +57,7 @@ class Hardware:
     ) -> None:
         self._spec = spec
         self._disks = Disks(session, op, spec.disks, near)
-        self.nics = Nics(session, op, spec.nics, near)
+        self._nics = Nics(session, op, spec.nics, near)
 
     async def plan(
         self,
@@ -68,7 +70,7 @@ class Hardware:
         edit, devices = Edit(running), own.get(DEVICES) or ()
         self._plan_settings(edit, own)
         await self._disks.plan(edit, devices, linked=linked)
-        await self.nics.plan(edit, devices, networks)
+        await self._nics.plan(edit, devices, networks)
         if self._spec.extra_config is not None:
             self._plan_extra_config(edit, extra_config(own))
         if edit.added_disks:

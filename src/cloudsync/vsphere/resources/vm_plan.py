@@ -11,9 +11,12 @@ from cloudsync.core.resource import LookAgain, Options, Step
 from cloudsync.core.results import Change
 from cloudsync.vsphere.codec import Ref
 from cloudsync.vsphere.inventory import Near
+from cloudsync.vsphere.resources.customization import macs_in_bus_order
 from cloudsync.vsphere.resources.placement import Placement
 from cloudsync.vsphere.resources.vm_devices import Edit
-from cloudsync.vsphere.resources.vm_handle import DEFAULT_GRACE, Shutdown, VmHandle, cannot_start
+from cloudsync.vsphere.resources.vm_disks import lost_at_power_off
+from cloudsync.vsphere.resources.vm_files import Ownership
+from cloudsync.vsphere.resources.vm_handle import VmHandle, cannot_start
 from cloudsync.vsphere.resources.vm_hardware import Hardware, asks_for_hardware
 from cloudsync.vsphere.resources.vm_state import (
     CUSTOMIZING,
@@ -40,12 +43,14 @@ class _Plan:
     joins: list[Step] = field(default_factory=list)
     """Those of the steps that write to a group or module, and not to the VM."""
     moves: list[Change] = field(default_factory=list)
+    losses: list[Change] = field(default_factory=list)
     refusal: CloudsyncError | None = None
     concerns_hardware: bool = False
 
     @property
     def changes(self) -> list[Change]:
-        return [*self.moves, *(change for step in self.steps for change in step.changes)]
+        written = (change for step in self.steps for change in step.changes)
+        return [*self.moves, *written, *self.losses]
 
 
 class VmPlanner(VmHandle):
@@ -60,6 +65,9 @@ class VmPlanner(VmHandle):
         self._placement: Placement | None = None
         self._near: Near | None = None
         """Where its bare names are looked up. `None` is the client's datacenter."""
+        self._added_disks: tuple[str, ...] = ()
+        self._disk_uuids: dict[str, str] | None = None
+        """Those of the disks that were added, from the last read that had the devices."""
         self._placed = self._customized = False
         self._deferred: CloudsyncError | None = None
         """Why a change failed for which the VM was shut down. Raised once it runs again."""
@@ -71,10 +79,6 @@ class VmPlanner(VmHandle):
     @cached_property
     def _tags(self) -> VmTags:
         return VmTags(self.session, self.op, self.spec.tags)
-
-    @cached_property
-    def _shutdown(self) -> Shutdown:
-        return Shutdown(self, grace=DEFAULT_GRACE, force=True)
 
     async def _plan(self, vm: VmState) -> _Plan:
         spec, plan = self.spec, _Plan()
@@ -99,13 +103,19 @@ class VmPlanner(VmHandle):
                 self.step("mark as VM", "MarkAsVirtualMachine", vm.ref, changes, **place)
             ]
         if power == "off" and vm.power != "off":
-            plan.steps.append(self.power_off(vm, [Change("power", vm.power, "off")]))
+            plan.steps.append(self._shutdown.step(vm, [Change("power", vm.power, "off")]))
         running = vm.power != "off" and power != "off"
+        nic_slots: list[int] = []
         if self.shape is SHAPE and not self._deferred and asks_for_hardware(spec):
             edit = await self._hardware.plan(vm.own, vm.networks, running=running)
             plan.refusal, plan.concerns_hardware = edit.refusal, bool(edit.changes)
             plan.steps += self._edit_steps(vm, edit, restarting)
-        if finishing and self.shape is SHAPE and (customize := self._customize(vm)):
+            self._follow_new_disks(vm, edit, finishing)
+            nic_slots = edit.nic_slots
+        restarts = any(change.needs == "restart" for change in plan.changes)
+        if vm.power != "off" and (power == "off" or restarts):
+            plan.losses = lost_at_power_off(vm.own.get(DEVICES))
+        if finishing and self.shape is SHAPE and (customize := self._customize(vm, nic_slots)):
             plan.steps.append(customize)
             plan.concerns_hardware = True
         # Until it runs, its place is confirmed anew before every step.
@@ -119,13 +129,34 @@ class VmPlanner(VmHandle):
             changes = [] if restarting else [Change("power", vm.power, "on")]
             plan.steps.append(self.power_on(vm, changes, placement and placement.host))
             plan.refusal = plan.refusal or (None if finishing else cannot_start(vm))
-        if done := {
-            key: "" for key, on in ((UNFINISHED, finishing), (RESTARTING, restarting)) if on
-        }:
-            what = "create" if finishing else "restart"
-            plan.steps.append(self.reconfigure(vm, f"mark the {what} as finished", done))
+        if power == "suspended":
+            self._plan_suspension(vm, plan, restarts)
+        plan.steps += self._closing_steps(vm, finishing, restarting)
         self._plan_template(vm, plan, running)
         return plan
+
+    def _plan_suspension(self, vm: VmState, plan: _Plan, restarts: bool) -> None:
+        if vm.power != "suspended":
+            changes = [Change("power", vm.power, "suspended")]
+            plan.steps.append(self.step("suspend", "SuspendVM_Task", vm.ref, changes))
+        if vm.power == "off" or restarts:
+            plan.refusal = OperationFailed(
+                'only a running VM can be suspended: ensure it with power="on" first'
+            )
+
+    def _follow_new_disks(self, vm: VmState, edit: Edit, finishing: bool) -> None:
+        """vCenter chooses a disk's UUID, so that can be noted only after the disk is there."""
+        if self._added_disks or (finishing and self.spec.disks):
+            self._disk_uuids = Ownership(vm).uuids_to_note(None if finishing else self._added_disks)
+        self._added_disks = tuple(edit.added_disks) or self._added_disks
+
+    def _closing_steps(self, vm: VmState, finishing: bool, restarting: bool) -> list[Step]:
+        extra = {key: "" for key, on in ((UNFINISHED, finishing), (RESTARTING, restarting)) if on}
+        if self._disk_uuids:
+            ownership = Ownership(vm)
+            extra |= ownership.noting(ownership.uuids | self._disk_uuids)
+        what = "create" if finishing else "restart" if restarting else "new disks"
+        return [self.reconfigure(vm, f"mark the {what} as finished", extra)] if extra else []
 
     def _plan_template(self, vm: VmState, plan: _Plan, running: bool) -> None:
         wanted = self.spec.is_template
@@ -146,6 +177,10 @@ class VmPlanner(VmHandle):
     def _edit_steps(self, vm: VmState, edit: Edit, restarting: bool) -> list[Step]:
         if not edit.changes:
             return []
+        if edit.added_disks:  # What is noted of their targets is about disks that have gone.
+            ownership = Ownership(vm)
+            kept = {at: uuid for at, uuid in ownership.uuids.items() if at not in edit.added_disks}
+            edit.extra |= ownership.noting(kept)
         step = self.reconfigure(
             vm, "reconfigure", edit.extra, edit.changes, deviceChange=edit.devices, **edit.fields
         )
@@ -168,14 +203,16 @@ class VmPlanner(VmHandle):
             self._deferred = failure.error
             raise LookAgain from None
 
-    def _customize(self, vm: VmState) -> Step | None:
+    def _customize(self, vm: VmState, nic_slots: list[int]) -> Step | None:
         wanted = self.spec.customization
         sent = self._customized or vm.own.get(PENDING_CUSTOMIZATION)
         if sent or vm.power != "off" or not vm.is_marked(CUSTOMIZING):
             return None
         if wanted is None:  # The spec that cloned it had one. Nobody must wait for its end.
             return self.reconfigure(vm, "drop the customization", {CUSTOMIZING: ""})
-        spec = wanted._spec(vm.name, self._hardware.nics.slots_after(vm.own[DEVICES]))
+        # While NICs are still to be added, this step is only planned, and is not the one sent.
+        macs = macs_in_bus_order(vm.own[DEVICES])
+        spec = wanted._spec(vm.name, macs | {slot: None for slot in nic_slots if slot not in macs})
         step = self.step("customize", "CustomizeVM_Task", vm.ref, spec=spec)
 
         async def send() -> None:

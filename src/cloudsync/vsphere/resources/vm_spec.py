@@ -39,18 +39,29 @@ from cloudsync.vsphere.resources.resource_pool import ClusterFilters, PoolRefere
 from cloudsync.vsphere.resources.spec import XmlText
 from cloudsync.vsphere.resources.tags import TagReference, find_tag
 from cloudsync.vsphere.resources.vm import Vm
-from cloudsync.vsphere.resources.vm_devices import Disk, Nic
-from cloudsync.vsphere.resources.vm_result import VirtualMachineResult, describe
+from cloudsync.vsphere.resources.vm_disks import Disk
+from cloudsync.vsphere.resources.vm_nics import Nic
+from cloudsync.vsphere.resources.vm_result import (
+    DiskResult,
+    NicResult,
+    VirtualMachineResult,
+    describe,
+)
 from cloudsync.vsphere.rounds import map_gently
 from cloudsync.vsphere.session import VSphereSession
 
 WaitFor = Literal["routable", "address", "power"]
+_Disk = Annotated[Disk | DiskResult, reference()]
+_Nic = Annotated[Nic | NicResult, reference()]
+_CLOUD_INIT_KEYS = ("guestinfo.userdata", "guestinfo.vendordata", "guestinfo.metadata")
 
 
 def _check_extra_config(entries: Any) -> Any:
     for key, value in unwrap(entries)[0].items():
         if key.lower().startswith("cloudsync."):
             raise ValueError(f"{key!r} is one of cloudsync's own keys")
+        if key.lower() in _CLOUD_INIT_KEYS and str(value).startswith("\ufeff"):
+            raise ValueError(f"{key} starts with a byte order mark: read its file as utf-8-sig")
         if value == "":
             raise ValueError(f"vSphere keeps no empty values: give {key!r} the value REMOVE")
     return entries
@@ -115,10 +126,11 @@ class VirtualMachine(EntitySpec):
     """Whether CPUs can be added while it runs. A change needs a restart."""
     memory_hot_add: Flag | None = None
     """Whether memory can be added while it runs. A change needs a restart."""
-    disks: Annotated[Children[Disk], distinct(lambda disk: disk.target)] | None = None
+    disks: Annotated[Children[_Disk], distinct(lambda disk: disk.target)] | None = None
     """Matched by `target`. Disks are added and grown, never shrunk or removed."""
-    nics: Annotated[Children[Nic], distinct(lambda nic: nic.slot)] | None = None
-    """Matched by `slot`. `Exactly([...])` removes the others."""
+    nics: Annotated[Children[_Nic], distinct(lambda nic: nic._default_slot)] | None = None
+    """Matched by `slot`, or else by all that each says. `Exactly([...])` removes the others,
+    except SR-IOV cards."""
     extra_config: Annotated[Entries[XmlText], AfterValidator(_check_extra_config)] | None = None
     """`Exactly` removes only keys under `guestinfo.`, and not those of Tools or cloud-init."""
     annotation: XmlText | None = None
@@ -133,8 +145,9 @@ class VirtualMachine(EntitySpec):
 
     is_template: Flag | None = None
     """Only a VM that is off can become a template."""
-    power: Literal["on", "off"] | None = None
-    """`"on"` by default for a new VM. `"off"` cuts the power: `VSphere.stop` asks the guest."""
+    power: vm_state.Power | None = None
+    """`"on"` by default for a new VM. `"off"` asks the guest to shut down, as `VSphere.stop` does.
+    Only a VM that runs can be `"suspended"`."""
     wait_for: WaitFor | None = None
     """What a running VM must show before `ensure` returns. `"routable"` by default if the spec
     has a `template` or `power="on"`: an address with a default route."""
@@ -145,11 +158,12 @@ class VirtualMachine(EntitySpec):
     def _check(self) -> Self:
         if self.vm_group is not None and self.failure_domain and self.failure_domain.vm_group:
             raise ValueError("give either vm_group= or a failure_domain with a group, not both")
-        if self.is_template and self.power == "on":
-            raise ValueError("a template cannot be on")
+        if self.is_template and self.power not in (None, "off"):
+            raise ValueError(f"a template cannot be {self.power}")
         if self.is_template and {self.vm_group, self.cluster_module} - {None, REMOVE}:
             raise ValueError("a template never runs, so it joins no VM group or cluster module")
-        if (self.power == "off" or self.is_template) and self.wait_for in ("routable", "address"):
+        stopped = self.power not in (None, "on") or self.is_template
+        if stopped and self.wait_for in ("routable", "address"):
             raise ValueError("a VM that is off has no address to wait for")
         if self.cloud_init and self.extra_config:
             given = {

@@ -26,10 +26,13 @@ RESTARTING = "cloudsync.restarting"
 # of those that cloudsync has added.
 OWN_DISKS = "cloudsync.disks"
 ADDED_DISKS = "cloudsync.added_disks"
+# A third: the mark, and then `target=uuid` for each disk that was added outside the VM's home.
+DISK_UUIDS = "cloudsync.disk_uuids"
 
 Power = Literal["on", "off", "suspended"]
 
 DEVICES = "config.hardware.device"
+VMX = "config.files.vmPathName"
 PENDING_CUSTOMIZATION = "config.tools.pendingCustomization"
 SETTINGS = {
     "cpus": "config.hardware.numCPU",
@@ -60,6 +63,7 @@ def mark(folder: str, name: str, stack: str | None = None) -> str:
 
 @dataclass(frozen=True)
 class VmState(Entity):
+    being_cloned_by: Sequence[Ref]
     host: str | None
     cluster: Ref | None
     networks: Mapping[str, str]
@@ -73,11 +77,13 @@ class VmState(Entity):
         # A user may have rights on a VM and none on its host.
         host: Mapping[str, Any] = found.get(getattr(own.get("runtime.host"), "_moId", "")) or {}
         networks = (found.get(ref._moId) for ref in own.get("network") or ())
+        in_progress = tasks.unfinished(own, found)
         return cls(
             own.ref,
             own,
             own.get("parent"),
-            [task for task in tasks.unfinished(own, found) if not tasks.is_clone(task)],
+            [task for task in in_progress if not tasks.is_clone(task)],
+            [task.ref for task in in_progress if tasks.is_clone(task)],
             unescape(host["name"]) if "name" in host else None,
             host.get("parent"),
             {each.ref._moId: unescape(each["name"]) for each in networks if each},
@@ -125,22 +131,6 @@ class VmState(Entity):
     def is_outdated_by(self, watched: Properties) -> bool:
         return any(self.own.get(path) != watched.get(path) for path in SIGNS_OF_CHANGE)
 
-    @property
-    def borrowed_disks(self) -> list[Any]:
-        """Disks that were not made with the VM, such as a volume that was attached later."""
-        datastore, home = _place(self.own.get("config.files.vmPathName", ""))
-        cloned = str(self.extra.get(OWN_DISKS)).split(",") if self.is_marked(CREATED) else None
-        added = str(self.extra.get(ADDED_DISKS)).split(",")
-
-        def is_own(target: str, disk: Any) -> bool:
-            store, directory = _place(getattr(disk.backing, "fileName", ""))
-            made_with_it = str(disk.key) in cloned if cloned else store == datastore
-            # A first-class disk, such as a Kubernetes volume, can be migrated into its directory.
-            return not disk.vDiskId and directory == home and (made_with_it or target in added)
-
-        disks = disks_by_target(self.own.get(DEVICES))
-        return [disk for target, disk in disks.items() if not is_own(target, disk)]
-
 
 def _vendor_object(packed: bytes, watched: Mapping[str, Any] | None) -> Any:
     own = unpack(packed)
@@ -163,7 +153,7 @@ def _shape(what: str, *paths: str) -> Shape[VmState]:
 
 _FOR_RESULTS = (DEVICES, "network", *GUEST, *SETTINGS.values())
 _FOR_WRITES = ("recentTask", "config.extraConfig", PENDING_CUSTOMIZATION)
-_FOR_HARDWARE = ("config.files.vmPathName", AUTO_CORES, HOT_MEMORY_LIMIT, HOT_MEMORY_STEP)
+_FOR_HARDWARE = (VMX, AUTO_CORES, HOT_MEMORY_LIMIT, HOT_MEMORY_STEP)
 
 SHAPE = _shape("the state of a VM", *_FOR_RESULTS, *_FOR_WRITES, *_FOR_HARDWARE)
 BRIEF = _shape("the progress of a VM", "runtime.powerState", *_FOR_WRITES)
@@ -195,9 +185,3 @@ def disks_by_target(devices: Sequence[Any] | None) -> dict[str, Any]:
         for device in devices or ()
         if isinstance(device, vim.vm.device.VirtualDisk)
     }
-
-
-def _place(path: str) -> tuple[str, str]:
-    """The datastore and directory of `[datastore] web-1/disk.vmdk`."""
-    datastore, _, rest = path.partition("]")
-    return datastore, rest.strip().rpartition("/")[0]
