@@ -205,3 +205,12 @@ async def test_a_prune_just_after_a_crash_takes_the_clone_that_was_running(vcent
     result = await getattr(stack_of(vsphere), verb)(prune=True)
     await asyncio.sleep(60)
     assert (list(statuses(result).values()), vcenter.vms()) == (["deleted"], [])
+
+
+async def test_the_stored_form_of_a_disks_uuid(vcenter, vsphere, on_vsan):
+    vm = await vsphere.ensure(on_vsan.model_copy(update={"disks": [DATA]}))
+    uuid = vm_config.disks(machine(vcenter, vm)["config"])[1].backing.uuid
+    extra = vcenter.vms()[0].extra_config
+    assert extra["cloudsync.disk_uuids"] == f"{extra['cloudsync.mark']},scsi0:1={uuid}"
+    await vsphere.ensure(web(name="copy", template=vm, power="off"))
+    assert "cloudsync.disk_uuids" not in vcenter.vms()[1].extra_config
