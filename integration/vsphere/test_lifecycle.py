@@ -134,6 +134,8 @@ async def test_a_stack(site):
         assert [(each.status, each.result.name[:9]) for each in result.outcomes] == [
             ("created", site.prefix)
         ] * 6
+        if site.vcsim:  # It leaves a new pool out of the views that the entry's search made.
+            await site.vcsim.end_sessions()
         assert not await stack.plan()
         found = {each.spec.id for each in (await emptied.plan()).items}
         assert found == {each.result.id for each in result.outcomes}
