@@ -54,6 +54,31 @@ async def test_so_does_one_that_only_refers_to_the_spec(audience_of):
         assert quoted_in(audience) == [True] * 4
 
 
+async def test_one_that_names_a_resource_by_id_hides_what_it_read_there(audience_of):
+    async with audience_of("opennebula") as audience:
+        client = audience.client
+        vm = await client.ensure(opennebula.VirtualMachine(**SMALL, context={"TOKEN": CANARY}))
+        refuse(audience, "opennebula", CANARY)
+        await audience.watch(client.ensure(opennebula.VirtualMachine(id=vm.id, labels=["a"])))
+        assert quoted_in(audience) == [True]
+
+
+async def test_and_what_a_put_sends_back(audience_of):
+    async with audience_of("azure") as audience:
+        await audience.client.ensure(GROUP)
+        await audience.client.ensure(generic(audience, {"radiusSecret": CANARY}))
+        refuse(audience, "azure", CANARY)
+        await audience.watch(audience.client.ensure(generic(audience, {"size": 1})))
+        assert quoted_in(audience) == [True]
+
+
+async def test_a_raw_call_hides_an_entry_under_any_key(audience_of):
+    async with audience_of("opennebula") as audience:
+        refuse(audience, "opennebula", CANARY)
+        await audience.watch(audience.client.call("one.vm.allocate", f'CONTEXT=[X="{CANARY}"]'))
+        assert quoted_in(audience) == [True]
+
+
 async def test_and_a_stacks_member_that_refers_to_it_by_name(audience_of):
     async with audience_of("opennebula") as audience:
         template = opennebula.Template(**SMALL, context={"DB_PASSWORD": CANARY})

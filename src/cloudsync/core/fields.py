@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, NoReturn, TypeVar, get_args
+from typing import Annotated, Any, NoReturn, TypeVar, cast, get_args
 
 from pydantic import (
     AfterValidator,
@@ -102,7 +102,7 @@ def reference(*typed: type, fields: Callable[[Any], dict[str, Any]] | None = Non
         if isinstance(value, bool) or not isinstance(value, typed):
             return inner(value)
         # An enum's member stands for its value, which is not always what `str()` gives.
-        value = str.__str__(value) if isinstance(value, str) else int(value)
+        value = str.__str__(value) if isinstance(value, str) else int(cast(int, value))
         if value == "" or (isinstance(value, int) and not 0 <= value < 2**31):
             raise ValueError(f"{value!r} is not a name or an id")
         if isinstance(value, str):

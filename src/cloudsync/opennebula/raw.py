@@ -8,10 +8,10 @@ from typing import Any
 from cloudsync.core import write_path
 from cloudsync.core.errors import InvalidSetting
 from cloudsync.core.failures import Failure, Verdict
+from cloudsync.core.masking import to_mask
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import LATE_LANDING, Step, Target
 from cloudsync.core.retry import retrying
-from cloudsync.core.secrecy import names_a_secret
 from cloudsync.locks.keys import Lock
 from cloudsync.opennebula.documents import Document
 from cloudsync.opennebula.kinds import MANAGED
@@ -60,7 +60,7 @@ def _secrets_in(method: str, params: Sequence[Any]) -> Iterator[str]:
         if isinstance(param, str) and (method, position) in _PASSWORDS:
             yield param
         elif isinstance(param, str):
-            yield from (value for key, value in settings_in(param) if names_a_secret(key))
+            yield from to_mask([{key: value} for key, value in settings_in(param)])
 
 
 async def call(

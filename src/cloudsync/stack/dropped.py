@@ -9,7 +9,6 @@ from cloudsync.core.client import Client
 from cloudsync.core.errors import AlreadyExists, CloudsyncError
 from cloudsync.core.marks import in_a_block
 from cloudsync.core.results import Result
-from cloudsync.core.specs import Spec
 from cloudsync.core.text import listing
 from cloudsync.stack.graph import Graph, Node
 from cloudsync.stack.surveying import Sighting, all_of, look_at
@@ -119,7 +118,7 @@ async def refuse_lasting(graph: Graph, stack: str, timeout: float) -> None:
 
 async def _members(
     graph: Graph, client: Client[Any], stack: str, timeout: float
-) -> Sequence[tuple[Spec, int]]:
+) -> Sequence[tuple[Any, int]]:
     work = partial(graph.supports[client].members, stack=stack)
     return await client._call(f"list what stack {stack.rstrip()} created", work, timeout)
 

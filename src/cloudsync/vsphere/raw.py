@@ -8,6 +8,7 @@ from pyVmomi import VmomiSupport, vim
 from cloudsync.core import write_path
 from cloudsync.core.errors import InvalidSpec, NotFound
 from cloudsync.core.failures import Failure, Verdict
+from cloudsync.core.masking import to_mask
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import Options, Step, Target
 from cloudsync.core.results import Result
@@ -166,8 +167,8 @@ def _secrets(value: Any, *, secret: bool = False) -> list[str]:
     if isinstance(value, str):
         return [value] if secret else []
     if isinstance(value, vim.option.OptionValue):
-        value = {value.key or "": value.value}
-    elif isinstance(value, VmomiSupport.DataObject):
+        return list(to_mask({value.key or "": value.value}))
+    if isinstance(value, VmomiSupport.DataObject):
         value = vars(value)
     if isinstance(value, dict):
         return [

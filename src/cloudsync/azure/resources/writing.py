@@ -13,6 +13,7 @@ from cloudsync.azure.session import AzureSession
 from cloudsync.azure.wire import Answer
 from cloudsync.core.errors import NotFound, OperationFailed
 from cloudsync.core.failures import Failure, Verdict
+from cloudsync.core.masking import secrets_in
 from cloudsync.core.operation import Operation
 from cloudsync.core.resource import LookAgain, StepAside
 
@@ -50,6 +51,8 @@ class Writer:
             del reply  # Its links and body run to kilobytes, and the wait can be long.
             return await accepted.finish(brief=brief)
         except Failure as failure:
+            # A PUT sends back what Azure has, with secrets that are not in this call's spec.
+            self._op.secrets += secrets_in(body)
             await self.reconsider(failure, deleting=method == "DELETE")
             raise
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from cloudsync.core.errors import NeedsReplacement, NeedsRestart, NotFound, OperationFailed
 from cloudsync.core.failures import Failure
+from cloudsync.core.masking import secrets_in
 from cloudsync.core.resource import LATE_LANDING, Step
 from cloudsync.core.results import Change
 from cloudsync.opennebula import templates, versions
@@ -109,8 +110,11 @@ class OwnedResource(Finder[S, R]):
         try:
             return await self.session.wire.send(self.op, method, *params)
         except Failure as failure:
-            # Only administrators are told that a lock is the reason.
             state, error = self._last_read, failure.error
+            # oned can quote what it has from before, which need not be in this call's spec.
+            places = ("TEMPLATE/CONTEXT", self.kind.attributes_at)
+            self.op.secrets += secrets_in(state and [state.vector(path) for path in places])
+            # Only administrators are told that a lock is the reason.
             if error.code == "AUTHORIZATION" and state and state.all("LOCK"):
                 error.message += f" It has a lock, which {self.kind.method('unlock')} removes."
             elif error.code == versions.NO_SUCH_METHOD:
