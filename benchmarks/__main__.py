@@ -19,7 +19,7 @@ QUICK = {
     "in_flight": "--sizes 20 200",
     "long_life": "--operations 1000",
     "locks": "--runs 1",
-    "default_locks": "--sizes 300 --pairs 1",
+    "default_locks": "--sizes 300 --pairs 1 --flat-out",
     "vsphere_fleet": "--vms 20 --runs 1",
     "opennebula_fleet": "--vms 50",
 }

@@ -1,6 +1,6 @@
 """What the default lock store adds to the CPU time of an `ensure`, against `memory:`.
 
-    python -m benchmarks.default_locks [--sizes 1 1000] [--pairs 5] [--clouds azure ...]
+    python -m benchmarks.default_locks [--sizes 1000] [--pairs 5] [--clouds azure ...] [--flat-out]
 
 The load is that of `in_flight`, with so many calls at once. The two contestants run at the same
 time, on one core and each with a simulator of its own, so that other work on the machine and its
@@ -17,7 +17,7 @@ from multiprocessing import get_context
 
 from benchmarks import clock, process
 from benchmarks.clouds import CLOUDS
-from benchmarks.in_flight import FLAT_OUT
+from benchmarks.in_flight import FLAT_OUT, STEADY
 from benchmarks.server import simulator
 
 FEWEST_CALLS = 300
@@ -37,36 +37,37 @@ async def create(cloud, server, size, start):
     return cpu / (waves * size), process.peak_megabytes(), descriptors
 
 
-def contestant(cloud, size, store, start):
+def contestant(cloud, pace, size, store, start):
     os.environ["CLOUDSYNC_LOCKS"] = store
-    pace = FLAT_OUT[cloud]
     with simulator(cloud, **pace) as server:
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         return clock.run(create(cloud, server, size, start), pace["speed"])
 
 
-def pair(cloud, size, stores):
+def pair(cloud, pace, size, stores):
     spawn = get_context("spawn")
     with spawn.Manager() as manager, ProcessPoolExecutor(2, mp_context=spawn) as pool:
         start = manager.Barrier(2, timeout=600)
-        runs = [pool.submit(contestant, cloud, size, store, start) for store in stores]
+        runs = [pool.submit(contestant, cloud, pace, size, store, start) for store in stores]
         return [run.result() for run in runs]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--sizes", type=int, nargs="+", default=[1, 1000])
+    parser.add_argument("--sizes", type=int, nargs="+", default=[1000])
     parser.add_argument("--pairs", type=int, default=5)
     parser.add_argument("--clouds", choices=CLOUDS, nargs="+", default=list(CLOUDS))
+    parser.add_argument("--flat-out", action="store_true", help="servers that are hardly a limit")
     parser.add_argument("--control", action="store_true", help="to see the method's own noise")
     arguments = parser.parse_args()
     if min(*arguments.sizes, arguments.pairs) < 1:
         parser.error("--sizes and --pairs must be at least 1")
     stores = "memory:", "memory:" if arguments.control else ""
     for cloud in arguments.clouds:
+        pace = (FLAT_OUT if arguments.flat_out else STEADY)[cloud]
         for size in arguments.sizes:
             orders = [(1, -1)[n % 2] for n in range(arguments.pairs)]  # Who is started first.
-            pairs = [pair(cloud, size, stores[::order])[::order] for order in orders]
+            pairs = [pair(cloud, pace, size, stores[::order])[::order] for order in orders]
             extra = [ours[0] / memory[0] - 1 for memory, ours in pairs]
             memory, ours = pairs[0]
             print(

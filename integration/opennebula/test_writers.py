@@ -7,8 +7,7 @@ import pytest
 from lxml import etree
 
 from cloudsync.opennebula import SecurityGroup
-from integration.opennebula.zone import setting
-from tests.locks.support import environment, started_in_four_ways, write_together
+from tests.locks.support import environment, slow_next_write, started_in_four_ways, write_together
 
 pytestmark = [pytest.mark.real_time, pytest.mark.timeout(600)]
 
@@ -16,7 +15,7 @@ pytestmark = [pytest.mark.real_time, pytest.mark.timeout(600)]
 @pytest.fixture
 def lost_ports(zone, nebula, tmp_path):
     """Has each process add 30 ports, and returns those of them that oned then lacks."""
-    url = setting("URL") if zone.real else zone.server.url
+    url = zone.server.url
 
     async def missing(settings, hosts, user=("AUTH", "oneadmin")):
         login, name = ":".join(zone.login(*user)), zone.name("shared")
@@ -30,6 +29,7 @@ def lost_ports(zone, nebula, tmp_path):
             )
             for n, (each, host) in enumerate(zip(settings, hosts, strict=True))
         ]
+        slow_next_write(zone.server)
         await write_together("opennebula", name, jobs)
         request = xmlrpc.client.dumps((login, int(group.id)), "one.secgroup.info")
         async with aiohttp.ClientSession() as http, http.post(url, data=request) as reply:
@@ -44,11 +44,7 @@ async def test_four_processes_with_no_settings_lose_no_rule(lost_ports, tmp_path
     assert await lost_ports(started_in_four_ways(tmp_path), ["127.0.0.1"] * 4) == set()
 
 
-async def test_a_tenants_processes_lose_no_rule_whatever_they_call_the_zone(
-    lost_ports, zone, tmp_path
-):
-    if zone.real and "127.0.0.1" not in setting("URL"):
-        pytest.skip("no second name is known for this zone")
+async def test_a_tenants_processes_lose_no_rule_whatever_they_call_the_zone(lost_ports, tmp_path):
     store = {"CLOUDSYNC_LOCKS": tmp_path.as_uri()}
     hosts = ["localhost", "127.0.0.1"]
     assert await lost_ports([store] * 2, hosts, ("TENANT_AUTH", "alice")) == set()

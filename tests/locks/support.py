@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from cloudsync import Runtime
@@ -119,3 +120,21 @@ async def write_together(cloud, group, jobs):
             with suppress(ProcessLookupError):
                 each.kill()
             await each.wait()
+
+
+def slow_next_write(server):
+    """It takes effect half a second late, so it undoes what any other writer does meanwhile."""
+    decode = server._decode
+
+    def decode_slowly(incoming):
+        if not (call := decode(incoming)).writes:
+            return call
+        server._decode = decode
+
+        async def run():
+            await asyncio.sleep(0.5)
+            return await call.run()
+
+        return replace(call, run=run)
+
+    server._decode = decode_slowly

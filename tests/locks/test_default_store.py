@@ -113,7 +113,7 @@ async def test_a_waiter_with_only_the_last_folder_is_not_starved(own_folders):
         del own_folders[:2]
         hogs = [churn(busy, "a", lasting=2, until=100) for _ in range(3)]
         *_, granted = await asyncio.gather(*hogs, use(new_registry(), "a", at=1))
-    assert granted < 5
+    assert granted < 7
 
 
 @pytest.mark.real_time
@@ -179,7 +179,7 @@ async def test_a_name_that_someone_else_took_is_left_alone(own_folders, tmp_path
 async def test_only_the_user_can_read_what_holders_say(own_folders):
     holder = await Holder(new_registry(), "a", name="job").holding()
     waiter = await Holder(locks := new_registry(), "a").waiting()
-    await asyncio.sleep(3)
+    await asyncio.sleep(4)
     assert explained(locks).count("[hold('a') in task job on") == 1
     assert {stat.S_IMODE(folder.stat().st_mode) for folder in own_folders} == {0o700}
     await holder.leave()

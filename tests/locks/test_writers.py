@@ -8,7 +8,7 @@ from cloudsync import DeadlineExceeded, Runtime
 from cloudsync.opennebula import OpenNebula, SecurityGroup, SecurityRule
 from cloudsync.testing import Fault, OpenNebulaSimulator, VSphereSimulator
 from cloudsync.vsphere import Folder, VmGroup
-from tests.locks.support import environment, started_in_four_ways, write_together
+from tests.locks.support import environment, slow_next_write, started_in_four_ways, write_together
 from tests.support import after, of
 
 
@@ -34,6 +34,7 @@ async def test_threads_with_no_settings_lose_no_rule(own_folders):
     async with OpenNebulaSimulator() as oned, oned.client() as nebula:
         login = {"url": oned.url, "username": oned.username, "password": oned.password}
         await nebula.ensure(group := SecurityGroup(name="shared"))
+        slow_next_write(oned)
         batches = [range(first, first + 10) for first in (10, 20, 30)]
         await asyncio.gather(*(asyncio.to_thread(asyncio.run, add(each)) for each in batches))
         ports = {int(rule["RANGE"]) for rule in (await nebula.get(group)).rules}

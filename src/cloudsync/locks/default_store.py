@@ -30,8 +30,9 @@ from cloudsync.locks.notes import Note
 
 _SHARDS = 16
 _ASKING = 0
-_LOOK_EVERY = 1.0
-_ANSWER_WITHIN = 3.0
+_LOOK_EVERY = 3.0  # Waking an idle loop costs as much as a key does.
+_ANSWER_WITHIN = 5.0
+_READ_EVERY = 0.1
 # These say that a place is not for this process. After any other, such as too many open files,
 # to go on without the place would part us from those who use it.
 _UNUSABLE = errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.EROFS
@@ -77,7 +78,7 @@ class DefaultStore(LockFiles):
         return Spot(self._files_of(digest % _SHARDS), byte, byte + SPACING)
 
     def may_pass(self, spot: Spot) -> bool:
-        # Most who wait have our first folder too. The others show within a second, by asking.
+        # Most who wait have our first folder too. The others show at our next look, by asking.
         return super().may_pass(spot) if self._asked else spot.files[0].is_free(spot.turnstile)
 
     def first_gone(self, files: Sequence[LockFile]) -> LockFile | None:
@@ -89,7 +90,7 @@ class DefaultStore(LockFiles):
 
     def _files_of(self, shard: int) -> tuple[LockFile, ...]:
         if files := self._shards.get(shard):
-            # A busy store checks once a second. Each write checks for itself in any case.
+            # A busy store checks once for each look. Each write checks for itself in any case.
             if shard in self._checked:
                 return files
             if all(file.current for file in files):
@@ -144,7 +145,7 @@ class DefaultStore(LockFiles):
                 # Only Linux tells who has yet to answer.
                 if now() >= give_up_at or (sys.platform == "linux" and not silent):
                     return found + [_unanswered(pid) for pid in sorted(silent)]
-                await asyncio.sleep(_LOOK_EVERY / 10)
+                await asyncio.sleep(_READ_EVERY)
         finally:
             self._listing = False
 
