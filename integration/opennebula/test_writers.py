@@ -1,5 +1,6 @@
 """Processes that add rules to one security group, on the simulator and on a real oned."""
 
+import re
 import xmlrpc.client
 
 import aiohttp
@@ -8,13 +9,14 @@ from lxml import etree
 
 from cloudsync.opennebula import SecurityGroup
 from tests.locks.support import environment, slow_next_write, started_in_four_ways, write_together
+from tests.support import sent
 
 pytestmark = [pytest.mark.real_time, pytest.mark.timeout(600)]
 
 
 @pytest.fixture
 def lost_ports(zone, nebula, tmp_path):
-    """Has each process add 30 ports, and returns those of them that oned then lacks."""
+    """Has each process add 30 ports, and returns those that oned lost, even for a moment."""
     url = zone.server.url
 
     async def missing(settings, hosts, user=("AUTH", "oneadmin")):
@@ -35,7 +37,13 @@ def lost_ports(zone, nebula, tmp_path):
         async with aiohttp.ClientSession() as http, http.post(url, data=request) as reply:
             (((_, document, *_),), _) = xmlrpc.client.loads(await reply.read())
         found = etree.fromstring(document).xpath("TEMPLATE/RULE/RANGE/text()")
-        return {port for _, ports in jobs for port in ports} - set(found)
+        # A writer that sees its rule vanish sends it again, which would hide the loss.
+        lost, before = {port for _, ports in jobs for port in ports} - set(found), set()
+        for update in sent(zone.server, "one.secgroup.update"):
+            after = set(re.findall(r"RANGE\W+(\d+)", update.arguments[1]))
+            lost, before = lost | (before - after), after
+        assert before == set(found)
+        return lost
 
     return missing
 

@@ -160,7 +160,7 @@ class EveryStore(Registries):
         await use(one, *"abcdefgh", timeout=60)
 
     async def test_a_wait_is_explained_down_to_the_cloud(self, one, two, monkeypatch):
-        monkeypatch.setattr("cloudsync.locks.file_notes._REFRESH", 0.05)
+        monkeypatch.setattr("cloudsync.locks.file_store._REFRESH", 0.05)
         monkeypatch.setattr("cloudsync.locks.default_store._LOOK_EVERY", 0.05)
         group = ResourceGroup(name="rg", location="Central US")
         network = VirtualNetwork(group=group, name="net", address_space=["10.0.0.0/16"])

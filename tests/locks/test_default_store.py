@@ -23,6 +23,7 @@ from cloudsync.cli import check
 from cloudsync.cli.locks import locks as locks_command
 from cloudsync.locks import own_folders as places
 from cloudsync.locks.keys import Key, Rank
+from cloudsync.locks.notes import decode
 from cloudsync.opennebula import OpenNebula, SecurityGroup
 from tests.locks.support import Holder, churn, environment, explained, use
 from tests.support import no_writes, use_env
@@ -184,6 +185,23 @@ async def test_only_the_user_can_read_what_holders_say(own_folders):
     assert {stat.S_IMODE(folder.stat().st_mode) for folder in own_folders} == {0o700}
     await holder.leave()
     await (await waiter.holding()).leave()
+
+
+async def test_a_fleet_describes_only_the_holders_that_someone_waits_for(own_folders):
+    def described():
+        files = own_folders[0].glob("*.holders")
+        return [note.activity.name for file in files for note in decode(file.read_bytes())]
+
+    async with new_registry() as fleet:
+        holders = [await Holder(fleet, str(n), name="job").holding() for n in range(100)]
+        await asyncio.sleep(10)
+        assert described() == []
+        waiter = await Holder(new_registry(), "7").waiting()
+        await asyncio.sleep(4)
+        assert described() == ["hold('7') in task job"]
+        for each in (*holders, waiter):
+            await each.leave()
+    assert described() == []
 
 
 async def test_with_no_usable_folder_reads_work_and_writes_say_what_to_set(

@@ -5,7 +5,8 @@ its turnstile is 2**22 further on. The system searches all of a file's locks for
 with one file a fleet would spend its time there.
 
 Describing every holder costs more than locking, so here notes are written only while someone
-asks, which is by sharing byte 0 of `notes.lock`.
+asks. That is done by sharing byte 0 of `notes.lock`, and with it byte 1 to hear of all holders,
+or byte 2 + n to hear of those in `keys.<n>.lock` whom someone waits for.
 """
 
 import asyncio
@@ -29,7 +30,7 @@ from cloudsync.locks.lock_file import LockFile
 from cloudsync.locks.notes import Note
 
 _SHARDS = 16
-_ASKING = 0
+_ASKING, _ABOUT_ALL, _ABOUT_SHARD = range(3)
 _LOOK_EVERY = 3.0  # Waking an idle loop costs as much as a key does.
 _ANSWER_WITHIN = 5.0
 _READ_EVERY = 0.1
@@ -52,7 +53,7 @@ class DefaultStore(LockFiles):
         self._shards: dict[int, tuple[LockFile, ...]] = {}
         self._checked: set[int] = set()
         self._asked = False
-        self._asking_in: list[LockFile] = []
+        self._questions: set[tuple[LockFile, int]] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._listing = False
 
@@ -115,12 +116,8 @@ class DefaultStore(LockFiles):
                 _LOOK_EVERY, self._look, context=contextvars.Context()
             )
 
-    def waits(self) -> None:
-        for file, _ in self._folders.values():
-            with suppress(OSError):
-                if file not in self._asking_in and file.try_lock(_ASKING, exclusive=False):
-                    self._asking_in.append(file)
-        self.announce()
+    def waits(self, digest: int) -> None:
+        self._ask(_ABOUT_SHARD + digest % _SHARDS)
 
     def rest(self) -> None:
         self._checked.clear()
@@ -139,7 +136,7 @@ class DefaultStore(LockFiles):
         self._listing, give_up_at = True, now() + _ANSWER_WITHIN
         try:
             while True:
-                self.waits()
+                self._ask(_ABOUT_ALL)
                 found = _once([x for _, notes in self._folders.values() for x in notes.read()])
                 silent = self._processes() - {note.activity.pid for note in found}
                 # Only Linux tells who has yet to answer.
@@ -153,23 +150,42 @@ class DefaultStore(LockFiles):
         files = [file for shard in range(_SHARDS) for file in self._files_of(shard)]
         return {pid for file in files for byte, pid in file.holders() if not byte & SPACING}
 
+    def _ask(self, about: int) -> None:
+        for file, _ in self._folders.values():
+            for byte in (about, _ASKING):
+                with suppress(OSError):
+                    if (file, byte) not in self._questions and file.try_lock(byte, exclusive=False):
+                        self._questions.add((file, byte))
+        self.announce()
+
     def _look(self) -> None:
         """Stop asking if nobody here waits, and answer those who ask."""
-        self._timer, was_asked, self._asked = None, self._asked, False
+        self._timer = None
         self._checked.clear()
         if not (self._lines or self._listing):
             self._stop_asking()
-        if self.leases or self._asking_in:
+        if self.leases or self._questions:
             self.announce()
         with suppress(InvalidSetting, OSError):
             if self.leases:
                 self.folders()
-            for file, notes in self._folders.values():
-                if not file.is_unused(_ASKING):
-                    self._asked = True
-                    notes.publish()
-                elif was_asked:
-                    notes.close()
+            asked = [file for file, _ in self._folders.values() if not file.is_unused(_ASKING)]
+            if asked or self._asked:
+                self._asked, answer = bool(asked), self._notes_wanted_in(asked)
+                for file, notes in self._folders.values():
+                    if answer and file in asked:
+                        notes.write(answer)
+                    else:
+                        notes.withdraw()
+
+    def _notes_wanted_in(self, asked: list[LockFile]) -> list[Note]:
+        def wanted(byte: int) -> bool:
+            return not all(file.is_unused(byte) for file in asked)
+
+        if wanted(_ABOUT_ALL):
+            return [lease.note() for lease in self.leases]
+        shards = {files for shard, files in self._shards.items() if wanted(_ABOUT_SHARD + shard)}
+        return [lease.note() for lease in self.leases if shards and lease.keeps_waiting(shards)]
 
     def _find_folders(self) -> None:
         refusals = []
@@ -177,7 +193,7 @@ class DefaultStore(LockFiles):
             try:
                 for folder in own_folders.own_folders(candidate):
                     opener = partial(_open, folder / "notes.lock")
-                    self._folders[folder] = opener(), FileNotes(folder, opener, self._our_notes)
+                    self._folders[folder] = opener(), FileNotes(folder, opener)
             except OSError as error:
                 if error.errno not in _UNUSABLE + _FULL:
                     raise
@@ -186,8 +202,9 @@ class DefaultStore(LockFiles):
             raise _cannot_lock("; ".join(refusals) or "no folder is private to this user")
 
     def _stop_asking(self) -> None:
-        while self._asking_in:
-            self._asking_in.pop().unlock(_ASKING)
+        while self._questions:
+            file, byte = self._questions.pop()
+            file.unlock(byte)
 
     def _let_go(self) -> None:
         """Close every file, except that those in which keys are held stay open until then."""

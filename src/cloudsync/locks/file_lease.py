@@ -27,6 +27,9 @@ class Spot(NamedTuple):
     byte: int
     turnstile: int
 
+    def turnstile_is_free(self) -> bool:
+        return all(file.is_free(self.turnstile) for file in self.files)
+
 
 class LockFiles(ABC):
     """A store that keeps each key in one lock file or more."""
@@ -49,7 +52,7 @@ class LockFiles(ABC):
 
     def may_pass(self, spot: Spot) -> bool:
         """Whether nobody stands in the turnstile."""
-        return all(file.is_free(spot.turnstile) for file in spot.files)
+        return spot.turnstile_is_free()
 
     @abstractmethod
     def first_gone(self, files: Sequence[LockFile]) -> LockFile | None:
@@ -63,7 +66,7 @@ class LockFiles(ABC):
         """A lease has keys that others may want to know about."""
 
     @abstractmethod
-    def waits(self) -> None:
+    def waits(self, digest: int) -> None:
         """A lease has been refused, and will want to know who has its key."""
 
     @abstractmethod
@@ -82,9 +85,6 @@ class LockFiles(ABC):
             waiters.remove(ticket)
             if not waiters:
                 del self._lines[key]
-
-    def _our_notes(self) -> list[Note]:
-        return [lease.note() for lease in self.leases]
 
 
 class FileLease:
@@ -126,7 +126,7 @@ class FileLease:
                         if standing_in and self._try_lock(lock, spot):
                             return
                         wait.last_seen = _obstacle(spot)
-                        store.waits()
+                        store.waits(digest)
                         # We poll: a blocking call in a thread cannot be cancelled, and locks later.
                         await asyncio.sleep(poll_pause(now() - wait.since))
                 finally:
@@ -145,6 +145,11 @@ class FileLease:
     def announce(self) -> None:
         if self._taken:
             self._store.announce()
+
+    def keeps_waiting(self, files: Collection[tuple[LockFile, ...]]) -> bool:
+        """Whether someone stands in the turnstile of one of its keys in these files."""
+        spots = (spot for _, spot in self._taken.values() if spot.files in files)
+        return any(not spot.turnstile_is_free() for spot in spots)
 
     def note(self) -> Note:
         return note_of(self._progress, [lock for lock, _ in self._taken.values()])

@@ -4,8 +4,6 @@ Its writer locks byte `2**61 + id` of the lock file, so a dead writer's notes ar
 Times in them are the loop's, whose clock all processes of a machine share.
 """
 
-import asyncio
-import contextvars
 import re
 import secrets
 from collections.abc import Callable
@@ -18,38 +16,24 @@ from cloudsync.locks.notes import Note, by_digest, decode, encode
 
 _FIRST_BYTE = 2**61  # Beyond every key and turnstile.
 _NAME = re.compile(r"cloudsync\.([0-9a-f]{15})\.(holders|draft)")
-_REFRESH, _REFRESH_PER_HOLDER = 1.0, 0.002
 _REREAD = 0.25
 
 
 class FileNotes:
-    def __init__(
-        self, folder: Path, open_file: Callable[[], LockFile], ours: Callable[[], list[Note]]
-    ) -> None:
+    def __init__(self, folder: Path, open_file: Callable[[], LockFile]) -> None:
         self._folder = folder
         self._open_file = open_file
-        self._ours = ours
         self._id = 0
         self._published_under: LockFile | None = None
-        self._refresh: asyncio.TimerHandle | None = None
         self._index: tuple[float, dict[int, list[Note]]] | None = None
         self._swept = False
         self._written: object = None
 
-    def publish(self) -> None:
-        """Write now and keep refreshing, but only once a second however keys come and go."""
-        if self._refresh:
-            return
-        if notes := self._ours():
-            self._refresh = asyncio.get_running_loop().call_later(
-                _REFRESH + _REFRESH_PER_HOLDER * len(notes),
-                self._publish_again,
-                context=contextvars.Context(),
-            )
-            if (gist := [note.gist for note in notes]) != self._written:
-                with suppress(OSError):  # A full or read-only folder must not fail a hold.
-                    self._write(notes)
-                    self._written = gist
+    def write(self, notes: list[Note]) -> None:
+        if (gist := [note.gist for note in notes]) != self._written:
+            with suppress(OSError):  # A full or read-only folder must not fail a hold.
+                self._write(notes)
+                self._written = gist
 
     def withdraw(self) -> None:
         if file := self._published_under:
@@ -60,9 +44,7 @@ class FileNotes:
 
     def close(self) -> None:
         self.withdraw()
-        if self._refresh:
-            self._refresh.cancel()
-        self._refresh = self._index = None
+        self._index = None
 
     def holders_of(self, digest: int) -> list[Note]:
         # One explanation can ask for thousands of keys.
@@ -77,10 +59,6 @@ class FileNotes:
                 with suppress(OSError):
                     notes += decode(path.read_bytes())
         return notes
-
-    def _publish_again(self) -> None:
-        self._refresh = None
-        self.publish()
 
     def _write(self, notes: list[Note]) -> None:
         if not self._swept:

@@ -3,6 +3,8 @@
 A stored format: byte `2 * key.digest` is the key's lock, and the byte after it is its turnstile.
 """
 
+import asyncio
+import contextvars
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,13 +14,16 @@ from cloudsync.locks.file_notes import FileNotes
 from cloudsync.locks.lock_file import LockFile
 from cloudsync.locks.notes import Note
 
+_REFRESH, _REFRESH_PER_HOLDER = 1.0, 0.002
+
 
 class FileStore(LockFiles):
     def __init__(self, folder: Path) -> None:
         self.path = folder.resolve() / "cloudsync.lock"
         super().__init__(self.path)
         self._file: LockFile | None = None
-        self._notes = FileNotes(self.path.parent, self._open_file, self._our_notes)
+        self._notes = FileNotes(self.path.parent, self._open_file)
+        self._refresh: asyncio.TimerHandle | None = None
 
     async def open(self) -> None:
         try:
@@ -28,6 +33,9 @@ class FileStore(LockFiles):
 
     async def close(self) -> None:
         self._notes.close()
+        if self._refresh:
+            self._refresh.cancel()
+            self._refresh = None
         if self._file:
             self._file.close()
             self._file = None
@@ -53,13 +61,24 @@ class FileStore(LockFiles):
         return self._notes.holders_of(digest)
 
     def announce(self) -> None:
-        self._notes.publish()
+        """Write now and keep refreshing, but only once a second however keys come and go."""
+        if self.leases and not self._refresh:
+            self._refresh = asyncio.get_running_loop().call_later(
+                _REFRESH + _REFRESH_PER_HOLDER * len(self.leases),
+                self._announce_again,
+                context=contextvars.Context(),
+            )
+            self._notes.write([lease.note() for lease in self.leases])
 
-    def waits(self) -> None:
+    def waits(self, digest: int) -> None:
         """Holders here write their notes unasked."""
 
     def rest(self) -> None:
         self._notes.withdraw()
+
+    def _announce_again(self) -> None:
+        self._refresh = None
+        self.announce()
 
     def _open_file(self) -> LockFile:
         self.path.parent.mkdir(parents=True, exist_ok=True)
