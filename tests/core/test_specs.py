@@ -92,7 +92,7 @@ def test_a_spec_is_frozen_all_the_way_down():
             {"group": "g", "subnet": gateway_job.frontend},
             "GatewaySubnet",
         ),
-        (vsphere.VirtualMachine, {"power": True}, "power: Input should be 'on' or 'off'"),
+        (vsphere.VirtualMachine, {"power": True}, "power: Input should be 'on', 'off'"),
         (vsphere.VirtualMachine, {"name": "a\nb"}, "control characters"),
         (vsphere.VirtualMachine, {"template": "a\ud800"}, "template: .*surrogate"),
         (vsphere.VirtualMachine, {"name": None, "id": "vm-1<x"}, "id: .*pattern"),
