@@ -112,7 +112,7 @@ async def write_together(cloud, group, jobs):
         for env, items in jobs
     ]
     try:
-        assert {await each.stdout.readline() for each in processes} == {b"ready\n"}
+        assert {(await each.stdout.readline()).strip() for each in processes} == {b"ready"}
         await asyncio.gather(*(each.communicate(b"\n") for each in processes))
         assert {each.returncode for each in processes} == {0}
     finally:
