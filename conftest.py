@@ -6,7 +6,7 @@ import re
 import pytest
 from hypothesis import settings
 
-from cloudsync.core.pacing import jitter
+from cloudsync.foundation.pacing import jitter
 from cloudsync.testing.virtual_time import new_virtual_loop
 
 # The vendors' models are very many objects, which the default would scan again and again.

@@ -3,7 +3,7 @@ site_description: An asyncio SDK that provisions Azure, vSphere and OpenNebula
 site_dir: .build/site
 use_directory_urls: false # So that the built site also works from a folder.
 exclude_docs: /tools/
-watch: [src]
+watch: [cloudsync]
 
 validation:
   omitted_files: warn
@@ -33,7 +33,7 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
-          paths: [src]
+          paths: [.]
           options:
             extensions: [docs/tools/reference.py]
             filters: public

@@ -15,7 +15,7 @@ from yarl import URL
 
 from cloudsync import AuthenticationFailed, ConnectionFailed, InvalidSetting
 from cloudsync.azure import Azure, ResourceGroup
-from cloudsync.core.endpoint import proxy_for
+from cloudsync.http.endpoint import proxy_for
 from cloudsync.opennebula import Image, OpenNebula
 from cloudsync.testing import AzureSimulator, Fault, OpenNebulaSimulator, VSphereSimulator
 from cloudsync.vsphere import VmGroup, VSphere

@@ -24,7 +24,7 @@ NOT_RUN = {
     r"scripts/test\b": "it is what runs these tests",
     r"scripts/(matrix|lock)\b": "it needs a package index, and changes the checkout",
     r"python -m benchmarks\b": "it takes minutes, and its figures are not for a test to judge",
-    r"python -m campaign\b": "most take minutes; tests/campaign runs some seeds, and a replay",
+    r"python -m tests.campaign\b": "most take minutes; tests/campaign runs some seeds, and a replay",
     r"export CLOUDSYNC_VSPHERE_|CLOUDSYNC_TEST_AZURE_": "it opts in to a real cloud",
     r"(\S*/)?pytest .*(integration|tests)/": "it runs tests of this suite, or on a real cloud",
 }
@@ -102,7 +102,7 @@ def test_excused_commands_name_what_exists():
     assert [it for it in NOT_RUN if not any(re.match(it, command) for command in excused)] == []
     for command in excused:
         paths = re.findall(r"\b(?:scripts|tests|integration|docs)/[\w./-]+", command)
-        modules = re.findall(r"-m ((?:benchmarks|campaign)[\w.]*)", command)
+        modules = re.findall(r"-m ((?:benchmarks|tests)[\w.]*)", command)
         for path in paths + [module.replace(".", "/") for module in modules]:
             assert (ROOT / path).exists() or (ROOT / f"{path}.py").exists(), command
 

@@ -6,7 +6,7 @@ import gc
 import pytest
 
 from cloudsync.azure import PublicIP
-from cloudsync.core.resource import Bound
+from cloudsync.engine.resource import Bound
 from tests.opennebula import support as opennebula_support
 from tests.vsphere import support as vsphere_support
 

@@ -199,4 +199,4 @@ def _default(parameter):
 
 
 def _place(cls):
-    return f"{cls.__module__}.{cls.__qualname__}"
+    return f"{vars(cls).get('__defined_in__', cls.__module__)}.{cls.__qualname__}"

@@ -2,7 +2,7 @@
 
 from cloudsync.azure.classifier import classify
 from cloudsync.azure.ids import ArmId
-from cloudsync.core.failures import Verdict
+from cloudsync.http.failures import Verdict
 
 VERDICTS = {
     Verdict.FATAL: """

@@ -11,8 +11,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from cloudsync import REMOVE, AuthenticationFailed, OperationFailed
-from cloudsync.core.failures import Failure, Verdict
-from cloudsync.core.transport import Reply as Received
+from cloudsync.http.failures import Failure, Verdict
+from cloudsync.http.transport import Reply as Received
 from cloudsync.opennebula import (
     AddressRange,
     Disk,

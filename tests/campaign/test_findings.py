@@ -15,9 +15,9 @@ from cloudsync import (
     vsphere,
 )
 from cloudsync.azure import PublicIP, ResourceGroup, RouteTable, Subnet, VirtualNetworkGateway
-from cloudsync.core.failures import Failure, Verdict
-from cloudsync.core.operation import Operation
-from cloudsync.core.retry import Retrier
+from cloudsync.engine.operation import Operation
+from cloudsync.engine.retry import Retrier
+from cloudsync.http.failures import Failure, Verdict
 from cloudsync.testing import AzureSimulator, Fault
 from tests.opennebula.support import call
 from tests.support import now, of

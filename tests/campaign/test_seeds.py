@@ -8,16 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from campaign.guards import GUARDS, SOURCE
-from campaign.run import CLOUDS, faults_of
-from cloudsync.core.specs import Spec
+from cloudsync.specs.base import Spec
+from tests.campaign.guards import GUARDS, SOURCE
+from tests.campaign.run import CLOUDS, faults_of
 
 SEEDS = 240
 
 
 def campaign(*arguments):
     """In a process of its own, because a seed decides everything only if hashes are not random."""
-    command = [sys.executable, "-m", "campaign", *arguments]
+    command = [sys.executable, "-m", "tests.campaign", *arguments]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     return run.stdout

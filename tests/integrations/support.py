@@ -10,7 +10,7 @@ from cloudsync.azure import (
     VirtualNetwork,
     VirtualNetworkGateway,
 )
-from cloudsync.integrations.following import Block
+from cloudsync.engine.following import Block
 from cloudsync.integrations.progress_frame import frame_of
 from tests.support import after, now
 

@@ -9,6 +9,7 @@ import os
 import sys
 
 from cloudsync import CloudsyncError, DeadlineExceeded, LockRegistry, Runtime, Stack
+from cloudsync.locks.registry import default_registry
 from cloudsync.opennebula import OpenNebula, SecurityGroup
 
 URL = os.environ.get("CLOUDSYNC_LOCKS")
@@ -53,7 +54,7 @@ async def main(how):
             process.start()
             await asyncio.to_thread(process.join)
             print("parent has its stack:", bool(await nebula.get(group)))
-        async with LockRegistry(URL) if URL else LockRegistry._with_default_store() as other:
+        async with LockRegistry(URL) if URL else default_registry() as other:
             print("parent has its key:", not await is_free(other, LATE))
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from cloudsync import LockRegistry
 from cloudsync.locks.byte_locks import ProcessLocks
+from cloudsync.locks.registry import default_registry
 from tests.locks.conformance import AcrossProcesses, EveryStore, Forking
 
 pytestmark = pytest.mark.real_time
@@ -22,13 +22,13 @@ class TestFiles(EveryStore, AcrossProcesses):
 class TestDefault(EveryStore):
     @pytest.fixture
     async def one(self, own_folders):
-        async with LockRegistry._with_default_store() as registry:
+        async with default_registry() as registry:
             yield registry
             assert registry._table.idle
 
     @pytest.fixture
     async def two(self, own_folders):
-        async with LockRegistry._with_default_store() as registry:
+        async with default_registry() as registry:
             yield registry
 
 

@@ -24,11 +24,12 @@ from cloudsync.cli.locks import locks as locks_command
 from cloudsync.locks import own_folders as places
 from cloudsync.locks.keys import Key, Rank
 from cloudsync.locks.notes import decode
+from cloudsync.locks.registry import default_registry
 from cloudsync.opennebula import OpenNebula, SecurityGroup
 from tests.locks.support import Holder, churn, environment, explained, use
 from tests.support import no_writes, use_env
 
-new_registry = LockRegistry._with_default_store
+new_registry = default_registry
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux")
 
 HOLDER = """

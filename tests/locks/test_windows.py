@@ -10,8 +10,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from cloudsync import LockRegistry
 from cloudsync.locks import windows
+from cloudsync.locks.registry import default_registry
 from tests.locks.conformance import EveryStore
 
 pytestmark = pytest.mark.real_time
@@ -68,12 +68,12 @@ class TestWindows(EveryStore):
 
     @pytest.fixture
     async def one(self, own_folders, kernel):
-        async with LockRegistry._with_default_store() as registry:
+        async with default_registry() as registry:
             yield registry
 
     @pytest.fixture
     async def two(self, own_folders, kernel):
-        async with LockRegistry._with_default_store() as registry:
+        async with default_registry() as registry:
             yield registry
 
 

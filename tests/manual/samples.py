@@ -57,7 +57,7 @@ def blocks_in(text, page, first_line=1):
 
 def docstrings():
     """Those of the package that hold a sample, also the ones under fields."""
-    for file in sorted(ROOT.glob("src/**/*.py")):
+    for file in sorted(ROOT.glob("cloudsync/**/*.py")):
         if re.search(r"```|~~~|>>> ", source := file.read_text(encoding="utf-8")):
             for node in ast.walk(ast.parse(source)):
                 if isinstance(node, ast.Expr) and isinstance(getattr(node.value, "value", 0), str):

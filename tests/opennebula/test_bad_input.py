@@ -8,14 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cloudsync import CloudsyncError, ConnectionFailed, InvalidSetting, OutcomeUnknown
-from cloudsync.core.failures import Failure, Verdict
-from cloudsync.core.transport import Garbled, Reply
+from cloudsync.http.failures import Failure, Verdict
+from cloudsync.http.transport import Garbled, Reply
 from cloudsync.opennebula import Image, OpenNebula, VirtualMachine
 from cloudsync.opennebula.classifier import classify
 from cloudsync.opennebula.documents import vendor_object
 from cloudsync.opennebula.replies import document_in, value_in
 from cloudsync.testing import Fault
-from tests.core.damage import DTDS, damaged
+from tests.engine.damage import DTDS, damaged
 from tests.opennebula.support import refusal, response, web
 from tests.support import now, of, use_env
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cloudsync.core.failures import Verdict
+from cloudsync.http.failures import Verdict
 from cloudsync.opennebula.classifier import classify
 
 CURL = "libcurl failed to execute the HTTP POST transaction, explaining:  "

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from cloudsync.core.failures import Failure, Verdict
-from cloudsync.core.transport import Reply
+from cloudsync.http.failures import Failure, Verdict
+from cloudsync.http.transport import Reply
 from cloudsync.opennebula import replies
 from cloudsync.opennebula.documents import Document
 from tests.opennebula.support import response

@@ -218,7 +218,7 @@ async def test_what_a_stranger_uses_stays(oned, nebula, used, stranger):
     theirs = await nebula.ensure(but(stranger, **USES[used]))
     result = await stack.destroy()
     assert statuses(result) == {"web": "deleted", used: "kept"}
-    assert result.kept[0].reason.endswith(f"{stranger._kind} {theirs.id}")
+    assert result.kept[0].reason.endswith(f"{stranger._noun} {theirs.id}")
     await nebula.delete(theirs)
     assert statuses(await stack.destroy())[used] == "deleted"
 

@@ -60,7 +60,7 @@ class Writer:
             for module_name, module in list(sys.modules.items())
             if module_name.startswith("cloudsync.") and not module_name.count(".testing.")
             for name, value in vars(module).items()
-            if isinstance(value, type) and value.__module__ == module_name
+            if isinstance(value, type) and home_of(value) == module_name
         }
         names = ChainMap(vars(sys.modules[home]), __builtins__, ours)
         return eval(getattr(hint, "__forward_arg__", hint), {}, names)
@@ -106,7 +106,7 @@ class Writer:
         elif inner is not function and inspect.isasyncgenfunction(inner):
             prefix += "async with "
         for variant in typing.get_overloads(inner) or [inner]:
-            signature, home = inspect.signature(variant), variant.__module__
+            signature, home = inspect.signature(variant), home_of(variant)
             by_kind = {kind: [] for kind in type(inspect.Parameter.KEYWORD_ONLY)}
             for parameter in list(signature.parameters.values())[bound:]:
                 for each in self._unpacked(parameter, home):
@@ -117,6 +117,11 @@ class Writer:
             yield f"{prefix}def {name}({', '.join(positional)}) -> {returns}"
             yield from indented(f"*, {each}" for each in sorted(keywords))
             yield from indented(other_keywords)
+
+
+def home_of(value):
+    """The module that defines it, which for a public name is not the one that it reports."""
+    return vars(value).get("__defined_in__", value.__module__)
 
 
 def is_ours(cls):

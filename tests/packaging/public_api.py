@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from cloudsync import integrations
 from cloudsync.cli import app
 from cloudsync.testing import pytest_plugin
-from tests.packaging.annotations import Writer, indented, is_ours
+from tests.packaging.annotations import Writer, home_of, indented, is_ours
 
 SNAPSHOT = Path(__file__).with_suffix(".txt")
 
@@ -144,7 +144,7 @@ def _fields(cls, own, write):
         return {}
     return {
         name: [
-            f"{name}: {write.type(hint, owner.__module__)}"
+            f"{name}: {write.type(hint, home_of(owner))}"
             + ("" if defaults[name] is dataclasses.MISSING else f" = {write.value(defaults[name])}")
         ]
         for owner in reversed(own)
@@ -163,7 +163,7 @@ def _attributes(owner, write):
                     found[name] = [name]
     for name, hint in inspect.get_annotations(owner).items():
         if not name.startswith(("_", "model_")):
-            found[name] = [f"{name}: {write.type(hint, owner.__module__)}"]
+            found[name] = [f"{name}: {write.type(hint, home_of(owner))}"]
     return found
 
 

@@ -98,7 +98,7 @@ def installed(folder, sources):
 def test_the_wheel_holds_the_package_and_nothing_else(sources):
     with zipfile.ZipFile(sources["wheel"]) as wheel:
         names = {name for name in wheel.namelist() if not name.startswith(f"{STEM}.dist-info/")}
-    assert names == files_in(ROOT / "src")
+    assert names == {f"cloudsync/{name}" for name in files_in(ROOT / "cloudsync")}
     assert {name for name in names if not name.endswith(".py")} == {"cloudsync/py.typed"}
 
 
@@ -120,7 +120,7 @@ def test_the_wheels_metadata(sources):
 def test_the_sdist_can_be_tested_and_holds_nothing_built(sources):
     with tarfile.open(sources["sdist"]) as sdist:
         modes = {member.name.removeprefix(f"{STEM}/"): member.mode for member in sdist}
-    for part in ("src", "tests", "campaign", "docs", "examples", "scripts"):
+    for part in ("cloudsync", "tests", "docs", "examples", "scripts"):
         assert {f"{part}/{name}" for name in files_in(ROOT / part)} <= modes.keys()
     assert {"PKG-INFO", "README.md", "conftest.py", "requirements.lock"} <= modes.keys()
     assert modes["scripts/test"] & 0o100

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from cloudsync.core.specs import Spec
+from cloudsync.specs.base import Spec
 from tests.packaging.public_api import SNAPSHOT, describe, missing, public_modules
 
 

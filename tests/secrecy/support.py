@@ -13,8 +13,8 @@ from typing import get_args, get_origin
 from pyVmomi import vmodl
 
 from cloudsync import CloudsyncError, azure, opennebula, vsphere
-from cloudsync.core.fields import Secret
-from cloudsync.core.specs import Part
+from cloudsync.specs.base import Part
+from cloudsync.specs.fields import Secret
 from cloudsync.testing import AzureSimulator, OpenNebulaSimulator, VSphereSimulator
 from cloudsync.testing.faults import Reply
 from cloudsync.testing.vsphere import soap

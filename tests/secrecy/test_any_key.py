@@ -4,7 +4,7 @@ import pytest
 from pydantic import SecretStr
 
 from cloudsync import REMOVE, InvalidSpec, Stack, azure, opennebula, vsphere
-from cloudsync.core.secrecy import is_harmless, names_a_secret, without_logins
+from cloudsync.foundation.secrecy import is_harmless, names_a_secret, without_logins
 from tests.secrecy.support import CANARY, leaks
 
 SMALL = {"name": "vm", "vcpu": 1, "memory_mb": 64}

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from cloudsync import InvalidSpec, Stack, azure
-from cloudsync.core.secrecy import names_a_secret
+from cloudsync.foundation.secrecy import names_a_secret
 from cloudsync.testing import Fault
 from tests.secrecy.support import (
     CANARY,

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from cloudsync import Stack, azure, opennebula, vsphere
-from cloudsync.core.masking import secrets_in
+from cloudsync.specs.masking import secrets_in
 from cloudsync.testing import Fault
 from tests.secrecy.support import CANARY, CLOUDS, examples, leaks, refusal_quoting
 

@@ -16,16 +16,16 @@ from cloudsync import (
     OperationFailed,
     OutcomeUnknown,
 )
-from cloudsync.core import limits
-from cloudsync.core.failures import Failure
-from cloudsync.core.transport import Garbled, Reply
+from cloudsync.foundation import limits
+from cloudsync.http.failures import Failure
+from cloudsync.http.transport import Garbled, Reply
 from cloudsync.testing import Fault
 from cloudsync.testing.vsphere import soap
 from cloudsync.vsphere import TagCategory, VSphere, rest
 from cloudsync.vsphere.classifier import classify
 from cloudsync.vsphere.codec import Codec
 from cloudsync.vsphere.inventory import escape, unescape
-from tests.core.damage import DTDS, damaged
+from tests.engine.damage import DTDS, damaged
 from tests.support import now, of, use_env
 from tests.vsphere.support import Collector, answer, refusal
 

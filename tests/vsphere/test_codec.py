@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyVmomi import SoapAdapter, VmomiSupport, vim, vmodl
 
-from cloudsync.core.transport import Garbled, Reply
+from cloudsync.http.transport import Garbled, Reply
 from cloudsync.testing.vsphere import soap
 from cloudsync.vsphere import IpSettings, WindowsCustomization
 from cloudsync.vsphere.codec import Codec, method_info

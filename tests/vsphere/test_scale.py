@@ -9,7 +9,7 @@ from types import FunctionType, ModuleType
 from pyVmomi import vim
 
 from cloudsync import Runtime
-from cloudsync.core.watching import WAITERS_PER_TURN
+from cloudsync.engine.watching import WAITERS_PER_TURN
 from cloudsync.testing import VSphereSimulator
 from cloudsync.vsphere import Folder, Tag, TagCategory, VirtualMachine, decoding, inventory
 from cloudsync.vsphere.rounds import OBJECTS_AT_ONCE

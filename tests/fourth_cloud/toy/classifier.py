@@ -1,5 +1,4 @@
-from cloudsync.core.errors import NotFound, OperationFailed
-from cloudsync.core.failures import Failure, Verdict
+from cloudsync.adapter.errors import Failure, NotFound, OperationFailed, Verdict
 
 _RULES = {"NoSuchVolume": (Verdict.ABSENT, NotFound), "Busy": (Verdict.BUSY, OperationFailed)}
 

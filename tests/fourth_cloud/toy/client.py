@@ -1,6 +1,6 @@
-from cloudsync.core.client import Client
-from cloudsync.core.endpoint import Endpoint, parse_url
-from tests.fourth_cloud.toy.resources.volume import Volume
+from cloudsync.adapter.engine import Client
+from cloudsync.adapter.wire import Endpoint, parse_url
+from tests.fourth_cloud.toy.kinds.volume import Volume
 from tests.fourth_cloud.toy.session import ToySession
 from tests.fourth_cloud.toy.stacks import ToyStacks
 

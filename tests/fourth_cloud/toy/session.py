@@ -1,6 +1,4 @@
-from cloudsync.core.session import Session
-from cloudsync.core.watching import Poller
-from cloudsync.locks.keys import cloud_lock
+from cloudsync.adapter.engine import Poller, Session, cloud_lock
 from tests.fourth_cloud.toy.wire import Wire
 
 

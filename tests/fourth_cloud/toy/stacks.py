@@ -1,5 +1,5 @@
-from cloudsync.core.stacking import StackSupport
-from tests.fourth_cloud.toy.resources.volume import Volume, is_marked
+from cloudsync.adapter.engine import StackSupport
+from tests.fourth_cloud.toy.kinds.volume import Volume, is_marked
 
 
 class ToyStacks(StackSupport):

@@ -1,10 +1,9 @@
 import json
 from functools import partial
 
-from cloudsync.core.failures import unless_absent
-from cloudsync.core.limits import parse_json
-from cloudsync.core.retry import retrying
-from cloudsync.core.transport import Garbled, Request
+from cloudsync.adapter.engine import retrying
+from cloudsync.adapter.errors import unless_absent
+from cloudsync.adapter.wire import Garbled, Request, parse_json
 from tests.fourth_cloud.toy.classifier import classify
 
 

@@ -1,0 +1,32 @@
+"""What a cloud needs to read its settings, and to send a request and read the reply."""
+
+from cloudsync.foundation import limits as limits
+from cloudsync.foundation.limits import NESTING as NESTING
+from cloudsync.foundation.limits import shortened as shortened
+from cloudsync.foundation.limits import too_deep as too_deep
+from cloudsync.foundation.publishing import publish as publish
+from cloudsync.foundation.settings import flag_setting as flag_setting
+from cloudsync.foundation.settings import read_lines as read_lines
+from cloudsync.foundation.settings import required_setting as required_setting
+from cloudsync.foundation.settings import required_text as required_text
+from cloudsync.foundation.settings import setting as setting
+from cloudsync.foundation.text import MASK as MASK
+from cloudsync.foundation.text import listing as listing
+from cloudsync.foundation.text import redact as redact
+from cloudsync.http.budgets import Bucket as Bucket
+from cloudsync.http.budgets import Budget as Budget
+from cloudsync.http.budgets import Receipt as Receipt
+from cloudsync.http.budgets import Window as Window
+from cloudsync.http.endpoint import Endpoint as Endpoint
+from cloudsync.http.endpoint import FilePath as FilePath
+from cloudsync.http.endpoint import parse_url as parse_url
+from cloudsync.http.endpoint import proxy_for as proxy_for
+from cloudsync.http.endpoint import proxy_login as proxy_login
+from cloudsync.http.first_contact import FirstContact as FirstContact
+from cloudsync.http.parsing import parse_json as parse_json
+from cloudsync.http.parsing import parse_xml as parse_xml
+from cloudsync.http.parsing import parse_xml_gently as parse_xml_gently
+from cloudsync.http.parsing import refused_reply as refused_reply
+from cloudsync.http.transport import Garbled as Garbled
+from cloudsync.http.transport import Reply as Reply
+from cloudsync.http.transport import Request as Request

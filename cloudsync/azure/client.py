@@ -1,0 +1,209 @@
+"""The Azure client."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Self, TypedDict, Unpack
+
+from cloudsync.adapter.engine import (
+    Client,
+    Duration,
+    Options,
+    Runtime,
+    flag,
+    read_timeout,
+    write_timeout,
+)
+from cloudsync.adapter.errors import InvalidSetting, InvalidSpec
+from cloudsync.adapter.specs import spec_for
+from cloudsync.adapter.wire import Endpoint, FilePath, parse_url, required_text
+from cloudsync.azure.credentials import Credential, credential_from_env
+from cloudsync.azure.environment import options_from_env
+from cloudsync.azure.kinds.spec import AzureSpec
+from cloudsync.azure.kinds.tags import TagsOnly
+from cloudsync.azure.kinds.vm import Vm
+from cloudsync.azure.kinds.vm_spec import VirtualMachine, VirtualMachineResult
+from cloudsync.azure.raw import Call
+from cloudsync.azure.session import AzureSession, Settings
+from cloudsync.azure.stacks import AzureStacks
+
+_GUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+
+AnyVm = VirtualMachine | VirtualMachineResult
+
+
+class _Options(TypedDict, total=False):
+    subscription_id: str
+    credential: Credential | None
+    endpoint: str
+    ca_file: FilePath | None
+    verify_tls: bool
+    proxy: str | None
+    default_tags: Mapping[str, str] | None
+    batch_writes: bool
+    runtime: Runtime | None
+
+
+class Azure(Client[AzureSession]):
+    """A client for one subscription. Open it with `async with`, and share it between tasks.
+
+    Args:
+        subscription_id: the subscription's GUID.
+        credential: any azure-identity credential, which stays yours to close. By default the
+            service principal in the `AZURE_*` variables, or else `DefaultAzureCredential`.
+        endpoint: Resource Manager's address, for a sovereign cloud.
+        ca_file: trust this certificate authority in place of the system's.
+        verify_tls: `False` accepts any certificate.
+        proxy: an HTTP proxy's URL, or `""` for none. By default `HTTPS_PROXY` and `NO_PROXY`.
+        default_tags: tags for everything that this client creates, under the spec's own.
+        batch_writes: `False` writes each subnet, rule and route alone, through its own URL.
+        runtime: the locks, retry policy and listener to use. By default the event loop's own.
+    """
+
+    _specs = AzureSpec
+
+    def __init__(
+        self,
+        *,
+        subscription_id: str,
+        credential: Credential | None = None,
+        endpoint: str = "https://management.azure.com",
+        ca_file: FilePath | None = None,
+        verify_tls: bool = True,
+        proxy: str | None = None,
+        default_tags: Mapping[str, str] | None = None,
+        batch_writes: bool = True,
+        runtime: Runtime | None = None,
+    ) -> None:
+        super().__init__(runtime)
+        subscription_id = required_text(subscription_id, "subscription_id").strip()
+        if not _GUID.fullmatch(subscription_id):
+            raise InvalidSetting("subscription_id must be a GUID, not a subscription's name")
+        self._settings = Settings(
+            subscription_id, _checked_tags(default_tags), flag("batch_writes", batch_writes)
+        )
+        url = parse_url(endpoint, "endpoint", scheme="https")
+        if url.scheme != "https":
+            raise InvalidSetting("endpoint must use https, because every request carries a token")
+        self._endpoint = Endpoint.build(url, ca_file=ca_file, verify_tls=verify_tls, proxy=proxy)
+        self._credential = credential
+        if credential is None:
+            self._make_credential = credential_from_env(
+                url, ca_file=ca_file, verify_tls=verify_tls, proxy=proxy
+            )
+        elif not hasattr(credential, "get_token"):
+            raise InvalidSetting("credential must be an azure-identity credential")
+
+    @classmethod
+    def from_env(cls, **options: Unpack[_Options]) -> Self:
+        """A client for `AZURE_SUBSCRIPTION_ID`, with azure-identity's variables for the login.
+
+        `AZURE_RESOURCE_MANAGER_URL` and `AZURE_CA_FILE` set `endpoint` and `ca_file`. `options`
+        are the constructor's, and win over the environment.
+        """
+        return cls(**options_from_env(dict(options)))
+
+    @property
+    def subscription_id(self) -> str:
+        """The GUID of the one subscription that this client writes to."""
+        return self._settings.subscription_id
+
+    async def start(
+        self, vm: AnyVm, *, timeout: Duration | None = None, adopt: bool = False
+    ) -> VirtualMachineResult:
+        """Start a VM unless it runs. Of a spec, only the identity counts here."""
+        return await self._act("start", lambda it: it.switch("on"), vm, timeout, adopt)
+
+    async def stop(
+        self, vm: AnyVm, *, timeout: Duration | None = None, adopt: bool = False
+    ) -> VirtualMachineResult:
+        """Shut a VM down. It keeps its host, and so Azure still charges for it."""
+        return await self._act("stop", lambda it: it.switch("off"), vm, timeout, adopt)
+
+    async def deallocate(
+        self, vm: AnyVm, *, timeout: Duration | None = None, adopt: bool = False
+    ) -> VirtualMachineResult:
+        """Shut a VM down and give up its host."""
+        return await self._act(
+            "deallocate", lambda it: it.switch("deallocated"), vm, timeout, adopt
+        )
+
+    async def restart(
+        self,
+        vm: AnyVm,
+        *,
+        timeout: Duration | None = None,
+        adopt: bool = False,
+        idempotent: bool = False,
+    ) -> VirtualMachineResult:
+        """Restart a running VM.
+
+        Args:
+            idempotent: if the reply is lost, restart it again instead of raising `OutcomeUnknown`.
+        """
+        again = flag("idempotent", idempotent)
+        return await self._act(
+            "restart", lambda it: it.restart(idempotent=again), vm, timeout, adopt
+        )
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        *,
+        api_version: str | None = None,
+        body: Any = None,
+        query: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        idempotent: bool = False,
+        timeout: Duration | None = None,
+    ) -> Any:
+        """Send any request to Resource Manager, wait for its end, and return its JSON or `None`.
+
+        A write holds the lock of the resource that `path` names.
+
+        Args:
+            path: an ARM id, one with an action after it, or a reply's link, such as `nextLink`.
+            api_version: needed unless the link has one.
+            idempotent: if a write's reply is lost, resend it instead of raising `OutcomeUnknown`.
+        """
+        call = Call.model_validate(
+            {"method": method, "path": path, "api_version": api_version, "body": body}
+            | {"query": query or {}, "headers": headers or {}, "idempotent": idempotent}
+        )
+        seconds = (read_timeout if call.method == "GET" else write_timeout)(timeout)
+        return await self._call(call._name, call._make, seconds, given=call)
+
+    def __repr__(self) -> str:
+        return f"Azure(subscription_id={self.subscription_id!r})"
+
+    async def _act(
+        self,
+        verb: str,
+        action: Callable[[Vm], Awaitable[VirtualMachineResult]],
+        vm: AnyVm,
+        timeout: Duration | None,
+        adopt: bool,
+    ) -> VirtualMachineResult:
+        spec = spec_for(verb, VirtualMachine, vm)
+        options, seconds = Options(adopt=flag("adopt", adopt)), write_timeout(timeout)
+        return await self._follow(verb, lambda _, __, it: action(it), spec, options, seconds)
+
+    def _stack_support(self) -> AzureStacks:
+        return AzureStacks(self.subscription_id)
+
+    def _open(self, runtime: Runtime) -> AzureSession:
+        if self._credential is not None:
+            credential, own = self._credential, None
+        else:
+            credential = own = self._make_credential()
+        return AzureSession(runtime, self._endpoint, self._settings, credential, own)
+
+
+def _checked_tags(tags: Any) -> dict[str, str]:
+    try:
+        checked = TagsOnly(tags=tags).tags or {}
+    except InvalidSpec as error:
+        raise InvalidSetting(error.message.replace("TagsOnly: tags", "default_tags")) from None
+    if not (isinstance(checked, Mapping) and all(isinstance(v, str) for v in checked.values())):
+        raise InvalidSetting("default_tags must map names to text")
+    return {key: str(value) for key, value in checked.items()}

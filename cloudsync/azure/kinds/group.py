@@ -1,0 +1,99 @@
+"""Resource groups, and the base of everything that lives in one."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from typing import Annotated
+
+from cloudsync.adapter.engine import LookAgain, Operation, Options
+from cloudsync.adapter.specs import Name, reference
+from cloudsync.azure.documents import Body
+from cloudsync.azure.ids import GROUP_TYPE, ArmId
+from cloudsync.azure.kinds.draft import Draft
+from cloudsync.azure.kinds.filters import LocatedFilters
+from cloudsync.azure.kinds.resource import ArmResource
+from cloudsync.azure.kinds.results import basics
+from cloudsync.azure.kinds.spec import AzureResult, AzureSpec
+from cloudsync.azure.kinds.tags import Tags
+from cloudsync.azure.session import AzureSession
+
+
+class LocatedResult(AzureResult):
+    location: str
+    """The region's short name, such as `"centralus"`."""
+    tags: dict[str, str]
+    """Its tags, without cloudsync's own mark."""
+
+
+class ResourceGroupResult(LocatedResult):
+    """A resource group. Its `raw` is ARM's JSON, as a dict."""
+
+
+class ResourceGroup(AzureSpec):
+    """A resource group. Creating one needs `location`."""
+
+    _noun = "resource group"
+    _type = GROUP_TYPE
+    _result = ResourceGroupResult
+    _filters = LocatedFilters
+    _name_pattern = (
+        re.compile(r"[\w.()-]{0,89}[\w()-]"),
+        "up to 90 letters, digits, '_', '.', '-' and parentheses, not ending with '.'",
+    )
+
+    location: Name | None = None
+    """Immutable. A region, such as `"Central US"` or `"centralus"`."""
+    tags: Tags | None = None
+    """Merged with those that it has. A value of `REMOVE` deletes one."""
+
+    def _bind(self, session: AzureSession, op: Operation, options: Options) -> "_Group":
+        return _Group(self, session, op, options)
+
+
+GroupReference = Annotated[
+    ResourceGroup | ResourceGroupResult | str,
+    reference(str, fields=lambda text: {"id" if "/" in text else "name": text}),
+]
+
+
+class GroupedFilters(LocatedFilters):
+    group: GroupReference | None = None
+
+
+class GroupedSpec(AzureSpec):
+    _identity = ("group", "name")
+    _filters = GroupedFilters
+
+    group: GroupReference | None = None
+    """The resource group: its name, ARM id, spec or result."""
+    location: Name | None = None
+    """Immutable. A region, such as `"centralus"`. The group's by default."""
+    tags: Tags | None = None
+    """Merged with those that it has. A value of `REMOVE` deletes one."""
+
+
+class _Group(ArmResource[ResourceGroup, ResourceGroupResult]):
+    located_like_its_group = False
+
+    def edit(self, draft: Draft) -> None:
+        draft.require(location=self.spec.location)
+        draft.put("properties", None)
+
+    async def contents(self, body: Body) -> Sequence[ArmId]:
+        members = self.session.wire.pages(self.op, self.session.wire.url_of(self.id, "resources"))
+        listed = [ArmId.parse(member["id"]) async for member in members]
+        # That list lags both ways: it lacks what is new, and shows what has gone.
+        new = [id for id in self.session.recent.just_created_under(self.id) if id.path]
+        found: dict[str, ArmId] = {}
+        for id in [*map(self.session.recent.readable, listed), *new]:
+            if found or not await self.is_gone(id):
+                found[id.top.key] = id.top
+        if new and not found:
+            # Either another has deleted them, or they have yet to show. Only time will tell.
+            with self.op.waiting("working", f"{new[0].label}, which is new, to show or stay gone"):
+                await asyncio.sleep(self.op.policy.max_poll_interval)
+            raise LookAgain
+        return list(found.values())
+
+    def describe(self, body: Body) -> ResourceGroupResult:
+        return ResourceGroupResult(**basics(body))

@@ -1,0 +1,71 @@
+"""The `cloudsync` command. Each command imports its own code, which `--help` need not load."""
+
+import asyncio
+import math
+import sys
+from importlib.metadata import version
+from typing import Literal
+
+from cyclopts import App
+
+from cloudsync.foundation.durations import to_seconds
+from cloudsync.foundation.errors import CloudsyncError, InvalidSetting
+
+app = App(
+    name="cloudsync",
+    help="Provision Azure, vSphere and OpenNebula from asyncio.",
+    version=lambda: version("cloudsync-sdk"),
+)
+
+
+@app.command
+def demo() -> None:
+    """Run five classic provisioning failures against simulated clouds. Needs no account."""
+    from cloudsync.cli.demo import run
+
+    sys.exit(0 if run() else 1)
+
+
+# Not named `check`: importing the module of that name would replace it here.
+@app.command(name="check")
+def _check(*only: Literal["azure", "vsphere", "opennebula", "locks"], timeout: str = "30s") -> None:
+    """Try each configured cloud and the lock store, read-only, and say what to fix.
+
+    Args:
+        only: Try just these, and fail if they are not set up.
+        timeout: How long to give each, such as 10s or 2m.
+    """
+    from cloudsync.cli.check import run
+
+    if not 0 < (seconds := to_seconds(timeout, "--timeout")) < math.inf:
+        raise InvalidSetting("--timeout must be more than zero")
+    sys.exit(0 if asyncio.run(run(only, seconds)) else 1)
+
+
+@app.command(name="simulate")
+def _simulate(*command: str, time_scale: float = 0.1) -> None:
+    """Serve simulated clouds on loopback, and print the environment that points at them.
+
+    Args:
+        command: Run this in that environment, and end with it. Put -- before it.
+        time_scale: Multiplies the time that the clouds' work takes. 1 is about the real time.
+    """
+    from cloudsync.cli.simulate import run
+
+    if not 0 <= time_scale < math.inf:
+        raise InvalidSetting(f"--time-scale must be a number from 0 up, got {time_scale}")
+    sys.exit(asyncio.run(run(command, time_scale)))
+
+
+app.command(
+    "cloudsync.cli.locks:locks",
+    name="locks",
+    help="List who holds locks in a store, and what each is waiting for.",
+)
+
+
+def main() -> None:
+    try:
+        app()
+    except CloudsyncError as error:
+        sys.exit(str(error))

@@ -1,0 +1,103 @@
+"""The verbs that write nothing, and so take no lock."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+
+from cloudsync.engine.operation import Operation
+from cloudsync.engine.plan import Options
+from cloudsync.engine.resource import Resource, plan_for
+from cloudsync.engine.session import Session
+from cloudsync.engine.watching import Judge
+from cloudsync.foundation.errors import NotFound
+from cloudsync.foundation.pacing import poll_gap
+from cloudsync.foundation.progress import now
+from cloudsync.specs.results import Diff, Result
+
+R = TypeVar("R", bound=Result)
+V = TypeVar("V")
+
+_SUMMARY_LENGTH = 200
+
+
+async def get(session: Session, op: Operation, resource: Resource[Any, R]) -> R | None:
+    state = await resource.observe()
+    return None if state is None else resource.result(state)
+
+
+async def diff(
+    session: Session, op: Operation, resource: Resource[Any, R], options: Options
+) -> Diff:
+    state = await resource.read()
+    plan = await plan_for(resource, state, options)
+    refusal = plan.refusal and op.censored(plan.refusal)
+    return Diff(creates=state is None, changes=plan.changes, refusal=refusal)
+
+
+async def wait_until(
+    condition: Callable[[R], object], session: Session, op: Operation, resource: Resource[Any, R]
+) -> R:
+    def judge(state: Any) -> str | None:
+        if state is None:
+            raise NotFound("it was deleted before the condition held")
+        result = resource.result(state)
+        return None if op.call_back(condition, result) else _summary(result)
+
+    if (state := await resource.observe()) is None:
+        state = await poll(op, resource.observe, _absence, what="it to exist", last_seen="absent")
+    if (seen := judge(state)) is not None:
+        state = await _watch(op, resource, state, judge, "the caller's condition", seen)
+    return resource.result(state)
+
+
+async def wait_until_gone(session: Session, op: Operation, resource: Resource[Any, R]) -> None:
+    if (first := await resource.read()) is None:
+        return
+
+    def judge(state: Any) -> str | None:
+        if state is None or resource.incarnation(state) != resource.incarnation(first):
+            return None
+        return _summary(resource.result(state))
+
+    await _watch(op, resource, first, judge, "it to be gone", judge(first))
+
+
+async def poll(
+    op: Operation,
+    read: Callable[[], Awaitable[V]],
+    judge: Judge[V],
+    *,
+    what: str,
+    last_seen: str | None = None,
+) -> V:
+    """Wait alone, for what no shared watcher can see."""
+    with op.waiting("working", what, last_seen=last_seen) as wait:
+        while True:
+            await asyncio.sleep(poll_gap(op.policy, now() - wait.since))
+            state = await read()
+            if (seen := judge(state)) is None:
+                return state
+            wait.last_seen = seen
+
+
+async def _watch(
+    op: Operation,
+    resource: Resource[Any, R],
+    state: Any,
+    judge: Judge[Any],
+    what: str,
+    last_seen: str | None,
+) -> Any:
+    watching = resource.watch(state, judge, what=what, last_seen=last_seen)
+    return await (watching or poll(op, resource.observe, judge, what=what, last_seen=last_seen))
+
+
+def _absence(state: object) -> str | None:
+    return "absent" if state is None else None
+
+
+def _summary(result: Result) -> str:
+    """Without mappings, which hold users' own values and so perhaps secrets."""
+    own = ((name, value) for name, value in result if name not in Result.model_fields)
+    text = ", ".join(f"{name}={value!r}" for name, value in own if not isinstance(value, Mapping))
+    return text[:_SUMMARY_LENGTH] + "..." if len(text) > _SUMMARY_LENGTH else text or "present"

@@ -1,0 +1,293 @@
+"""The one path of every write: lock, read, compare, write, and read again until nothing differs.
+
+No write is ever simply resent. After success, refusal or silence alike, the next one is worked
+out from a fresh read. That single rule confirms effects, settles lost replies, reapplies a
+change after a conflict, and lets a rerun finish what a crash began.
+"""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from cloudsync.engine.batching import Member, Seat
+from cloudsync.engine.leading import Leader
+from cloudsync.engine.operation import Operation
+from cloudsync.engine.plan import LookAgain, Options, Step, StepAside
+from cloudsync.engine.resource import Resource, State, Target, plan_for
+from cloudsync.engine.retry import Retrier
+from cloudsync.engine.session import Session
+from cloudsync.engine.writes import Fate, Write, Writes
+from cloudsync.foundation.errors import (
+    CloudsyncError,
+    LockLost,
+    NotFound,
+    OperationFailed,
+    OutcomeUnknown,
+)
+from cloudsync.foundation.pacing import poll_gap
+from cloudsync.foundation.progress import now
+from cloudsync.http.failures import Failure, Verdict
+from cloudsync.locks.holding import confirm_locks
+from cloudsync.locks.keys import Lock
+from cloudsync.locks.registry import new_holding
+from cloudsync.specs.results import Result
+
+R = TypeVar("R", bound=Result)
+
+
+async def ensure(
+    session: Session,
+    op: Operation,
+    resource: Resource[Any, R],
+    options: Options | None = None,
+    vet: Callable[[Any], None] | None = None,
+) -> R:
+    """`vet` sees each state under the lock, and raises if the call must not go on."""
+    run = Run(session, op, resource, partial(_permitted_write, options or Options(), vet))
+    await run.finish(deleting=False, batched=True)
+    if run.state is None:
+        raise NotFound("it does not exist")
+    result = resource.result(await resource.ready(run.state))
+    return result.model_copy(
+        update={"created": run.writes.may_have_created, "changes": run.writes.changes}
+    )
+
+
+async def _permitted_write(
+    options: Options, vet: Callable[[Any], None] | None, run: "Run[Any]", state: Any
+) -> Step | None:
+    if vet:
+        vet(state)
+    return (await plan_for(run.target, state, options)).next_step()
+
+
+async def delete(
+    session: Session,
+    op: Operation,
+    resource: Resource[Any, R],
+    only_if: Callable[[Any], bool] = lambda state: True,
+) -> bool:
+    targeted, gone = None, False
+
+    async def next_removal(run: Run[Any], state: Any) -> Step | None:
+        nonlocal targeted, gone
+        # Not every kind can be told from its successor. What follows an absence is another's.
+        gone |= run.wrote and state is None
+        if gone or state is None or (run.wrote and resource.incarnation(state) != targeted):
+            return None
+        if not (run.wrote or only_if(state)):
+            return None
+        targeted = resource.incarnation(state)
+        try:
+            return await resource.next_removal(state)
+        except NotFound:  # It may have gone since the read, while we asked what it holds.
+            if await resource.read() is not None:
+                raise
+        gone = run.wrote
+        return None
+
+    run = Run(session, op, resource, next_removal)
+    await run.finish(deleting=True)
+    if not run.wrote and await resource.wait_for_late_create():
+        await run.finish(deleting=True)
+    return run.wrote
+
+
+async def converge(session: Session, op: Operation, target: Target[State]) -> "Run[State]":
+    """For a write that a verb or another write calls for, and so needs no consent of its own."""
+    allowed = Options(allow_restart=True, allow_data_loss=True)
+    run = Run(session, op, target, partial(_permitted_write, allowed, None))
+    await run.finish(deleting=False, batched=True)
+    return run
+
+
+async def perform(
+    session: Session,
+    op: Operation,
+    target: Target[State],
+    choose: Callable[[State | None], Awaitable[Step | None]],
+) -> State | None:
+    """One action that leaves no trace to look for, such as a reboot. Returns the state after it.
+
+    If its reply is lost, it is sent again only if its step is `repeatable`.
+    """
+
+    async def once(run: Run[State], state: State | None) -> Step | None:
+        return None if run.writes.successes() else await choose(state)
+
+    run = Run(session, op, target, once)
+    await run.finish(deleting=False)
+    return run.state
+
+
+@dataclass
+class Run(Generic[State]):
+    session: Session
+    op: Operation
+    target: Target[State]
+    choose: Callable[["Run[State]", State | None], Awaitable[Step | None]]
+    """It is given the run. To close over it would make a cycle that outlives the call."""
+    state: State | None = None
+    writes: Writes = field(init=False)
+    _retrier: Retrier | None = None
+    _may_land_until: float = -math.inf
+
+    def __post_init__(self) -> None:
+        self.writes = Writes(self.op.writes)
+
+    @property
+    def wrote(self) -> bool:
+        return bool(self.writes.sent)
+
+    async def finish(self, *, deleting: bool, batched: bool = False) -> None:
+        locks = await self.target.locks(deleting=deleting)
+        if batched and isinstance(self.target, Member) and self.target.batch_key is not None:
+            async with self.session.seats.take(self, self.target, locks) as seat:
+                await self._take_turns(locks, seat)
+        else:
+            await self._take_turns(locks, None)
+        self.op.settle()
+
+    def may_send(self, step: Step, read_at: float) -> bool:
+        """For a leader to ask. In case of doubt the answer is no, and it decides in its turn."""
+        if not (sent := self.writes.last_try(step)):
+            return True
+        allowed = step.repeatable and self.writes.successes(step) < step.attempts
+        return allowed and not sent.too_recent_for(step, read_at)
+
+    async def _take_turns(self, locks: Sequence[Lock], seat: Seat | None) -> None:
+        while True:
+            holding = new_holding(self.session.runtime.locks, locks, self.op)
+            try:
+                await holding.acquire()
+                if seat is None:
+                    await self._write_until_done(None)
+                elif not seat.served:
+                    with ExitStack() as riders_locks:
+                        await self._write_until_done(Leader(seat, riders_locks))
+                return
+            except StepAside as aside:
+                wait = aside.wait
+            finally:
+                holding.release()
+            self.op.settle()
+            await wait()
+
+    async def _write_until_done(self, leader: Leader | None) -> None:
+        while True:
+            read_at = now()
+            if not (leader and await leader.look()):
+                found = await self.target.read()
+                self.state = None if found is None else await self.target.settled(found)
+            step = await self.choose(self, self.state)
+            sent = step and self.writes.last_try(step)
+            if not sent and await self._outwait_lost_write():
+                continue
+            if step is None:
+                return
+            if sent:
+                if sent.too_recent_for(step, read_at):
+                    self._distrust_effect(step)
+                    with self.op.waiting("working", f"the effect of '{step.name}' to show"):
+                        await asyncio.sleep(poll_gap(self.op.policy, now() - sent.at))
+                    continue
+                successes = self.writes.successes(step)
+                if step.conclusive and successes:
+                    return
+                _check_resend(step, sent, successes)
+            if not (sent and sent.fate is Fate.LOST):
+                self.op.settle()
+            await confirm_locks()
+            if leader and leader.has_new_company:
+                continue
+            try:
+                if failure := await self._send(step, leader):
+                    if self._retrier:
+                        self._distrust_effect(step)
+                    await self._recover(failure, leader)
+                    continue
+            except CloudsyncError as error:
+                if not (leader and leader.riders) or isinstance(error, LockLost):
+                    raise
+                leader.failed(error)
+            self._retrier = None
+
+    def _distrust_effect(self, step: Step) -> None:
+        """An effect that shows late, or after an earlier try, may not be this lost write's.
+
+        That could then land after we have let go, and undo what the next holder does.
+        """
+        if (sent := self.writes.last_try(step)) and sent.may_yet_land:
+            self._may_land_until = sent.at + step.look_for
+
+    async def _outwait_lost_write(self) -> bool:
+        """Whether it had to wait, so that the last read is out of date."""
+        left, self._may_land_until = self._may_land_until - now(), -math.inf
+        if left > 0:
+            with self.op.waiting("working", "a lost write that may yet land"):
+                await asyncio.sleep(left)
+        return left > 0
+
+    async def _recover(self, failure: Failure, leader: Leader | None) -> None:
+        self._retrier = self._retrier or Retrier(self.op, self.session.watch_blocker)
+        if failure.step_aside and not (leader and leader.riders):
+            raise StepAside(partial(self._retrier.recover, failure))
+        if not (failure.step_aside and leader and leader.single_out(failure.error)):
+            await self._retrier.recover(failure)
+
+    async def _send(self, step: Step, leader: Leader | None) -> Failure | None:
+        try:
+            with self.op.step(step, leader.depart if leader and leader.riders else None):
+                try:
+                    await (leader.send(step) if leader else step.send())
+                except (Failure, CloudsyncError) as failure:
+                    self._record_all(step, leader, failure)
+                    raise
+                self._record_all(step, leader, None)
+        except LookAgain:
+            return None
+        except Failure as failure:
+            if failure.verdict is Verdict.ABSENT and not step.creates:
+                # Someone deleted it since our read. The next read decides what that means.
+                return Failure(Verdict.CONFLICT, failure.error, patience=10)
+            if failure.verdict is Verdict.FATAL and (lost := self._may_be_in_the_way(step)):
+                # Look until it would have shown. One more try then gets the final answer.
+                lost.refused_at = now()
+                return None
+            return failure
+        return None
+
+    def _record_all(
+        self, step: Step, leader: Leader | None, failure: Failure | CloudsyncError | None
+    ) -> None:
+        """Note how a write ended, for everyone in it, even if their callers have left."""
+        if isinstance(failure, CloudsyncError):
+            failure = Failure(Verdict.FATAL, failure)
+        self.writes.add(step, failure, accepted=self.op.accepted)
+        for seat in leader.departed if leader else ():
+            assert seat.step
+            if seat.run.writes.add(seat.step, failure, accepted=self.op.accepted) is Fate.REFUSED:
+                seat.run.op.batch_refused()
+
+    def _may_be_in_the_way(self, step: Step) -> Write | None:
+        """A lost try of this step, if it may have landed where reads cannot see it yet."""
+        sent = self.writes.last_try(step)
+        unseen = sent and sent.fate is Fate.LOST and sent.refused_at is None
+        return sent if unseen and step.look_for and step.shows_within else None
+
+
+def _check_resend(step: Step, sent: Write, successes: int) -> None:
+    if sent.error and not step.repeatable:
+        raise OutcomeUnknown(
+            f"'{step.name}' may or may not have happened, and it is not safe to send again: "
+            f"{sent.error.message}"
+        )
+    if successes >= step.attempts:
+        differences = "; ".join(map(str, step.changes)) or "nothing changed"
+        raise OperationFailed(
+            f"the cloud accepted '{step.name}', but it is still needed ({differences})"
+        )

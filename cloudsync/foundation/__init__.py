@@ -1,0 +1,1 @@
+"""Errors, text, time and events: what every other package may use."""

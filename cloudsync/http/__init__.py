@@ -1,0 +1,1 @@
+"""One request and its reply, within a server's limits. Nothing here retries."""

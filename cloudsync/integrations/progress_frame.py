@@ -1,0 +1,164 @@
+"""One frame of the progress display: which calls get a row, and what each row says."""
+
+import heapq
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.table import Table
+from rich.text import Text
+
+from cloudsync.engine.following import Call
+from cloudsync.foundation.explanation import Activity, Wait, format_seconds
+from cloudsync.foundation.text import printable
+
+_STYLES = {
+    "failed": "bold red",
+    "working": "cyan",
+    "backoff": "magenta",
+    "blocked": "red",
+    "lock wait": "yellow",
+    "abandoned": "yellow",
+    "cancelled": "dim",
+    "skipped": "dim",
+    "done": "green",
+}
+"""In the order in which states claim rows when there are too few."""
+_DONE_ROWS = 3
+_LINES_FOR_A_REASON = 3
+
+
+@dataclass(frozen=True)
+class Row:
+    state: str
+    name: str
+    seconds: float
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.state}, {format_seconds(self.seconds)}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Plain data, so that another thread can draw it."""
+
+    rows: tuple[Row, ...]
+    counts: dict[str, int]
+    seconds: float
+    final: bool = False
+
+    @property
+    def summary(self) -> Text:
+        total = sum(self.counts.values())
+        text = Text(f"{total} call{'' if total == 1 else 's'} in {_time(self.seconds)}", "bold")
+        for position, (state, count) in enumerate(self.counts.items()):
+            text.append(", " if position else ": ")
+            text.append(f"{count} {state}", _STYLES[state])
+        return text
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        table = Table.grid(padding=(0, 2, 0, 0), expand=True)
+        table.add_column(width=9, no_wrap=True)
+        table.add_column(max_width=options.max_width * 2 // 5, no_wrap=True)
+        table.add_column(justify="right", no_wrap=True)
+        table.add_column(ratio=1)
+        # A table that is redrawn must fit on the screen. One that stays must be whole.
+        whole = self.final or _LINES_FOR_A_REASON * len(self.rows) + 2 < console.height
+        for row in self.rows:
+            reason = Text(row.reason, no_wrap=not whole, overflow="fold" if whole else "ellipsis")
+            name = Text(_shortened(row.name, options.max_width * 2 // 5))
+            table.add_row(Text(row.state, _STYLES[row.state]), name, _time(row.seconds), reason)
+        if self.rows:
+            yield table
+        if hidden := sum(self.counts.values()) - len(self.rows):
+            yield Text(f"and {hidden} more", "dim")
+        yield self.summary
+
+
+def frame_of(
+    calls: Collection[Call], started: float, moment: float, *, rows: int, final: bool = False
+) -> Frame:
+    by_state: dict[str, list[Call]] = {state: [] for state in _STYLES}
+    for call in calls:
+        by_state[_state(call)].append(call)
+    counts = Counter({state: len(those) for state, those in by_state.items() if those})
+    done = by_state.pop("done")
+    # The oldest of each state in turn, so that a thousand waiters do not hide what they wait for.
+    in_turn = chain.from_iterable(zip_longest(*(those[:rows] for those in by_state.values())))
+    shown = [*filter(None, in_turn)][:rows]
+    if len(calls) <= rows:
+        shown = list(calls)
+    else:
+        latest = heapq.nlargest(min(_DONE_ROWS, rows - len(shown)), done, key=_ended)
+        shown = [*reversed(latest), *sorted(shown, key=lambda call: call.id)]
+    return Frame(tuple(_row(call, moment) for call in shown), counts, moment - started, final)
+
+
+def _ended(call: Call) -> tuple[float, int]:
+    return call.finished.at if call.finished else call.started, call.id
+
+
+def _state(call: Call) -> str:
+    if call.finished is None:
+        return call.state
+    if call.finished.outcome == "succeeded":
+        return "done"
+    if call.finished.outcome == "skipped":
+        return "skipped"
+    if call.finished.error or (call.late and call.late.error):
+        return "failed"
+    return "abandoned" if call.in_progress else "cancelled"
+
+
+def _row(call: Call, moment: float) -> Row:
+    state = _state(call)
+    if call.finished is None or state == "abandoned":
+        seconds, reason = moment - call.started, _reason(call.snapshot())
+    else:
+        error = call.finished.error or (call.late and call.late.error)
+        steps = ", ".join(call.steps)
+        seconds, reason = call.finished.seconds, error or steps or "nothing written"
+    return Row(state, printable(call.name), seconds, printable(reason))
+
+
+def _reason(activity: Activity | None) -> str:
+    """The wait, who is at the end of its chain, and what that one waits for."""
+    if not (activity and activity.waits):
+        return ""
+    root = activity
+    while ahead := (_telling(root).behind if root.waits else root.inside):
+        root = ahead[0]
+    text = _described(_telling(activity))
+    if root is activity:
+        return text
+    text += f", behind {root.name}" + (f" on {root.host} (pid {root.pid})" if root.host else "")
+    if not root.waits:
+        return text
+    wait = _telling(root)
+    if wait.kind == "working" and wait.last_seen:
+        return f"{text} ({wait.last_seen})"
+    return f"{text}, which waits {_described(wait)}"
+
+
+def _telling(activity: Activity) -> Wait:
+    return next((w for w in reversed(activity.waits) if w.kind != "reply"), activity.waits[-1])
+
+
+def _described(wait: Wait) -> str:
+    return f"for {wait.what}" + (f" ({wait.last_seen})" if wait.last_seen else "")
+
+
+def _time(seconds: float) -> str:
+    return format_seconds(round(seconds, 1))
+
+
+def _shortened(name: str, width: int) -> str:
+    """Cut from the middle: the names in a fleet differ at their ends."""
+    if len(name) <= width:
+        return name
+    head = width // 3
+    return re.sub(r"\s*…\s*", "…", f"{name[:head]}…{name[len(name) - (width - head - 1) :]}")

@@ -1,0 +1,116 @@
+"""The workflow's side. Everything here is deterministic."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, TypeVar, cast
+
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError
+
+from cloudsync.engine.client import SpecFor, flag, write_timeout
+from cloudsync.foundation.durations import Duration
+from cloudsync.foundation.errors import CloudsyncError, InvalidSetting
+from cloudsync.integrations.temporal import payloads, secrets
+from cloudsync.integrations.temporal.payloads import Json
+from cloudsync.specs.base import kind_of, spec_of
+from cloudsync.specs.results import Result
+
+R = TypeVar("R", bound=Result)
+
+_HEARTBEAT_TIMEOUT = timedelta(seconds=30)
+# Our deadline must strike before Temporal's, because only ours can say what was awaited.
+_GRACE_SECONDS = 60
+_LONGEST_SECONDS = 10 * 365 * 86_400
+
+
+async def ensure(
+    spec: SpecFor[Any, R],
+    *,
+    timeout: Duration | None = None,
+    adopt: bool = False,
+    allow_restart: bool = False,
+    allow_data_loss: bool = False,
+    secrets_in_history: bool = False,
+    **activity_options: Any,
+) -> R:
+    """In a workflow, run a client's `ensure` as an activity, and return its result.
+
+    Args:
+        timeout: one deadline for all attempts together. Two hours by default.
+        secrets_in_history: let secret fields hold their values in place of `secret(...)`.
+        activity_options: for `workflow.execute_activity`, such as `task_queue`.
+    """
+    options = {"adopt": adopt, "allow_restart": allow_restart, "allow_data_loss": allow_data_loss}
+    given: Any = spec_of(spec) if isinstance(spec, Result) else spec
+    document = await _execute(
+        payloads.ENSURE, given, timeout, options, secrets_in_history, activity_options
+    )
+    return cast(R, kind_of(given).result.model_validate(document))
+
+
+async def delete(
+    spec: SpecFor[Any, Result] | Result,
+    *,
+    timeout: Duration | None = None,
+    cascade: bool = False,
+    adopt: bool = False,
+    secrets_in_history: bool = False,
+    **activity_options: Any,
+) -> bool:
+    """In a workflow, run a client's `delete` as an activity. The options are as for `ensure`."""
+    options = {"cascade": cascade, "adopt": adopt}
+    given = spec_of(spec) if isinstance(spec, Result) else spec
+    return bool(
+        await _execute(
+            payloads.DELETE, given, timeout, options, secrets_in_history, activity_options
+        )
+    )
+
+
+def request_for(
+    spec: Any,
+    timeout: Duration | None,
+    options: dict[str, bool],
+    secrets_in_history: bool,
+    replays_first_release: Callable[[], bool] | None = None,
+) -> Json:
+    kind, document = payloads.name_of(spec), payloads.dump_spec(spec)
+    in_history = flag("secrets_in_history", secrets_in_history)
+    secrets.check(spec, document, in_history=in_history, replaying=replays_first_release)
+    return {
+        "kind": kind,
+        "spec": document,
+        "timeout": min(write_timeout(timeout), _LONGEST_SECONDS),
+        "options": {name: True for name, value in options.items() if flag(name, value)},
+        "secrets_in_history": in_history,
+    }
+
+
+def _replays_first_release() -> bool:
+    """An id for each workflow task, because Temporal gives one answer for an id in a whole run."""
+    return not workflow.patched(f"cloudsync-secrets-{workflow.info().get_current_history_length()}")
+
+
+async def _execute(
+    activity: str,
+    spec: Any,
+    timeout: Duration | None,
+    options: dict[str, bool],
+    secrets_in_history: bool,
+    activity_options: dict[str, Any],
+) -> Any:
+    try:
+        request = request_for(spec, timeout, options, secrets_in_history, _replays_first_release)
+        if unknown := activity_options.keys() - workflow.ActivityConfig.__annotations__.keys():
+            raise InvalidSetting(f"{min(unknown)} is not an option here, nor one of an activity")
+    except CloudsyncError as error:
+        # Temporal answers any other exception by running the workflow's task again, for ever.
+        raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from None
+    defaults = {
+        "schedule_to_close_timeout": timedelta(seconds=request["timeout"] + _GRACE_SECONDS),
+        "heartbeat_timeout": _HEARTBEAT_TIMEOUT,
+        # Otherwise a workflow's compensating delete could overtake the ensure that it undoes.
+        "cancellation_type": workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+    }
+    chosen: dict[str, Any] = defaults | activity_options
+    return await workflow.execute_activity(activity, request, **chosen)

@@ -1,0 +1,217 @@
+"""The keys that one hold has in lock files.
+
+Each key has a byte, and a second one that is its turnstile.
+Everyone passes the turnstile first, and whoever must wait stands in it. Otherwise a process with
+a long queue would retake the key before any other could look.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import NamedTuple
+
+from cloudsync.foundation.errors import LockLost
+from cloudsync.foundation.progress import Progress, now
+from cloudsync.locks.keys import Key, Lock
+from cloudsync.locks.lock_file import LockFile
+from cloudsync.locks.notes import Note, note_of
+from cloudsync.locks.store import poll_pause
+
+
+class Spot(NamedTuple):
+    """Where a key is locked."""
+
+    files: tuple[LockFile, ...]
+    byte: int
+    turnstile: int
+
+    def turnstile_is_free(self) -> bool:
+        return all(file.is_free(self.turnstile) for file in self.files)
+
+
+class LockFiles(ABC):
+    """A store that keeps each key in one lock file or more."""
+
+    opens_itself = False
+    keeps_former_keys = True
+
+    def __init__(self, place: object) -> None:
+        self.place = place
+        self.leases: dict[FileLease, None] = {}
+        """Those that have keys."""
+        self._lines: dict[Key, tuple[asyncio.Lock, set[object]]] = {}
+
+    def lease(self, progress: Progress) -> "FileLease":
+        return FileLease(self, progress)
+
+    @abstractmethod
+    def spot_for(self, digest: int) -> Spot:
+        """Lock in its files before the next `await`, after which they may have been closed."""
+
+    def may_pass(self, spot: Spot) -> bool:
+        """Whether nobody stands in the turnstile."""
+        return spot.turnstile_is_free()
+
+    @abstractmethod
+    def first_gone(self, files: Sequence[LockFile]) -> LockFile | None:
+        """Of these files, in which keys are held, one that newcomers would no longer find."""
+
+    @abstractmethod
+    def holders_of(self, digest: int) -> list[Note]: ...
+
+    @abstractmethod
+    def announce(self) -> None:
+        """A lease has keys that others may want to know about."""
+
+    @abstractmethod
+    def waits(self, digest: int) -> None:
+        """A lease has been refused, and will want to know who has its key."""
+
+    @abstractmethod
+    def rest(self) -> None:
+        """No lease has keys any more."""
+
+    @asynccontextmanager
+    async def line_for(self, key: Key) -> AsyncIterator[None]:
+        """Local waiters for a key line up here, so that only one of them polls."""
+        turn, waiters = self._lines.setdefault(key, (asyncio.Lock(), set()))
+        waiters.add(ticket := object())
+        try:
+            async with turn:
+                yield
+        finally:
+            waiters.remove(ticket)
+            if not waiters:
+                del self._lines[key]
+
+
+class FileLease:
+    __slots__ = ("_progress", "_store", "_taken", "on_lost", "place")
+    awaits_answer = False
+
+    def __init__(self, store: LockFiles, progress: Progress) -> None:
+        self.place = store.place
+        self.on_lost: Callable[[], object] | None = None  # Nothing reports a deleted file.
+        self._store = store
+        self._progress = progress
+        self._taken: dict[Key, tuple[Lock, Spot]] = {}
+
+    def take_at_once(self, locks: Collection[Lock]) -> bool:
+        for lock in locks:  # noqa: SIM110 (every write comes through here)
+            if not self._try_take(lock):
+                return False
+        return True
+
+    async def try_take(self, lock: Lock) -> bool:
+        return self._try_take(lock)
+
+    async def take(self, lock: Lock) -> None:
+        store, digest = self._store, lock.key.digest
+        behind = partial(store.holders_of, digest)
+        with self._progress.waiting("lock", f"the lock on {lock.label}", behind=behind) as wait:
+            self.announce()
+            wait.last_seen = _obstacle(spot := store.spot_for(digest))
+            async with store.line_for(lock.key):
+                standing_in: Sequence[LockFile] = ()
+                try:
+                    while True:
+                        spot = store.spot_for(digest)
+                        if standing_in != spot.files:
+                            stale, standing_in = standing_in, ()
+                            _unlock_all(stale, spot.turnstile)
+                            if _lock_all(spot.files, spot.turnstile, exclusive=True):
+                                standing_in = spot.files
+                        if standing_in and self._try_lock(lock, spot):
+                            return
+                        wait.last_seen = _obstacle(spot)
+                        store.waits(digest)
+                        # We poll: a blocking call in a thread cannot be cancelled, and locks later.
+                        await asyncio.sleep(poll_pause(now() - wait.since))
+                finally:
+                    _unlock_all(standing_in, spot.turnstile)
+
+    def keep_only(self, keys: Collection[Key]) -> None:
+        for key in tuple(self._taken):
+            if key not in keys:
+                _, spot = self._taken.pop(key)
+                _unlock_all(spot.files, spot.byte)
+        if not self._taken:
+            self._store.leases.pop(self, None)
+            if not self._store.leases:
+                self._store.rest()
+
+    def announce(self) -> None:
+        if self._taken:
+            self._store.announce()
+
+    def keeps_waiting(self, files: Collection[tuple[LockFile, ...]]) -> bool:
+        """Whether someone stands in the turnstile of one of its keys in these files."""
+        spots = (spot for _, spot in self._taken.values() if spot.files in files)
+        return any(not spot.turnstile_is_free() for spot in spots)
+
+    def note(self) -> Note:
+        return note_of(self._progress, [lock for lock, _ in self._taken.values()])
+
+    def confirmation(self) -> None:
+        """There is no server to ask."""
+
+    def verify(self) -> None:
+        for _, spot in self._taken.values():
+            if file := self._store.first_gone(spot.files):
+                raise LockLost(f"the lock file {file.path} was deleted or replaced while held")
+
+    def _try_take(self, lock: Lock) -> bool:
+        store = self._store
+        if lock.key in self._taken or (lock.is_former and not store.keeps_former_keys):
+            return True
+        spot = store.spot_for(lock.key.digest)
+        try:
+            return store.may_pass(spot) and self._try_lock(lock, spot)
+        except OSError as error:
+            raise _cannot_lock(spot.files[0], error) from error
+
+    def _try_lock(self, lock: Lock, spot: Spot) -> bool:
+        if taken := _lock_all(spot.files, spot.byte, exclusive=lock.exclusive):
+            self._taken[lock.key] = lock, spot
+            self._store.leases[self] = None
+        return taken
+
+
+def _lock_all(files: Sequence[LockFile], byte: int, *, exclusive: bool) -> bool:
+    """In every file or in none."""
+    locked = 0
+    try:
+        for file in files:
+            if not file.try_lock(byte, exclusive=exclusive):
+                return False
+            locked += 1
+    except OSError as error:
+        raise _cannot_lock(files[locked], error) from error
+    finally:
+        if locked < len(files):
+            _unlock_all(files[:locked], byte)
+    return True
+
+
+def _cannot_lock(file: LockFile, error: OSError) -> LockLost:
+    return LockLost(f"cannot lock {file.path}: {error}")
+
+
+def _unlock_all(files: Sequence[LockFile], byte: int) -> None:
+    for file in files:
+        file.unlock(byte)
+
+
+def _obstacle(spot: Spot) -> str:
+    with suppress(OSError):
+        for file in spot.files:
+            if pid := file.holder(spot.byte):
+                return f"held by process {pid}"
+        # A waiter that is frozen in the turnstile keeps everyone from a key that is free.
+        if all(file.is_free(spot.byte) for file in spot.files):
+            for file in spot.files:
+                if pid := file.holder(spot.turnstile):
+                    return f"free, but process {pid} is next in line"
+    return "another process is ahead"

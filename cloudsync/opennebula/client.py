@@ -1,0 +1,216 @@
+"""The OpenNebula client."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, Self, TypedDict, Unpack
+
+from cloudsync.adapter.engine import (
+    Client,
+    Duration,
+    Operation,
+    Options,
+    Runtime,
+    Session,
+    flag,
+    write_timeout,
+)
+from cloudsync.adapter.errors import InvalidSetting
+from cloudsync.adapter.specs import spec_for
+from cloudsync.adapter.wire import Endpoint, FilePath, parse_url, required_text
+from cloudsync.opennebula import raw
+from cloudsync.opennebula.environment import options_from_env
+from cloudsync.opennebula.kinds import snapshot as snapshots
+from cloudsync.opennebula.kinds import vm_actions
+from cloudsync.opennebula.kinds.snapshot import Snapshot, SnapshotResult
+from cloudsync.opennebula.kinds.spec import OpenNebulaSpec
+from cloudsync.opennebula.kinds.vm_actions import Recovery
+from cloudsync.opennebula.kinds.vm_spec import (
+    Power,
+    VirtualMachine,
+    VirtualMachineResult,
+    identity_of,
+)
+from cloudsync.opennebula.session import OpenNebulaSession
+from cloudsync.opennebula.stacks import OpenNebulaStacks
+
+_PORT = 2633
+
+AnyVm = VirtualMachine | VirtualMachineResult | int | str
+
+
+class _Options(TypedDict, total=False):
+    url: str
+    username: str
+    password: str
+    ca_file: FilePath | None
+    verify_tls: bool
+    proxy: str | None
+    runtime: Runtime | None
+
+
+class OpenNebula(Client[OpenNebulaSession]):
+    """A client for one zone. Open it with `async with`, and share it between tasks.
+
+    `start`, `stop`, `restart` and `recover` use only the identity of a VM's spec. Their `timeout`
+    is two hours by default.
+
+    Args:
+        url: oned's endpoint. A bare host means `http://host:2633/RPC2`.
+        password: the user's password or a login token.
+        ca_file: trust this certificate authority, or folder of them, in place of the system's.
+        verify_tls: `False` accepts any certificate.
+        proxy: an HTTP proxy's URL, or `""` for none. By default `HTTPS_PROXY`, `HTTP_PROXY`
+            and `NO_PROXY` decide.
+    """
+
+    _specs = OpenNebulaSpec
+
+    def __init__(
+        self,
+        *,
+        url: str,
+        username: str,
+        password: str,
+        ca_file: FilePath | None = None,
+        verify_tls: bool = True,
+        proxy: str | None = None,
+        runtime: Runtime | None = None,
+    ) -> None:
+        super().__init__(runtime)
+        target = parse_url(url, "url", scheme="http", path="/RPC2")
+        if "://" not in url and target.explicit_port is None:
+            target = target.with_port(_PORT)
+        self._endpoint = Endpoint.build(target, ca_file=ca_file, verify_tls=verify_tls, proxy=proxy)
+        self._username = required_text(username, "username")
+        self._password = required_text(password, "password")
+
+    @classmethod
+    def from_env(cls, **options: Unpack[_Options]) -> Self:
+        """A client set up as the `one*` commands would be.
+
+        The endpoint is `ONE_XMLRPC`, or `~/.one/one_endpoint`, or oned on this machine. The login
+        is `user:password` in the file that `ONE_AUTH` names, or in `~/.one/one_auth`. For TLS:
+        `ONE_CA_FILE` or `ONE_CERT_DIR`, and `ONE_DISABLE_SSL_VERIFY`. `options` are the
+        constructor's, and win over the environment.
+        """
+        return cls(**options_from_env(dict(options)))
+
+    async def start(self, vm: AnyVm, *, timeout: Duration | None = None) -> VirtualMachineResult:
+        """Resume or release a VM, and wait until it runs. One that runs already is left alone."""
+        path = partial(vm_actions.set_power, False)
+        return await self._act("start", path, vm, timeout, "on")
+
+    async def stop(
+        self,
+        vm: AnyVm,
+        *,
+        hard: bool = False,
+        undeploy: bool = False,
+        timeout: Duration | None = None,
+    ) -> VirtualMachineResult:
+        """Shut a VM down, and wait until it is off.
+
+        Args:
+            hard: cut the power without asking the guest.
+            undeploy: also free its place on the host. Its disks are kept.
+        """
+        power: Power = "undeployed" if flag("undeploy", undeploy) else "off"
+        path = partial(vm_actions.set_power, flag("hard", hard))
+        return await self._act("stop", path, vm, timeout, power)
+
+    async def restart(
+        self,
+        vm: AnyVm,
+        *,
+        hard: bool = False,
+        idempotent: bool = False,
+        timeout: Duration | None = None,
+    ) -> VirtualMachineResult:
+        """Ask a running VM to reboot, or with `hard` reset it.
+
+        OpenNebula shows nothing of a reboot. So this returns once it is accepted, and raises
+        `OutcomeUnknown` if the reply is lost. With `idempotent`, it is then sent again.
+        """
+        path = partial(vm_actions.restart, flag("hard", hard), flag("idempotent", idempotent))
+        return await self._act("restart", path, vm, timeout)
+
+    async def recover(
+        self,
+        vm: AnyVm,
+        *,
+        how: Recovery = "retry",
+        stuck: bool = False,
+        timeout: Duration | None = None,
+    ) -> VirtualMachineResult:
+        """Bring a VM out of a failure state. One that is in none is left alone.
+
+        Args:
+            how: `"retry"` what failed; take it as a `"success"`, having done it by hand; or
+                `"recreate"` the VM, which discards all but its persistent disks.
+            stuck: it is not failed, but in a busy state such as HOTPLUG that will never end, as
+                when a leader died with the work. `how` then says how that work went: `"success"`
+                or `"failure"`. Make sure on the host first, since the work is not stopped.
+        """
+        ways = ("success", "failure") if flag("stuck", stuck) else ("retry", "success", "recreate")
+        if how not in ways:
+            raise InvalidSetting(f"how must be one of {', '.join(ways)}; got {how!r}")
+        path = partial(vm_actions.recover, how, stuck)
+        return await self._act("recover", path, vm, timeout)
+
+    async def revert(
+        self,
+        snapshot: Snapshot | SnapshotResult,
+        *,
+        idempotent: bool = False,
+        timeout: Duration | None = None,
+    ) -> VirtualMachineResult:
+        """Take a VM, or one disk of a VM that is off, back to a snapshot.
+
+        All that was written since is lost. If the reply is lost, it raises `OutcomeUnknown`. With
+        `idempotent`, it is then sent again.
+        """
+        spec = spec_for("revert", Snapshot, snapshot)
+        path = partial(snapshots.revert, flag("idempotent", idempotent))
+        return await self._follow("revert to", path, spec, Options(), write_timeout(timeout))
+
+    async def call(
+        self,
+        method: str,
+        /,
+        *params: Any,
+        idempotent: bool = False,
+        timeout: Duration | None = None,
+    ) -> Any:
+        """Make any `one.*` call, and return its value: as a rule an id, or XML in a string.
+
+        Leave out the session string. A write takes the lock of the object that it names, and
+        returns when oned has accepted it. Reads are always retried.
+
+        Args:
+            idempotent: whether a write may be sent again if its reply is lost. If not, that
+                raises `OutcomeUnknown`.
+        """
+        plain = raw.checked(method, params)
+        work = partial(raw.call, method, plain, flag("idempotent", idempotent))
+        return await self._call(f"call {method}", work, write_timeout(timeout))
+
+    def __repr__(self) -> str:
+        return f"OpenNebula(url={str(self._endpoint.url)!r}, username={self._username!r})"
+
+    def _act(
+        self,
+        verb: str,
+        path: Callable[[Session, Operation, Any], Awaitable[VirtualMachineResult]],
+        vm: AnyVm,
+        timeout: Duration | None,
+        power: Power | None = None,
+    ) -> Awaitable[VirtualMachineResult]:
+        spec = identity_of(vm, power)
+        return self._follow(verb, path, spec, Options(), write_timeout(timeout), given=vm)
+
+    def _stack_support(self) -> OpenNebulaStacks:
+        url = self._endpoint.url
+        return OpenNebulaStacks((url.host, url.port), self._username)
+
+    def _open(self, runtime: Runtime) -> OpenNebulaSession:
+        return OpenNebulaSession(runtime, self._endpoint, self._username, self._password)

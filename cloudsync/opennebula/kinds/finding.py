@@ -1,0 +1,165 @@
+"""Finding, locking and waiting for any owned object."""
+
+from collections.abc import Awaitable, Iterable, Sequence
+from typing import Any, Generic, TypeVar, cast
+
+from cloudsync.adapter.engine import Bound, Judge, Lock, Operation, Options, Resource, WaitKind
+from cloudsync.adapter.errors import NotFound
+from cloudsync.opennebula.documents import Document
+from cloudsync.opennebula.kinds.spec import OwnedResult, OwnedSpec, key_of
+from cloudsync.opennebula.marks import Identity, claim
+from cloudsync.opennebula.object_types import MANAGED, MINE, VISIBLE, Kind
+from cloudsync.opennebula.session import OpenNebulaSession, ambiguous
+from cloudsync.opennebula.states import Phase, status
+
+S = TypeVar("S", bound=OwnedSpec)
+R = TypeVar("R", bound=OwnedResult)
+
+
+class Finder(Bound[S, OpenNebulaSession], Resource[Document, R], Generic[S, R]):
+    def __init__(
+        self, spec: S, session: OpenNebulaSession, op: Operation, options: Options
+    ) -> None:
+        super().__init__(spec, session, op, options)
+        self.kind = spec._api
+        self.id = spec.id
+        self.has_written = False
+        self.twin: Document | None = None
+        """A second one, from a create that landed late. It has never been in use."""
+        self._owner: int | None = None
+        self._unfinished = False
+        self._last_read: Document | None = None
+        self._described: tuple[Document, R] | None = None
+
+    async def locks(self, *, deleting: bool) -> Sequence[Lock]:
+        if self.spec.name is not None:
+            return [self.session.lock_on(self.kind, await self.owner(), self.spec.name)]
+        if not (found := await self.read()):
+            return []
+        owners = {found.number("UID")}
+        if self.spec.owner is not None:
+            owners.add(await self.owner())
+        return [self.session.lock_on(self.kind, owner, found.name) for owner in owners]
+
+    async def owner(self) -> int:
+        if self._owner is None:
+            self._owner = await self.session.user_id(self.op, self.spec.owner)
+        return self._owner
+
+    async def is_for_another(self) -> bool:
+        return await self.owner() != await self.session.user_id(self.op)
+
+    async def identity(self, name: str) -> Identity:
+        return Identity(self.kind, await self.owner(), name)
+
+    async def mark(self, name: str) -> str:
+        me = await self.session.user_id(self.op)
+        return (await self.identity(name)).mark(self.options.stack, creator=me)
+
+    def bears_our_mark(self, state: Document) -> bool:
+        return bool(self.options.stack and claim(self.kind, state, self.options.stack))
+
+    async def read(self) -> Document | None:
+        found = None if self.id is None or self._unfinished else await self.read_id(self.id)
+        if found is None and self.spec.name is not None:
+            found = await self.look_up(self.spec.name)
+        if found:
+            self.op.concerns(str(found.id))
+        self._last_read = found
+        return found
+
+    async def observe(self) -> Document | None:
+        self.session.wire.rounds.onlookers.add(self.op)
+        return await self.read()
+
+    async def look_up(self, name: str) -> Document | None:
+        owners = [await self.owner(), MINE] if await self.is_for_another() else [MINE]
+        interim, candidates = await self.interim_names(name), []
+        for whose in owners:
+            pool = await self.session.wire.pool(self.op, *self.kind.listing(whose))
+            for called in [name, *interim] if whose == owners[0] else interim:
+                if len(matches := pool.get(called, [])) > 1:
+                    raise ambiguous(self.kind, matches)
+                candidates += matches
+        present = [
+            x for id in dict.fromkeys(x.id for x in candidates) if (x := await self.read_id(id))
+        ]
+        found = next(iter(present), None)
+        self.twin = next((each for each in present[1:] if each.name in interim), None)
+        self.id = found.id if found else None
+        self._unfinished = any(each.name in interim for each in present)
+        return found
+
+    async def interim_names(self, name: str) -> list[str]:
+        """What it may be called until it is complete. A create that needs one takes the first.
+
+        oned makes everything for its caller, and some things without our template. Until it is
+        handed over and marked, it needs a name that tells a rerun what it is to be.
+        """
+        identity, stack = await self.identity(name), self.options.stack
+        names = [identity.interim_name(stack)] if stack else []
+        return [*names, identity.interim_name()] if await self.is_for_another() else names
+
+    async def read_id(self, id: int) -> Document | None:
+        found = await self.session.read(self.op, self.kind, id)
+        return found if found and status(found).phase is not Phase.GONE else None
+
+    async def settled(self, state: Document) -> Document | None:
+        found: Document | None = state
+        while found and (busy := next(filter(_is_busy, [found, self.twin]), None)):
+            wait: WaitKind = "working" if self.has_written else "blocked"
+            await self.session.watcher.until_idle(self.op, self.kind, busy, wait=wait)
+            found = await self.read()
+        return found
+
+    def watch(
+        self, state: Document, judge: Judge[Document | None], *, what: str, last_seen: str | None
+    ) -> Awaitable[Document | None]:
+        async def watching() -> Document | None:
+            def judge_if_visible(seen: Document | None) -> str | None:
+                if seen is None:
+                    return None
+                return judge(None if status(seen).phase is Phase.GONE else seen)
+
+            while True:
+                seen = await self.session.watcher.until(
+                    self.op, self.kind, state, judge_if_visible, what=what, last_seen=last_seen
+                )
+                if seen is not None:
+                    return seen
+                # A listing also leaves out what we may no longer see, which is not gone.
+                if judge(seen := await self.read_id(state.id)) is None:
+                    return seen
+
+        return watching()
+
+    def result(self, state: Document) -> R:
+        # The watcher hands out the same document for as long as it has not read a new one.
+        if not (self._described and self._described[0] is state):
+            self._described = state, cast(R, self.spec._describe(state))
+        return self._described[1]
+
+    async def resolve(self, kind: Kind, reference: Any) -> Document:
+        """A spec's name is among its owner's objects; a plain name is among all that we see."""
+        key, whose, owner = key_of(reference), VISIBLE, None
+        if isinstance(reference, OwnedSpec):
+            owner = reference.owner
+            whose = MINE if owner is None else await self.session.user_id(self.op, owner)
+        try:
+            return await self.session.find(self.op, kind, key, whose=whose)
+        except NotFound:
+            if not (self.options.stack and kind in MANAGED and isinstance(key, str)):
+                raise
+            # A plan can meet what a run that was cut short has not yet named.
+            identity = Identity(kind, await self.session.user_id(self.op, owner), key)
+            pool = await self.session.wire.pool(self.op, *kind.listing(VISIBLE))
+            if not (unnamed := pool.get(identity.interim_name(self.options.stack))):
+                raise
+            return unnamed[0]
+
+    async def resolve_ids(self, kind: Kind, references: Iterable[Any]) -> set[int]:
+        return {(await self.resolve(kind, each)).id for each in references}
+
+
+def _is_busy(found: Document | None) -> bool:
+    return found is not None and status(found).phase is Phase.BUSY

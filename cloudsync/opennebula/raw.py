@@ -1,0 +1,135 @@
+"""Any `one.*` call, under the lock of the object that it names."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from cloudsync.adapter.engine import (
+    LATE_LANDING,
+    Lock,
+    Operation,
+    Step,
+    Target,
+    retrying,
+    write_path,
+)
+from cloudsync.adapter.errors import Failure, InvalidSetting, Verdict
+from cloudsync.adapter.specs import to_mask
+from cloudsync.opennebula.documents import Document
+from cloudsync.opennebula.object_types import MANAGED
+from cloudsync.opennebula.session import OpenNebulaSession
+from cloudsync.opennebula.states import Phase, status
+from cloudsync.opennebula.templates import sendable, settings_in
+from cloudsync.opennebula.wire import is_read
+
+_PASSWORDS = {
+    ("one.user.allocate", 1),
+    ("one.user.passwd", 1),
+    ("one.user.chauth", 2),
+    ("one.user.login", 1),
+}
+
+
+def checked(method: object, params: Sequence[object]) -> list[Any]:
+    """The parameters in the plain types that XML-RPC's codec insists on."""
+    if not (isinstance(method, str) and re.fullmatch(r"one\.\w+\.\w+", method, re.ASCII)):
+        raise InvalidSetting(f"method must be a name such as 'one.vm.migrate', got {method!r}")
+    return [_plain(x, f"parameter {n} of {method}") for n, x in enumerate(params, start=1)]
+
+
+def _plain(param: object, which: str) -> object:
+    if isinstance(param, list | tuple):
+        return [_plain(each, which) for each in param]
+    if isinstance(param, bool):
+        return param
+    if isinstance(param, float):
+        return float(param)
+    if isinstance(param, int) and -(2**31) <= param < 2**31:
+        return int(param)
+    if isinstance(param, str) and sendable(param):
+        return str.__str__(param)
+    problem = f"must be a str, int, bool, float or list, got {type(param).__name__}"
+    if isinstance(param, int):
+        problem = "does not fit in 32 bits"
+    elif isinstance(param, str):
+        problem = "has a carriage return, a control character or one above U+FFFF. Use base64"
+    raise InvalidSetting(f"{which} {problem}")
+
+
+def _secrets_in(method: str, params: Sequence[Any]) -> Iterator[str]:
+    """oned quotes what it cannot parse."""
+    for position, param in enumerate(params):
+        if isinstance(param, str) and (method, position) in _PASSWORDS:
+            yield param
+        elif isinstance(param, str):
+            yield from to_mask([{key: value} for key, value in settings_in(param)])
+
+
+async def call(
+    method: str, params: Sequence[Any], idempotent: bool, session: OpenNebulaSession, op: Operation
+) -> Any:
+    op.hide(_secrets_in(method, params))
+    if is_read(method):
+        return await retrying(op, partial(session.wire.send, op, method, *params))
+    target = _Call(session, op, method, params, idempotent)
+    try:
+        await write_path.perform(session, op, target, target.next_write)
+    finally:
+        if method in ("one.vm.rename", "one.vm.chown", "one.vm.chmod"):
+            session.vms.forget_names()
+    return target.value
+
+
+class _Call(Target[Document]):
+    def __init__(
+        self,
+        session: OpenNebulaSession,
+        op: Operation,
+        method: str,
+        params: Sequence[Any],
+        idempotent: bool,
+    ) -> None:
+        self.value: Any = None
+        self._session = session
+        self._op = op
+        self._send = partial(session.wire.send, op, method, *params)
+        wait = LATE_LANDING if idempotent else 0
+        self._step = Step(method, self._attempt, repeatable=idempotent, look_for=wait)
+        self._noun = next((kind for kind in MANAGED if kind.prefix == method.split(".")[1]), None)
+        self._id = next(iter(params[1:] if method == "one.vm.action" else params), None)
+        self._was_busy = False
+
+    async def locks(self, *, deleting: bool) -> Sequence[Lock]:
+        if self._noun and (found := await self._object()):
+            self._op.concerns(str(found.id))
+            return [self._session.lock_on(self._noun, found.number("UID"), found.name)]
+        await self._session.user(self._op)  # So that a wrong address is not an unknown outcome.
+        return []
+
+    async def read(self) -> Document | None:
+        """Only after a refusal: some calls, such as `recover`, are meant for a busy object."""
+        return await self._object() if self._was_busy else None
+
+    async def settled(self, state: Document) -> Document | None:
+        self._was_busy = False
+        if self._noun and status(state).phase is Phase.BUSY:
+            return await self._session.watcher.until_idle(
+                self._op, self._noun, state, wait="blocked"
+            )
+        return state
+
+    async def next_write(self, state: Document | None) -> Step:
+        return self._step
+
+    async def _object(self) -> Document | None:
+        if self._noun and type(self._id) is int:
+            return await self._session.read(self._op, self._noun, self._id)
+        return None
+
+    async def _attempt(self) -> None:
+        try:
+            self.value = await self._send()
+        except Failure as failure:
+            self._was_busy = failure.verdict is Verdict.BUSY
+            raise

@@ -1,0 +1,99 @@
+"""An open OpenNebula client."""
+
+from cloudsync.adapter.engine import (
+    Lock,
+    Operation,
+    Runtime,
+    Session,
+    nameless_cloud_lock,
+    retrying,
+)
+from cloudsync.adapter.errors import InvalidSpec, missing
+from cloudsync.adapter.wire import Endpoint, listing
+from cloudsync.opennebula.admission import Admission
+from cloudsync.opennebula.documents import Document
+from cloudsync.opennebula.object_types import USER, VISIBLE, VM, Kind
+from cloudsync.opennebula.passwords import Passwords
+from cloudsync.opennebula.reading import VmReads
+from cloudsync.opennebula.watcher import Watcher
+from cloudsync.opennebula.wire import Wire
+
+_CONNECTIONS = 6  # oned has 15 slots by default, for all of its clients together.
+_ADMINS = 0
+
+
+class OpenNebulaSession(Session):
+    def __init__(self, runtime: Runtime, endpoint: Endpoint, username: str, password: str) -> None:
+        api = "OpenNebula's XML-RPC API"
+        super().__init__(runtime, endpoint, api=api, connections=_CONNECTIONS, secrets=[password])
+        self.wire = Wire(self, f"{username}:{password}")
+        self.vms = VmReads(self.wire)
+        self.admission = Admission()
+        self.watcher = Watcher(self, self.wire, self.vms, self.admission)
+        self.passwords = Passwords(self, self.wire)
+        self._user: Document | None = None
+        self._version: str | None = None
+
+    async def user(self, op: Operation) -> Document:
+        """Whoever is logged in."""
+
+        async def attempt(shared: Operation) -> Document:
+            return await self.wire.document(shared, "one.user.info", -1)
+
+        if self._user is None:
+            self._user = await retrying(op, lambda: self.shared.join(op, "a login", attempt))
+        return self._user
+
+    async def version(self, op: Operation) -> str:
+        """oned's, such as `7.4.0`."""
+
+        async def attempt(shared: Operation, keys: object) -> str:
+            return self._version or str(await self.wire.send(shared, "one.system.version"))
+
+        if self._version is None:
+            self._version = await self.wire.rounds.ask(op, "oned's version", None, attempt)
+        return self._version
+
+    async def is_admin(self, op: Operation) -> bool:
+        return _ADMINS in (await self.user(op)).numbers("GROUPS/ID")
+
+    async def user_id(self, op: Operation, key: int | str | None = None) -> int:
+        """The id of the user with this id or name, or else our own."""
+        if isinstance(key, int):
+            return key
+        me = await self.user(op)
+        return me.id if key is None or key == me.name else (await self.find(op, USER, key)).id
+
+    async def read(self, op: Operation, kind: Kind, id: int) -> Document | None:
+        if kind is VM:
+            return await self.vms.by_id(op, id)
+        return await self.wire.shared_read(op, kind.method("info"), id)
+
+    async def find(
+        self, op: Operation, kind: Kind, key: int | str, *, whose: int = VISIBLE
+    ) -> Document:
+        """The one object with this id or name."""
+        if isinstance(key, int):
+            found = await self.read(op, kind, key)
+            matches = [found] if found else []
+        else:
+            matches = (await self.wire.pool(op, *kind.listing(whose))).get(key, [])
+        if not matches:
+            raise missing(
+                f"{kind.label} {key!r} does not exist, or this user cannot see it", name=key
+            )
+        if len(matches) > 1:
+            raise ambiguous(kind, matches)
+        return matches[0]
+
+    def lock_on(self, kind: Kind, owner: int, name: str) -> Lock:
+        address, path = f"{self.url.host}:{self.url.port}", f"{kind.prefix}/{owner}/{name}"
+        return nameless_cloud_lock("opennebula", address, path, f"{kind.label} {name}")
+
+
+def ambiguous(kind: Kind, matches: list[Document]) -> InvalidSpec:
+    newest_first = sorted(matches, key=lambda match: -match.id)
+    candidates = listing(f"{match.id} (owner {match.text('UNAME')})" for match in newest_first)
+    return InvalidSpec(
+        f"several {kind.label}s are named {matches[0].name!r}: {candidates}. Use an id"
+    )

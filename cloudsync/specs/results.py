@@ -1,0 +1,118 @@
+"""What the verbs return."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, PrivateAttr
+
+from cloudsync.foundation.changes import Change
+from cloudsync.foundation.errors import NEEDS_CONSENT, CloudsyncError, cause_of
+from cloudsync.foundation.secrecy import names_a_secret, without_logins
+from cloudsync.foundation.text import MASK
+
+R = TypeVar("R", bound="Result")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diff:
+    """What `ensure` would change. It is false if nothing, and `str()` gives a line for each."""
+
+    creates: bool
+    """Whether the resource is absent."""
+    changes: tuple[Change, ...]
+    """The fields that differ."""
+    refusal: CloudsyncError | None = field(default=None, compare=False)
+    """What `ensure` would raise, before any write, unless it is given the consent."""
+
+    @property
+    def needs_replacement(self) -> bool:
+        """Whether `ensure` would raise `NeedsReplacement`."""
+        return any(change.needs == "replacement" for change in self.changes)
+
+    @property
+    def needs_restart(self) -> bool:
+        """Whether `ensure` would need `allow_restart=True`."""
+        return any(change.needs == "restart" for change in self.changes)
+
+    @property
+    def loses_data(self) -> bool:
+        """Whether `ensure` would need `allow_data_loss=True`."""
+        return any(change.needs == "data loss" for change in self.changes)
+
+    def __bool__(self) -> bool:
+        return self.creates or bool(self.changes or self.refusal)
+
+    def __str__(self) -> str:
+        headline = "create" if self.creates else "change" if self else "no changes"
+        lines = [headline, *map(str, self.changes)]
+        if self.refusal and not isinstance(self.refusal, NEEDS_CONSENT):
+            lines.append(f"would fail: {cause_of(self.refusal)}")
+        return "\n  ".join(lines)
+
+
+class _Raw:
+    """Builds the vendor's object when first asked, and stays out of comparisons and pickles."""
+
+    def __init__(self, build: Callable[[], Any] | None = None) -> None:
+        self._build = build
+
+    @cached_property
+    def value(self) -> Any:
+        return self._build() if self._build else None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Raw)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        return type(self), ()
+
+
+class Result(BaseModel):
+    """A resource as it was last seen. Any result can stand as a reference in a spec."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True, hide_input_in_errors=True)
+
+    id: Any
+    """The cloud's own id for it."""
+    name: str
+    """Its name in the cloud."""
+    created: bool = False
+    """Whether this call made the resource."""
+    changes: tuple[Change, ...] = ()
+    """What this call wrote. Empty if everything was already as asked."""
+
+    _raw: _Raw = PrivateAttr(default_factory=_Raw)
+
+    def __hash__(self) -> int:
+        return hash((type(self), self.id))
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        for name, value in super().__repr_args__():
+            if isinstance(value, dict):
+                value = {k: MASK if names_a_secret(str(k)) else each for k, each in value.items()}
+            yield name, value
+
+    @property
+    def raw(self) -> Any:
+        """The vendor's own object. It can hold secrets, and is `None` after serialisation."""
+        return self._raw.value
+
+
+def with_raw(result: R, build: Callable[[], Any]) -> R:
+    """`build` makes the vendor's object, if anyone asks for it."""
+    result._raw = _Raw(build)
+    return result
+
+
+def fit_to_show(result: R, marked: Collection[str]) -> R:
+    """Without URLs' logins, and without the entries that the call's spec `marked` as secret."""
+    update = {}
+    for name, value in vars(result).items():
+        shown = without_logins(value)
+        if marked and isinstance(shown, dict):
+            shown = {k: MASK if type(v) is str and v in marked else v for k, v in shown.items()}
+        if shown is not value and shown != value:
+            update[name] = shown
+    return result.model_copy(update=update) if update else result

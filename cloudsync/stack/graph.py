@@ -1,0 +1,208 @@
+"""From declarations to a graph: one node for each resource, and what each needs first."""
+
+import graphlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from cloudsync.engine.client import Client, base_of_specs, stack_support_of
+from cloudsync.engine.stacking import Key, StackSupport
+from cloudsync.foundation.errors import InvalidSpec
+from cloudsync.specs.base import Spec, kind_of, label_of
+from cloudsync.specs.merging import unwrap
+from cloudsync.specs.references import references_in
+from cloudsync.specs.results import Result
+from cloudsync.stack.combining import combine
+from cloudsync.stack.declarations import Declaration, From
+
+
+@dataclass(eq=False)
+class Node:
+    client: Client[Any]
+    support: StackSupport[Any]
+    spec: Spec
+    existing: bool = False
+    adopt: bool = False
+    create_timeout: float | None = None
+    delete_timeout: float | None = None
+    needs: dict["Node", None] = field(default_factory=dict)
+    ordered_after: dict["Node", None] = field(default_factory=dict)
+    """Those of `needs` that the user named, in `after` or a `From`."""
+    values: dict[str, tuple[From, list["Node"]]] = field(default_factory=dict)
+    given: list[Spec] = field(default_factory=list)
+    """The specs that `spec` was combined from."""
+
+    @cached_property
+    def label(self) -> str:
+        return label_of(self.spec)
+
+    @property
+    def uses(self) -> list["Node"]:
+        """Those of `needs` that its spec refers to."""
+        return [each for each in self.needs if each not in self.ordered_after]
+
+    def names_used(self) -> list[Key]:
+        """The keys and aliases of all that its spec refers to."""
+        references = _specs_used_by(self.spec)
+        return [*map(self.support.key, references), *self.support.mentions(self.spec)]
+
+    def completed(self, results: Callable[["Node"], Result], fields: Iterable[str]) -> Spec:
+        """Its spec, with these of its late values."""
+        spec = self.spec
+        for name in fields:
+            late, sources = self.values[name]
+            # `None` means "leave it alone", which on a new rule would admit everyone.
+            if (value := late._value(list(map(results, sources)))) is None:
+                raise InvalidSpec(f"the From for {name} gave None")
+            spec = combine(self.support, spec, _identity(spec).model_copy(update={name: value}))
+        return spec
+
+
+class Graph:
+    """Raises `InvalidSpec` for conflicts and cycles. `nodes` has each after all that it needs."""
+
+    def __init__(self, clients: Iterable[Client[Any]], declarations: Sequence[Declaration]) -> None:
+        self.supports = {client: stack_support_of(client) for client in clients}
+        self._by_key: dict[Key, Node] = {}
+        self._seen: set[tuple[Client[Any], int]] = set()
+        # Existing ones first, so that no reference to one is followed into a create.
+        ordered = sorted(declarations, key=lambda each: not each.existing)
+        declared = [(self._declare(each), each) for each in ordered]
+        for node, declaration in declared:
+            self._order(node, declaration)
+        self._link()
+        for support in self.supports.values():
+            own = [node.spec for node in self._by_key.values() if node.support is support]
+            for spec in support.spelt_twice(own):
+                raise InvalidSpec(
+                    f"{label_of(spec)} is in the stack under two spellings of its place: use one"
+                )
+        managed = [(key, node) for key, node in self._by_key.items() if not node.existing]
+        for support in self.supports.values():
+            support.check({key: node.spec for key, node in managed if node.support is support})
+        self.nodes = in_order({node: node.needs for node in self._by_key.values()})
+
+    def at(self, key: Key) -> Node | None:
+        return self._by_key.get(key)
+
+    def find(self, spec: Spec, client: Client[Any] | None = None) -> Node | None:
+        found = self._matches(spec, client)
+        if len(found) > 1:
+            raise InvalidSpec(
+                f"{label_of(spec)} is in the stack for several clients. A result or a plan tells "
+                "them apart by [client, spec]"
+            )
+        return next(iter(found), None)
+
+    def outsider(self, spec: Spec) -> Node:
+        """A node for a spec that is not in the stack."""
+        if len(clients := self._clients_for(spec)) != 1:
+            raise InvalidSpec(f"{label_of(spec)} suits {len(clients)} of the stack's clients")
+        return Node(clients[0], self.supports[clients[0]], spec)
+
+    def _clients_for(self, spec: Spec) -> list[Client[Any]]:
+        return [client for client in self.supports if isinstance(spec, base_of_specs(client))]
+
+    def _matches(self, spec: Spec, only: Client[Any] | None = None) -> list[Node]:
+        """Names repeat from one account to the next, so those that were given this spec win."""
+        clients = (client for client in self._clients_for(spec) if only in (None, client))
+        nodes = (self._by_key.get(self.supports[client].key(spec)) for client in clients)
+        found = list(dict.fromkeys(filter(None, nodes)))
+        return [node for node in found if spec in node.given] or found
+
+    def _meant_by(self, user: Declaration, spec: Spec, use: str) -> list[Node]:
+        """Of a spec that is there for several clients, a user on one of them means its own."""
+        if not (found := self._matches(spec)):
+            raise InvalidSpec(f"{use} names {label_of(spec)}, which is not in the stack")
+        own = self._matches(spec, user.client)
+        return [node for node in found if node in own] or found
+
+    def _source(self, user: Declaration, spec: Spec, use: str) -> Node:
+        first, *others = self._meant_by(user, spec, use)
+        if others:
+            raise InvalidSpec(f"{use} names {label_of(spec)}, which several other clients have")
+        return first
+
+    def _declare(self, given: Declaration) -> Node:
+        node = self._place(given.client, given.spec, existing=given.existing)
+        if node.existing and not given.existing:
+            raise InvalidSpec(f"{node.label} is in the stack both as existing and to be managed")
+        node.adopt |= given.adopt
+        node.create_timeout = _longer(node.create_timeout, given.create_timeout)
+        node.delete_timeout = _longer(node.delete_timeout, given.delete_timeout)
+        return node
+
+    def _place(self, client: Client[Any], spec: Spec, *, existing: bool = False) -> Node:
+        support = self.supports[client]
+        if (key := support.key(spec)) is None:
+            label_of(spec)  # Says what it lacks.
+        if (node := self._by_key.get(key)) is None:
+            node = self._by_key[key] = Node(client, support, spec, existing=existing)
+        if (client, id(spec)) in self._seen:
+            return node
+        self._seen.add((client, id(spec)))
+        node.given.append(spec)
+        if node.existing:
+            return node
+        node.spec = combine(support, node.spec, spec)
+        for reference in _specs_used_by(spec):
+            # One that was a result says nothing to ensure, and may be in another account.
+            if not _only_identifies(reference):
+                self._place(client, reference)
+        return node
+
+    def _order(self, node: Node, given: Declaration) -> None:
+        use = f"after= of {node.label}"
+        first = [each for spec in given.after for each in self._meant_by(given, spec, use)]
+        for name, late in given.values.items():
+            present = unwrap(getattr(node.spec, name))[0]
+            if name in node.values or not isinstance(present, Mapping | None):
+                raise InvalidSpec(f"{name} of {node.label} is given both now and by a From")
+            sources = [
+                self._source(given, spec, f"a From of {node.label}") for spec in late._sources
+            ]
+            node.values[name] = late, sources
+            first += sources
+        node.ordered_after |= dict.fromkeys(first)
+
+    def _link(self) -> None:
+        named: dict[Key, list[Node]] = defaultdict(list)
+        for key, node in self._by_key.items():
+            for name in (key, *node.support.aliases(node.spec)):
+                named[name].append(node)
+        for node in self._by_key.values():
+            keys = node.names_used()
+            used = (other for key in keys for other in named.get(key, ()) if other is not node)
+            node.needs = dict.fromkeys(used) | node.ordered_after
+
+
+def in_order(needs: Mapping[Node, Iterable[Node]]) -> list[Node]:
+    try:
+        return list(graphlib.TopologicalSorter(needs).static_order())
+    except graphlib.CycleError as cycle:
+        chain = ", which needs ".join(node.label for node in reversed(cycle.args[1]))
+        raise InvalidSpec(f"the stack has a cycle: {chain}") from None
+
+
+def _specs_used_by(spec: Spec) -> list[Spec]:
+    return [each.value for each in references_in(spec) if isinstance(each.value, Spec)]
+
+
+def _only_identifies(spec: Spec) -> bool:
+    given = {name for name, value in spec if value is not None}
+    return "id" in given and given <= {"id", *_required(spec)}
+
+
+def _identity(spec: Spec) -> Spec:
+    kept = type(spec).model_fields.keys() & {"id", *kind_of(spec).identity, *_required(spec)}
+    return type(spec)(**{name: getattr(spec, name) for name in kept})
+
+
+def _required(spec: Spec) -> list[str]:
+    return [name for name, field in type(spec).model_fields.items() if field.is_required()]
+
+
+def _longer(one: float | None, other: float | None) -> float | None:
+    return max((each for each in (one, other) if each is not None), default=None)

@@ -1,0 +1,111 @@
+"""An open vSphere client."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from pyVmomi import vim
+
+from cloudsync.adapter.engine import (
+    Lock,
+    Operation,
+    Rank,
+    Runtime,
+    Session,
+    cloud_lock,
+    nameless_cloud_lock,
+    new_holding,
+)
+from cloudsync.adapter.wire import Endpoint
+from cloudsync.vsphere import tasks
+from cloudsync.vsphere.addresses import AddressFilter
+from cloudsync.vsphere.clones import CloneLimits, Clones
+from cloudsync.vsphere.codec import Ref
+from cloudsync.vsphere.decoding import reference
+from cloudsync.vsphere.inventory import Inventory
+from cloudsync.vsphere.reading import Reader
+from cloudsync.vsphere.rest import Rest
+from cloudsync.vsphere.rounds import VSphereRounds
+from cloudsync.vsphere.tagging import Tagging
+from cloudsync.vsphere.watcher import Watcher
+from cloudsync.vsphere.wire import Wire
+
+if TYPE_CHECKING:
+    from cloudsync.vsphere.kinds.placement import FailureDomain
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    username: str
+    password: str = field(repr=False)
+    datacenter: str | None
+    failure_domain: "FailureDomain | None"
+    address_filter: AddressFilter | None
+    clone_limits: CloneLimits
+
+
+class VSphereSession(Session):
+    def __init__(self, runtime: Runtime, endpoint: Endpoint, settings: Settings) -> None:
+        super().__init__(
+            runtime, endpoint, api="vCenter's API", connections=8, secrets=[settings.password]
+        )
+        self.settings = settings
+        rounds = VSphereRounds(self)
+        self.wire = Wire(self, settings.username, settings.password)
+        self.rest = Rest(self, rounds, settings.username, settings.password)
+        self.tagging = Tagging(self.rest, rounds)
+        self.reader = Reader(self.wire, rounds)
+        self.inventory = Inventory(self.wire, rounds, self.reader, settings.datacenter)
+        self.watcher = Watcher(self, self.wire)
+        self.clones = Clones(self.wire, self.reader, self.watcher, settings.clone_limits)
+
+    async def lock_on(
+        self,
+        op: Operation,
+        path: str,
+        label: str,
+        rank: Rank = Rank.RESOURCE,
+        *,
+        exclusive: bool = True,
+    ) -> Lock:
+        """Keyed by vCenter's own id, so that two addresses for it agree. ESXi has none."""
+        if vcenter := (await self.wire.content(op)).about.instanceUuid:
+            return cloud_lock(f"vsphere:{vcenter}/{path}", label, rank=rank, exclusive=exclusive)
+        host = str(self.url.host)
+        return nameless_cloud_lock("vsphere", host, path, label, rank=rank, exclusive=exclusive)
+
+    async def members_lock(self, op: Operation, path: str, *, exclusive: bool) -> Lock:
+        """Keeps VMs from joining a tag or module between its delete's look and its write."""
+        label = f"the members of {path}"
+        return await self.lock_on(
+            op, f"{path.lower()}#members", label, Rank.SHARED_PARENT, exclusive=exclusive
+        )
+
+    async def join(self, op: Operation, path: str, send: Callable[[], Awaitable[object]]) -> None:
+        """Send the write by which a VM joins what `members_lock` guards."""
+        lock = await self.members_lock(op, path, exclusive=False)
+        holding = new_holding(self.runtime.locks, [lock], op)
+        try:
+            await holding.acquire()
+            await send()
+        finally:
+            holding.release()
+
+    async def invoke(
+        self, op: Operation, what: str, method: str, this: Ref, arguments: dict[str, Any]
+    ) -> Any:
+        """Send a write once, and return its result. If it starts a task, that is the task's."""
+        result = await self.wire.send(op, method, this, arguments, writes=True)
+        if isinstance(result, vim.Task):
+            return await tasks.finish(self.watcher, op, result, what)
+        return result
+
+    async def watch_blocker(self, op: Operation, blocker: str) -> None:
+        await tasks.wait_out(self.watcher, op, reference(vim.Task, blocker))
+
+    async def log_out(self) -> None:
+        op = self.new_operation("log out")
+        try:
+            await self.wire.log_out(op)
+        finally:
+            await self.rest.log_out(op)

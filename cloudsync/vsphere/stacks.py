@@ -1,0 +1,225 @@
+"""What a stack needs to know of vSphere."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from cloudsync.adapter.engine import Key, Operation, StackSupport
+from cloudsync.adapter.specs import Spec, unwrap
+from cloudsync.vsphere.kinds.cluster_item import ItemSpec
+from cloudsync.vsphere.kinds.folder import Folder
+from cloudsync.vsphere.kinds.groups import HostGroup, VmGroup, group_name
+from cloudsync.vsphere.kinds.placement import FailureDomain
+from cloudsync.vsphere.kinds.port_group import DistributedPortGroup
+from cloudsync.vsphere.kinds.resource_pool import ResourcePool
+from cloudsync.vsphere.kinds.rules import AntiAffinityRule, VmHostRule
+from cloudsync.vsphere.kinds.snapshot import Snapshot
+from cloudsync.vsphere.kinds.spec import VSphereSpec
+from cloudsync.vsphere.kinds.tag_category import TagCategory, category_spec
+from cloudsync.vsphere.kinds.tags import Tag
+from cloudsync.vsphere.kinds.vm_spec import VirtualMachine
+from cloudsync.vsphere.members import Search
+from cloudsync.vsphere.session import Settings, VSphereSession
+
+T = TypeVar("T")
+Kind = type[VSphereSpec]
+
+_MARKED = VirtualMachine, Folder, ResourcePool, DistributedPortGroup, Tag, TagCategory
+_REFERENCES: dict[type, dict[str, Kind]] = {
+    VirtualMachine: {
+        "folder": Folder,
+        "template": VirtualMachine,
+        "pool": ResourcePool,
+        "tags": Tag,
+    },
+    Folder: {"parent": Folder},
+    ResourcePool: {"parent": ResourcePool},
+    Tag: {"category": TagCategory},
+    Snapshot: {"vm": VirtualMachine},
+    VmHostRule: {"vm_group": VmGroup, "host_group": HostGroup},
+    AntiAffinityRule: {"vms": VirtualMachine},
+}
+# Below VMs there is room for folders and pools, whose layer is their depth.
+_LAYERS: dict[type, int] = {
+    Tag: 1,
+    VmHostRule: 1,
+    VirtualMachine: 1000,
+    Snapshot: 1001,
+    AntiAffinityRule: 1001,
+}
+_PER_LINK = 2
+"""How far above its source a linked clone is, which puts it above that one's snapshots too."""
+_ROOT_FOLDER, _ROOT_POOL = "vm", "Resources"
+
+
+class _Place(NamedTuple):
+    """Where something is, as far as its spec says."""
+
+    start: Hashable
+    """`"/"` if `names` is a whole path, and otherwise what they start from."""
+    names: tuple[str, ...] = ()
+
+    def child(self, name: str) -> "_Place":
+        return _Place(self.start, (*self.names, name))
+
+
+def _for_kind(table: Mapping[type, T], spec: VSphereSpec, default: T) -> T:
+    """Also for a user's subclass of the kind."""
+    return next((entry for kind, entry in table.items() if isinstance(spec, kind)), default)
+
+
+def _is_vague(place: _Place) -> bool:
+    start = place.start
+    return start == "the only datacenter" or (type(start) is tuple and start[0] == "in")
+
+
+class VSphereStacks(StackSupport[VSphereSession]):
+    creates_show_late = True
+
+    def __init__(self, url: str, settings: Settings) -> None:
+        super().__init__(("vsphere", url))
+        self._datacenter = settings.datacenter
+        self._default_domain = settings.failure_domain
+        self._vms: dict[Key, set[Key]] = defaultdict(set)
+        """The stack's VMs by all that they can be called, once `check` has seen them."""
+
+    def key(self, spec: VSphereSpec) -> Key:
+        return self.account, spec._noun, self._place(spec)
+
+    def canonical(self, spec: Any, field: str, value: Any) -> Any:
+        if field in ("folder", "parent", "cluster", "switch") and not isinstance(value, tuple):
+            return self._place(value)
+        return super().canonical(spec, field, value)
+
+    def aliases(self, spec: VSphereSpec) -> Iterable[Key]:
+        if isinstance(spec, ItemSpec):
+            yield self._alias(type(spec), "name", spec._item_name())
+        elif names := self._place(spec).names:
+            yield self._alias(type(spec), "name", names[-1])
+            yield self._alias(type(spec), "end of path", names)
+        if isinstance(spec, VmHostRule | HostGroup):
+            # Which VMs a host group concerns, or a rule that names no group, we cannot tell.
+            yield self._alias(VmGroup, "bound", group_name(getattr(spec, "vm_group", None)))
+        if isinstance(spec, Snapshot) and spec.vm:
+            yield from (("snapshots", name) for name in self._all_names(spec.vm))
+
+    def called(self, spec: VSphereSpec, name: str) -> Iterable[Key]:
+        names = (self._alias(type(spec), "name", each) for each in (name, spec.id))
+        return *names, self._alias(type(spec), "end of path", (name,))
+
+    def spelt_twice(self, specs: Sequence[VSphereSpec]) -> Iterable[Spec]:
+        places = [(spec, self._place(spec)) for spec in specs if not spec.id]
+        # A bare name or a default stands for every place whose path ends in it.
+        vague = {(spec._noun, p.names): p for spec, p in places if _is_vague(p)}
+        for spec, place in places:
+            endings = (place.names[start:] for start in range(len(place.names)))
+            if any(vague.get((spec._noun, names), place) != place for names in endings):
+                yield spec
+
+    def mentions(self, spec: VSphereSpec) -> Iterable[Key]:
+        for field, kind in _for_kind(_REFERENCES, spec, {}).items():
+            given = unwrap(getattr(spec, field))[0]
+            for each in given if isinstance(given, tuple) else [given]:
+                yield from self._naming(kind, each)
+        if isinstance(spec, VirtualMachine):
+            yield from self._needed_by(spec)
+
+    def check(self, specs: Mapping[Key, Any]) -> None:
+        for key, spec in specs.items():
+            for name in self._all_names(spec) if isinstance(spec, VirtualMachine) else ():
+                self._vms[name].add(key)
+
+    def can_be_marked(self, spec: VSphereSpec) -> bool:
+        return isinstance(spec, _MARKED)
+
+    def parent(self, spec: VSphereSpec) -> Key | None:
+        if not isinstance(spec, Snapshot):
+            return None
+        vm = spec.vm or VirtualMachine(id=str(spec.id).partition("/")[0])
+        keys = {key for name in self._naming(VirtualMachine, vm) for key in self._vms[name]}
+        return keys.pop() if len(keys) == 1 else None
+
+    def cascades(self, spec: VSphereSpec) -> bool:
+        return isinstance(spec, VirtualMachine | HostGroup)  # A group's hosts are left as they are.
+
+    def layer(self, spec: VSphereSpec) -> int:
+        if isinstance(spec, VirtualMachine) and spec.linked_clone:
+            return _LAYERS[VirtualMachine] + _PER_LINK
+        if not isinstance(spec, Folder | ResourcePool):
+            return _for_kind(_LAYERS, spec, 0)
+        names = self._place(spec).names
+        root = _ROOT_FOLDER if isinstance(spec, Folder) else _ROOT_POOL
+        return len(names) - names.index(root) - 1 if root in names else len(names)
+
+    async def wait_for_late_creates(self, session: VSphereSession, op: Operation) -> None:
+        await session.clones.wait_for_unexplained(op, (await session.wire.content(op)).taskManager)
+
+    async def members(
+        self, session: VSphereSession, op: Operation, stack: str
+    ) -> Sequence[tuple[Spec, int]]:
+        search = Search(session, op, stack)
+        others = [(spec, self.layer(spec)) for spec in await search.others()]
+        vms = [(vm, self.layer(vm) + _PER_LINK * depth) for vm, depth in await search.vms()]
+        return [*await search.containers(), *vms, *others]
+
+    def _needed_by(self, vm: VirtualMachine) -> Iterator[Key]:
+        for nic in unwrap(vm.nics or ())[0]:
+            yield from self._naming(DistributedPortGroup, nic.network)
+        inherits = vm.template and vm.failure_domain is None and vm.vm_group is None
+        domain = (self._default_domain if inherits else vm.failure_domain) or FailureDomain()
+        yield from self._naming(ResourcePool, vm.pool or domain.pool)
+        if group := group_name(vm.vm_group or domain.vm_group):
+            yield self._alias(VmGroup, "name", group)
+            # If it were powered on before its group's rules exist, it could start in any zone.
+            yield self._alias(VmGroup, "bound", group)
+            yield self._alias(VmGroup, "bound", None)
+        if vm.linked_clone or vm.template_snapshot:
+            template = vm.template
+            by_spec = isinstance(template, VirtualMachine)
+            names = self._all_names(template) if by_spec else self._naming(VirtualMachine, template)
+            yield from (("snapshots", name) for name in names)
+
+    def _naming(self, kind: Kind, reference: object) -> list[Key]:
+        """The keys and aliases of what a reference may mean."""
+        if isinstance(reference, VSphereSpec):
+            return [self.key(reference)]
+        if not isinstance(reference, str):
+            return []
+        if not reference.startswith("/") or issubclass(kind, ItemSpec | Tag | TagCategory):
+            return [self._alias(kind, "name", reference)]
+        names = self._place(reference).names
+        return [self._alias(kind, "end of path", names[start:]) for start in range(len(names))]
+
+    def _all_names(self, vm: object) -> list[Key]:
+        aliases = self.aliases(vm) if isinstance(vm, VirtualMachine) else ()
+        return [*self._naming(VirtualMachine, vm), *aliases]
+
+    def _alias(self, kind: Kind, how: str, what: Hashable) -> Key:
+        return self.account, kind._noun, how, what
+
+    def _place(self, it: Any) -> _Place:
+        """Of a spec, a path or a name. `None` is the only cluster or switch."""
+        if isinstance(it, VSphereSpec):
+            name = getattr(it, "name", "")
+            return _Place(("id", it.id)) if it.id else self._home(it).child(name)
+        if it and it.startswith("/"):
+            return _Place("/", tuple(filter(None, it.split("/"))))
+        return _Place(("in", self._datacenter), (it,) if it else ())
+
+    def _home(self, spec: Any) -> _Place:
+        match spec:
+            case TagCategory():
+                return _Place("tags")
+            case Tag(category=str(category)):
+                return self._place(category_spec(category))
+            case Tag(category=parent) | Snapshot(vm=parent) | ItemSpec(cluster=parent):
+                return self._place(parent)
+            case DistributedPortGroup(switch=switch):  # Its path does not pass through its switch.
+                return _Place(self._place(switch))
+            case ResourcePool(parent=None, cluster=cluster):
+                return self._place(cluster).child(_ROOT_POOL)
+        if parent := getattr(spec, spec._scope[0]):
+            return self._place(parent)
+        if self._datacenter is None:
+            return _Place("the only datacenter", (_ROOT_FOLDER,))
+        return self._place(f"/{self._datacenter}/{_ROOT_FOLDER}")

@@ -1,1 +1,0 @@
-"""The rules that hold on every cloud. Private: import public names from `cloudsync`."""

@@ -1,1 +1,0 @@
-"""Stacks: many specs, on several clouds, planned, applied and destroyed as one."""

@@ -1,0 +1,169 @@
+"""Azure: what its state is, how it misbehaves, and what the stranger does to it."""
+
+import json
+from collections import defaultdict
+from unittest import mock
+
+from cloudsync.testing import AzureSimulator
+from cloudsync.testing.azure.wire import Request
+from tests.campaign import azure_scenes
+from tests.campaign.cloud import Observed
+from tests.campaign.record import flatten
+
+_VERSIONS = {"network": "2024-05-01", "compute": "2024-03-02"}
+_DEPTH_OF_A_PARENT = 8
+_REFUSALS = {429: "TooManyRequests", 500: "InternalServerError", 503: "ServiceUnavailable"}
+# Azure changes these by itself, as a consequence of writes to other resources.
+_DERIVED = (
+    "peeringState",
+    "peeringSyncLevel",
+    "remoteAddressSpace",
+    "remoteVirtualNetworkAddressSpace",
+)
+
+
+class Cloud(Observed, AzureSimulator):
+    scenes = azure_scenes.SCENES
+    upsets = ("expired_login", "stale_reads", "failed_operation")
+    faults = ("failed operation", "expired login", "stale read", "superseded operation")
+    listable = azure_scenes.LISTABLE
+    connection_limit = 32
+
+    def __init__(self, rng):
+        super().__init__(
+            seed=rng.getrandbits(32),
+            overlap=rng.choice(["409", "429", "accept", "supersede", "supersede"]),
+            page_size=rng.choice([2, 1000]),
+            time_scale=0.25,
+        )
+        self._settled = {}
+        self._hidden = defaultdict(list)
+        self._hidden_children = set()
+        self._has_if_match = False
+        self.count("failed operation", self._operations, "take_failure", when=bool)
+        self.count("superseded operation", self._operations, "cancel")
+
+    @property
+    def login_secret(self):
+        return self._entra.token
+
+    def state(self):
+        """A resource with work in progress keeps its old facts: that work may yet be cancelled."""
+        state = {
+            group["name"]: flatten({"id": group["id"], "tags": group.get("tags")}, _key)
+            | {"unversioned": True}
+            for group in self._cloud.groups.values()
+        }
+        settled = {}
+        for key, record in self._cloud.records.items():
+            if record.running:
+                left = {member.name for member in record.resource.family()}
+                settled[key] = {n: f for n, f in self._settled.get(key, {}).items() if n in left}
+            else:
+                settled[key] = _facts(record)
+            state |= settled[key]
+        self._settled = settled
+        return state
+
+    def has_version_check(self, facts, path):
+        return "unversioned" not in facts
+
+    def is_conditional(self, request):
+        return self._has_if_match
+
+    def is_hidden(self, name, start, end):
+        return any(since <= end and start <= until for since, until in self._hidden[name.lower()])
+
+    def shows_in_parent(self, name):
+        return name.lower() in self._hidden_children
+
+    def refuses_login(self, request):
+        return "AuthenticationToken" in (request.refusal or "")
+
+    def _decode(self, incoming):
+        self._has_if_match = "If-Match" in incoming.headers
+        return super()._decode(incoming)
+
+    def _answer(self, request):
+        reply = super()._answer(request)
+        denies = request.method == "GET" and reply.status == 404 and self._exists(request.path)
+        self.world.faults["stale read"] += denies
+        return reply
+
+    def _hide(self, key, seconds):
+        name = key.rpartition("/")[2]
+        self._hidden[name].append((self.world.now, self.world.now + seconds))
+        if key.count("/") > _DEPTH_OF_A_PARENT:
+            self._hidden_children.add(name)
+        super()._hide(key, seconds)
+
+    def refusal(self, status):
+        error = {"code": _REFUSALS.get(status, "GatewayTimeout"), "message": "Try again."}
+        return json.dumps({"error": error})
+
+    def expired_login(self):
+        self.expire_tokens()
+
+    def stale_reads(self):
+        self.hide_next_create(self.rng.uniform(1, 20))
+
+    def failed_operation(self):
+        self.fail_next_operation("InternalServerError", self.PLANNED)
+
+    def meddle(self):
+        """Add a tag and a field that cloudsync does not model, or a child."""
+        busy = [record.resource.id for record in self._cloud.records.values() if record.running]
+        everything = [group["id"] for group in self._cloud.groups.values()]
+        everything += [record.resource.id for record in self._cloud.records.values()]
+        if not everything:
+            return
+        id, name = self.rng.choice(everything + 2 * busy), self.world.name("theirs")
+        body = self.resource(id)
+        kind, number = body["type"].rpartition("/")[2], int(name.removeprefix("theirs"))
+        if kind == "virtualNetworks" and name[-1] in "02468" and id.endswith("-subnets"):
+            subnet = {"properties": {"addressPrefix": f"10.0.{150 + number}.0/24"}}
+            self._send("PUT", f"{id}/subnets/{name}", subnet)
+        elif kind in ("virtualMachines", "disks"):
+            self._send("PATCH", id, {"tags": {**body.get("tags", {}), name: "x"}})
+        elif kind not in ("virtualNetworkGateways", "connections", "servers"):
+            if kind == "virtualNetworks":
+                body["properties"].setdefault("flowTimeoutInMinutes", 10)
+            self._send("PUT", id, body | {"tags": {**body.get("tags", {}), name: "x"}})
+
+    def _send(self, method, id, body):
+        query = {"api-version": _VERSIONS["compute" if "/disks/" in id else "network"]}
+        if "/virtualMachines/" in id:
+            query = {"api-version": "2024-07-01"}
+        headers = {"Authorization": f"Bearer {self._entra.token}"}
+        # Nobody would repair what a failure of the stranger's own write left behind.
+        with mock.patch.object(self._operations, "_planned_failures", []):
+            reply = self._answer(Request(method, self.url, id, query, headers, body))
+        self.world.note(
+            f"stranger: {method} {id.rpartition('/')[2]} {reply.status} {reply.error or ''}"
+        )
+
+
+def _facts(record):
+    found = {}
+    for member in record.resource.family():
+        if member is record.resource or member.kind.noun:
+            found[member.name] = facts = _own(member)
+            facts["id"] = facts.get("resourceGuid") or facts.get("vmId") or member.key
+            if not record.resource.kind.etag:
+                facts["unversioned"] = True
+            if record.outcome == "Failed":
+                facts["failed"] = True
+        else:
+            flatten(_own(member), _key, member.name, found[record.resource.name])
+    if record.power:
+        found[record.resource.name]["power"] = record.power
+    return found
+
+
+def _own(member):
+    properties = {key: each for key, each in member.properties.items() if key not in _DERIVED}
+    return flatten({**member.envelope, **properties, "secrets": member.secrets}, _key)
+
+
+def _key(member):
+    return member.get("lun", member.get("name") or str(member.get("id")).rpartition("/")[2])

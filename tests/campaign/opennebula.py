@@ -1,0 +1,161 @@
+"""OpenNebula: what its state is, how it misbehaves, and what the stranger does to it."""
+
+import re
+from collections import defaultdict
+from contextlib import suppress
+
+from cloudsync.testing import OpenNebulaSimulator
+from cloudsync.testing.opennebula.documents import to_plain
+from cloudsync.testing.opennebula.errors import Refusal
+from cloudsync.testing.opennebula.images import Image
+from cloudsync.testing.opennebula.methods import METHODS
+from cloudsync.testing.opennebula.networks import Network
+from cloudsync.testing.opennebula.security_groups import SecurityGroup
+from cloudsync.testing.opennebula.vm import State, Vm
+from cloudsync.testing.opennebula.vm_groups import VmGroup
+from cloudsync.testing.opennebula.vm_templates import VmTemplate
+from tests.campaign import opennebula_scenes
+from tests.campaign.cloud import Observed
+from tests.campaign.record import by_name, flatten
+
+_KINDS = {
+    "vm": Vm,
+    "image": Image,
+    "vn": Network,
+    "secgroup": SecurityGroup,
+    "vmgroup": VmGroup,
+    "template": VmTemplate,
+}
+_STOCK = ("ubuntu", "public", "default")
+# What oned and cloudsync note while work is in progress, and then clear.
+_NOTES = re.compile(r"RESIZE\.|AR\.|DISK\.\w+\.ATTACH|CLOUDSYNC_(?!MARK)")
+_APPEND = 1
+_AT_REST = ("RUNNING", "POWEROFF")
+
+
+class Cloud(Observed, OpenNebulaSimulator):
+    scenes = opennebula_scenes.SCENES
+    upsets = ("failover", "failed_operation")
+    faults = ("failed operation", "stale read", "failover")
+    listable = opennebula_scenes.LISTABLE
+    connection_limit = 6
+
+    def __init__(self, rng):
+        super().__init__(time_scale=0.5)
+        self.login_secret = self.password
+        self.read_lag = rng.choice([0, 0, 0, 0.3, 3])
+        self._power = {}
+        self._failed = set()
+
+    async def __aenter__(self):
+        await super().__aenter__()
+        self.lag_reads(self.read_lag, every_read=self.rng.random() < 0.5)
+        follower = self._follower
+        self.count("stale read", follower, "database", when=lambda _: len(follower._copies) > 1)
+        self.count("failover", follower, "kill_leader")
+        return self
+
+    def state(self):
+        found, held = defaultdict(list), defaultdict(list)
+        for each in self._objects():
+            if not isinstance(each, Vm):
+                found[each.name].append(_facts(each))
+                continue
+            never_released = each.state is State.HOLD and not each.history
+            (held if never_released else found)[each.name].append(self._vm_facts(each))
+            for snapshot in each.template.vectors("SNAPSHOT"):
+                found[snapshot["NAME"]].append({"id": snapshot["SNAPSHOT_ID"]})
+        # A VM that is still on hold beside a namesake is a twin, which the design allows.
+        for name, twins in held.items():
+            found[name] = found[name] or [twins.pop(0)]
+            found[name][0] |= {"twins": len(twins)} if twins else {}
+        return by_name(found)
+
+    def _objects(self):
+        everything = (each for kind in _KINDS.values() for each in self._db.all(kind))
+        return [
+            e for e in everything if e.name not in _STOCK and getattr(e, "state", 0) != State.DONE
+        ]
+
+    def _vm_facts(self, vm):
+        facts = _facts(vm)
+        if "failed" in facts and vm.id not in self._failed:
+            self._failed.add(vm.id)
+            self.world.faults["failed operation"] += 1
+        if vm.state.name in _AT_REST:
+            self._power[vm.id] = vm.state.name
+        return facts | flatten({"power": self._power.get(vm.id)}, None)
+
+    def has_version_check(self, facts, path):
+        return False
+
+    def makes_twin(self, request):
+        return request.logged.operation in ("one.vm.allocate", "one.template.instantiate")
+
+    def removes_twin(self, request):
+        action, *ids = request.logged.arguments
+        return action == "terminate-hard" and not self._db.get(Vm, ids[0]).history
+
+    def is_boot(self, request, paths):
+        return "release" in request.logged.arguments
+
+    def may_be_unknown(self, call, requests):
+        once = (
+            "snapshotcreate",
+            "snapshotrevert",
+            "snapshotdelete",
+            "attach",
+            "attachnic",
+            "add_ar",
+        )
+        return any(
+            (r.fault or r.logged.error == "INTERNAL")
+            and (r.logged.operation.endswith(once) or (call.once and call.once(r.logged)))
+            for r in requests
+        )
+
+    def failover(self):
+        self.change_leader(lose_reply=self.rng.choice([None, "reset", "timeout"]))
+
+    def failed_operation(self):
+        self.fail_next_action(self.rng.choice(["prolog", "boot"]), message=self.PLANNED)
+
+    def meddle(self):
+        """Add an attribute."""
+        if objects := self._objects():
+            one, key = self.rng.choice(objects), self.world.name("THEIRS")
+            prefix = next(prefix for prefix, kind in _KINDS.items() if isinstance(one, kind))
+            session = self._log_in(self._db, f"{self.username}:{self.password}")
+            self.world.note(f"stranger: {key} on {one.name}")
+            with suppress(Refusal):
+                METHODS[f"one.{prefix}.update"](session, one.id, f'{key}="x"', _APPEND)
+            self._changed()
+
+    def _changed(self):
+        """A leader that dies in a write has carried it out long before the call returns."""
+        super()._changed()
+        self.look()
+
+
+def _facts(one):
+    facts = {"id": one.id, "permissions": sorted(one.permissions), **to_plain(one.template)}
+    if isinstance(one, Vm):
+        facts |= to_plain(one.user_template)
+        facts["seen"] = {key: facts.pop(key, None) for key in ("SNAPSHOT", "ERROR")}
+        facts.get("GRAPHICS", {}).pop("PORT", None)
+    if isinstance(one, Network):
+        facts["ranges"] = [each.pool_entry()["IP"] for each in one.ranges.values()]
+    if isinstance(one, VmGroup):
+        facts["roles"] = list(one.roles)
+    if isinstance(one, Image):
+        facts["persistent"] = one.persistent
+    if "RULE" in facts:
+        facts["RULE"] = [rule.get("RANGE") for rule in one.template.vectors("RULE")]
+    if state := getattr(one, "state", None):
+        facts.setdefault("seen", {})["state"] = state.name
+        facts["failed"] = state.name.endswith(("FAILURE", "ERROR")) or None
+    return {path: each for path, each in flatten(facts, _key).items() if not _NOTES.match(path)}
+
+
+def _key(member):
+    return member.get("NIC_ID") or member.get("TARGET") or member.get("NAME") or ""

@@ -1,0 +1,90 @@
+from functools import partial
+
+from cloudsync.adapter.engine import LATE_LANDING, Bound, Resource, Step
+from cloudsync.adapter.specs import (
+    Change,
+    Count,
+    Entries,
+    Name,
+    Result,
+    Spec,
+    Text,
+    bears_exactly,
+    mark_for,
+    merge_entries,
+    require,
+)
+
+
+class VolumeResult(Result):
+    size_gb: int
+    labels: dict[str, str]
+
+
+class Volume(Spec):
+    _noun = "volume"
+    _result = VolumeResult
+
+    id: Name | None = None
+    name: Name | None = None
+    size_gb: Count | None = None
+    labels: Entries[Text] | None = None
+
+    def _bind(self, session, op, options):
+        return _Volume(self, session, op, options)
+
+
+class _Volume(Bound, Resource):
+    async def locks(self, *, deleting):
+        name = self.spec.name or (await self.read() or {}).get("name")
+        return [self.session.lock_on(name)] if name else []
+
+    async def read(self):
+        if self.spec.id:
+            return await self.session.wire.read(self.op, f"/volumes/{self.spec.id}")
+        volumes = await self.session.wire.volumes(self.op)
+        return next((each for each in volumes if each["name"] == self.spec.name), None)
+
+    async def settled(self, state):
+        if not _busy(state):
+            return state
+        what = f"volume {state['id']} to be ready"
+        return await self.session.watcher.until(self.op, state["id"], _busy, what=what)
+
+    async def next_write(self, state):
+        spec = self.spec
+        labels, changes = merge_entries("labels", state["labels"] if state else {}, spec.labels)
+        if state is None:
+            require(spec, "name", "size_gb")
+            mark = _mark(spec.name, self.options.stack)
+            body = {"name": spec.name, "size_gb": spec.size_gb, "labels": labels, "mark": mark}
+            return self._step("create", "POST", "/volumes", body, changes, creates=True)
+        if spec.size_gb not in (None, state["size_gb"]):
+            changes.append(Change("size_gb", state["size_gb"], spec.size_gb, needs="replacement"))
+        path, body = f"/volumes/{state['id']}", state | {"labels": labels}
+        return self._step("update", "PUT", path, body, changes) if changes else None
+
+    async def next_removal(self, state):
+        return self._step("delete", "DELETE", f"/volumes/{state['id']}")
+
+    def bears_our_mark(self, state):
+        return is_marked(state, self.options.stack)
+
+    def result(self, state):
+        return VolumeResult(**state)
+
+    def _step(self, name, method, path, body=None, changes=(), creates=False):
+        send = partial(self.session.wire.send, self.op, method, path, body)
+        return Step(name, send, changes, creates=creates, look_for=LATE_LANDING)
+
+
+def is_marked(volume, stack):
+    return bears_exactly(volume.get("mark"), _mark(volume["name"], stack))
+
+
+def _mark(name, stack):
+    return mark_for("toy", name, stack=stack)
+
+
+def _busy(volume):
+    return "busy" if volume and volume["state"] == "busy" else None
