@@ -24,7 +24,7 @@ NOT_RUN = {
     r"scripts/test\b": "it is what runs these tests",
     r"scripts/(matrix|lock)\b": "it needs a package index, and changes the checkout",
     r"python -m benchmarks\b": "it takes minutes, and its figures are not for a test to judge",
-    r"python -m tests.campaign\b": "most take minutes; tests/campaign runs some seeds, and a replay",
+    r"python -m tests.campaign\b": "most take minutes; CI runs some seeds, and a replay",
     r"export CLOUDSYNC_VSPHERE_|CLOUDSYNC_TEST_AZURE_": "it opts in to a real cloud",
     r"(\S*/)?pytest .*(integration|tests)/": "it runs tests of this suite, or on a real cloud",
 }

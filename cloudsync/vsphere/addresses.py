@@ -38,7 +38,7 @@ class AddressFilter(Part):
     ignore: Values[Cidr] = ()
     """Networks whose addresses never count."""
 
-    def admits(self, ip: _Ip, slot: int) -> bool:
+    def _admits(self, ip: _Ip, slot: int) -> bool:
         return (
             self.family in (None, f"ipv{ip.version}")
             and (self.nics is None or slot in self.nics)
@@ -88,7 +88,7 @@ def usable_addresses(
         if nic.connected and slot is not None  # A container's bridge has no virtual NIC behind it.
         for ip, prefix in _assigned(nic)
         if not (ip.is_loopback or ip.is_unspecified or ip.is_multicast or ip.is_link_local)
-        and (only is None or only.admits(ip, slot))
+        and (only is None or only._admits(ip, slot))
     ]
     best: dict[str, Address] = {}
     for address in sorted(found, key=lambda each: (not each.routable, ":" in each.text, each.slot)):

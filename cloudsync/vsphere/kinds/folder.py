@@ -7,7 +7,7 @@ from typing import Annotated
 from pyVmomi import vim
 
 from cloudsync.adapter.engine import Operation, Options, Step, StepAside, write_path
-from cloudsync.adapter.errors import OperationFailed, not_empty
+from cloudsync.adapter.errors import OperationFailed, Reason, not_empty
 from cloudsync.adapter.specs import Change, NameFilter, Page, reference, with_raw
 from cloudsync.adapter.wire import listing
 from cloudsync.vsphere.codec import Ref
@@ -112,7 +112,7 @@ class _Folder(Container[FolderResult]):
                     self.session, self.op, child, lambda it: it.parent == folder
                 )
             except OperationFailed as error:
-                if not error._in_use:
+                if error.reason not in (Reason.IN_USE, Reason.NOT_EMPTY):
                     raise
                 refusals.append(error)
         # Otherwise the next round tries those again, whose linked clones may have gone by now.

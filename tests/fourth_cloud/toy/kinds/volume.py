@@ -1,8 +1,9 @@
 from functools import partial
+from typing import Annotated
 
 from cloudsync.adapter.engine import LATE_LANDING, Bound, Resource, Step
 from cloudsync.adapter.specs import (
-    Change,
+    At,
     Count,
     Entries,
     Name,
@@ -10,6 +11,7 @@ from cloudsync.adapter.specs import (
     Spec,
     Text,
     bears_exactly,
+    differences,
     mark_for,
     merge_entries,
     require,
@@ -24,11 +26,12 @@ class VolumeResult(Result):
 class Volume(Spec):
     _noun = "volume"
     _result = VolumeResult
+    _marked = True
 
     id: Name | None = None
     name: Name | None = None
-    size_gb: Count | None = None
-    labels: Entries[Text] | None = None
+    size_gb: Annotated[Count | None, At("size_gb", immutable=True, required=True)] = None
+    labels: Annotated[Entries[Text] | None, At()] = None
 
     def _bind(self, session, op, options):
         return _Volume(self, session, op, options)
@@ -51,18 +54,17 @@ class _Volume(Bound, Resource):
         what = f"volume {state['id']} to be ready"
         return await self.session.watcher.until(self.op, state["id"], _busy, what=what)
 
-    async def next_write(self, state):
-        spec = self.spec
-        labels, changes = merge_entries("labels", state["labels"] if state else {}, spec.labels)
+    async def plan(self, state):
+        spec, have = self.spec, state or {}
+        labels, changes = merge_entries("labels", have.get("labels", {}), spec.labels)
+        changes += differences(spec, lambda field, at: have.get(at.path), creating=not state)
         if state is None:
-            require(spec, "name", "size_gb")
+            require(spec, "name")
             mark = _mark(spec.name, self.options.stack)
             body = {"name": spec.name, "size_gb": spec.size_gb, "labels": labels, "mark": mark}
-            return self._step("create", "POST", "/volumes", body, changes, creates=True)
-        if spec.size_gb not in (None, state["size_gb"]):
-            changes.append(Change("size_gb", state["size_gb"], spec.size_gb, needs="replacement"))
+            return [self._step("create", "POST", "/volumes", body, changes, creates=True)]
         path, body = f"/volumes/{state['id']}", state | {"labels": labels}
-        return self._step("update", "PUT", path, body, changes) if changes else None
+        return [self._step("update", "PUT", path, body, changes)] if changes else []
 
     async def next_removal(self, state):
         return self._step("delete", "DELETE", f"/volumes/{state['id']}")

@@ -1,0 +1,204 @@
+"""What every declared kind must do, on every cloud. A kind without a sample fails here."""
+
+import importlib
+import itertools
+from contextlib import asynccontextmanager
+
+import pytest
+
+from cloudsync import NeedsReplacement, OutcomeUnknown, Stack
+from cloudsync.specs.base import kind_of, spec_of
+from cloudsync.specs.kinds import kinds_under
+from cloudsync.testing import Fault
+from tests.secrecy.support import leaks, planting, secret_fields
+from tests.support import no_writes
+
+NAMES = ["toy"]
+CLOUDS = {name: importlib.import_module(f"tests.conformance.{name}").CLOUD for name in NAMES}
+CONSENT = {"allow_restart": True, "allow_data_loss": True}
+
+
+def cases(of_sample=lambda sample: [None]):
+    found = [
+        pytest.param(
+            cloud,
+            sample,
+            *filter(None, [field]),
+            id="-".join(filter(None, [name, type(sample.spec).__name__, field])),
+        )
+        for name, cloud in CLOUDS.items()
+        for sample in cloud.samples
+        for field in of_sample(sample)
+    ]
+    return pytest.mark.parametrize(("cloud", "sample", "field")[: len(found[0].values)], found)
+
+
+each_kind = cases()
+each_field = cases(lambda sample: sample.others)
+
+
+@asynccontextmanager
+async def prepared(cloud, sample):
+    async with cloud.server() as server, server.client() as client:
+        for spec in sample.needs:
+            await client.ensure(spec)
+        yield server, client
+
+
+def start_and_goal(sample, field):
+    start = sample.instead.get(field, sample.spec)
+    update = {field: sample.others[field], **sample.along_with.get(field, {})}
+    return start, start.model_copy(update=update)
+
+
+def first_mutable(sample):
+    """A spec and an update of it, unless nothing about the kind can change."""
+    declared = kind_of(sample.spec).fields
+    mutable = (f for f in sample.others if not (declared[f].immutable or declared[f].create_only))
+    return next((start_and_goal(sample, field) for field in mutable), (sample.spec, sample.spec))
+
+
+def fields_of(changes):
+    return {change.field for change in changes}
+
+
+@pytest.mark.parametrize("cloud", CLOUDS.values(), ids=CLOUDS)
+def test_every_kind_has_a_sample(cloud):
+    sampled = [kind_of(sample.spec).spec for sample in cloud.samples]
+    assert {*sampled, *cloud.without_samples} == {kind.spec for kind in kinds_under(cloud.base)}
+
+
+@each_kind
+def test_every_field_is_declared_and_sampled_and_can_be_read_back(cloud, sample):
+    kind = kind_of(sample.spec)
+    own = kind.spec.model_fields.keys() - {"id", "name", *kind.identity, *kind.scope}
+    assert own - kind.fields.keys() == set()
+    assert own - sample.others.keys() == set()
+    secret = {name for name in own if isinstance(planting(kind.spec.model_fields[name], ""), str)}
+    compared = {name for name in own - secret if not kind.fields[name].create_only}
+    assert compared - kind.result.model_fields.keys() == sample.not_in_results.keys()
+
+
+@each_kind
+async def test_a_create_a_second_run_and_a_delete(cloud, sample):
+    spec = sample.spec
+    async with prepared(cloud, sample) as (server, client):
+        with no_writes(server):
+            diff = await client.diff(spec)
+            assert (await client.get(spec), diff.creates, diff.refusal) == (None, True, None)
+        made = await client.ensure(spec)
+        assert (made.created, len(cloud.stored(server, spec))) == (True, 1)
+        assert fields_of(made.changes) == fields_of(diff.changes)
+        with no_writes(server):
+            again = await client.ensure(spec)
+            assert (again.id, again.created, again.changes) == (made.id, False, ())
+            assert not await client.diff(spec)
+            assert await client.get(made) == await client.get(spec)
+        assert await client.delete(spec)
+        assert cloud.stored(server, spec) == []
+        with no_writes(server):
+            assert (await client.delete(spec), await client.get(spec)) == (False, None)
+
+
+@each_field
+async def test_a_field_changes_as_it_is_declared_and_as_the_diff_says(cloud, sample, field):
+    (start, goal), at = start_and_goal(sample, field), kind_of(sample.spec).fields[field]
+    async with prepared(cloud, sample) as (server, client):
+        await client.ensure(start)
+        (stack := Stack("s")).add(client, goal)
+        with no_writes(server):
+            diff, item = await client.diff(goal), (await stack.plan())[goal]
+        assert item.changes == diff.changes
+        if at.create_only:
+            with no_writes(server):
+                assert (bool(diff), (await client.ensure(goal)).changes) == (False, ())
+        elif at.immutable is True:
+            assert (diff.needs_replacement, item.action) == (True, "replace")
+            with no_writes(server), pytest.raises(NeedsReplacement) as caught:
+                await client.ensure(goal, **CONSENT)
+            assert caught.value.message == diff.refusal.message
+        else:
+            assert item.action == "change"
+            before = repr(cloud.stored(server, goal))
+            assert (await client.ensure(goal, **CONSENT)).changes == diff.changes
+            assert repr(cloud.stored(server, goal)) != before
+            assert not await client.diff(goal)
+
+
+@each_kind
+async def test_an_update_keeps_what_no_field_models(cloud, sample):
+    start, goal = first_mutable(sample)
+    async with prepared(cloud, sample) as (server, client):
+        is_kept = await cloud.plant(server, await client.ensure(start))
+        assert not await client.diff(start)
+        await client.ensure(goal, **CONSENT)
+        assert is_kept is None or is_kept()
+
+
+@each_kind
+async def test_a_lost_reply_to_any_write_is_settled_by_looking(cloud, sample):
+    start, goal = first_mutable(sample)
+    for lost in itertools.count():
+        async with prepared(cloud, sample) as (server, client):
+            writes = itertools.count()
+            server.inject(Fault.drop_after(), when=lambda r: r.writes and next(writes) == lost)  # noqa: B023
+            for spec in (start, goal):
+                try:
+                    await client.ensure(spec, **CONSENT)
+                except OutcomeUnknown:
+                    pytest.fail(f"write {lost} was carried out, and looking did not show it")
+                assert (bool(await client.diff(spec)), len(cloud.stored(server, spec))) == (0, 1)
+            assert await client.delete(goal)
+            assert cloud.stored(server, goal) == []
+            if next(writes) <= lost:
+                break
+    assert lost >= 2
+
+
+@each_kind
+async def test_no_secret_is_shown(cloud, sample):
+    kind = kind_of(sample.spec)
+    planted = {name: v for name, v in secret_fields(kind.spec).items() if name in sample.others}
+    for field, value in planted.items():
+        spec = sample.instead.get(field, sample.spec).model_copy(update={field: value})
+        async with prepared(cloud, sample) as (_, client):
+            (stack := Stack("s")).add(client, spec)
+            shown = [spec, await client.diff(spec), await stack.plan(), await client.ensure(spec)]
+            assert leaks([show(each) for each in shown for show in (str, repr)]) == []
+
+
+@each_kind
+async def test_a_stack_knows_what_it_made_by_the_declared_mark(cloud, sample):
+    async with prepared(cloud, sample) as (server, client):
+        (stack := Stack("s")).add(client, sample.spec)
+        made = (await stack.apply())[sample.spec]
+        (emptied := Stack("s")).add(client)
+        dropped = [item.spec.id for item in (await emptied.plan()).items]
+        assert dropped == [made.id] * kind_of(sample.spec).marked
+        await emptied.destroy(prune=True)
+        assert len(cloud.stored(server, sample.spec)) == 1 - len(dropped)
+
+
+@each_kind
+async def test_a_subclass_behaves_as_its_base(cloud, sample):
+    base = type(sample.spec)
+
+    async def story(kind):
+        start, goal = (
+            kind(**{name: getattr(spec, name) for name in spec.model_fields_set})
+            for spec in first_mutable(sample)
+        )
+        async with prepared(cloud, sample) as (server, client):
+            told = []
+            for spec in (start, goal):
+                (stack := Stack("s")).add(client, spec)
+                told.append([(each.name, each.action) for each in (await stack.plan()).items])
+                applied = await stack.apply(**CONSENT)
+                told.append([(each.name, each.status) for each in applied.outcomes])
+            assert type(spec_of(applied[goal])) is base
+            told.append([(each.name, each.status) for each in (await stack.destroy()).outcomes])
+            return told, sorted(request.operation for request in server.writes)
+
+    subclass = type("Mine", (base,), {"__module__": __name__})
+    assert kind_of(subclass) is kind_of(base)
+    assert await story(subclass) == await story(base)
