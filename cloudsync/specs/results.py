@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr
 
 from cloudsync.foundation.changes import Change
 from cloudsync.foundation.errors import NEEDS_CONSENT, CloudsyncError, cause_of
-from cloudsync.foundation.secrecy import names_a_secret, without_logins
+from cloudsync.foundation.secrecy import shown, without_logins
 from cloudsync.foundation.text import MASK
 
 R = TypeVar("R", bound="Result")
@@ -90,9 +90,8 @@ class Result(BaseModel):
 
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
         for name, value in super().__repr_args__():
-            if isinstance(value, dict):
-                value = {k: MASK if names_a_secret(str(k)) else each for k, each in value.items()}
-            yield name, value
+            is_free_form = isinstance(value, dict) and all(type(key) is str for key in value)
+            yield name, shown(str(name), value) if is_free_form else value
 
     @property
     def raw(self) -> Any:
@@ -110,9 +109,9 @@ def fit_to_show(result: R, marked: Collection[str]) -> R:
     """Without URLs' logins, and without the entries that the call's spec `marked` as secret."""
     update = {}
     for name, value in vars(result).items():
-        shown = without_logins(value)
-        if marked and isinstance(shown, dict):
-            shown = {k: MASK if type(v) is str and v in marked else v for k, v in shown.items()}
-        if shown is not value and shown != value:
-            update[name] = shown
+        safe = without_logins(value)
+        if marked and isinstance(safe, dict):
+            safe = {k: MASK if type(v) is str and v in marked else v for k, v in safe.items()}
+        if safe is not value and safe != value:
+            update[name] = safe
     return result.model_copy(update=update) if update else result

@@ -3,6 +3,7 @@
 import importlib
 import itertools
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import pytest
 
@@ -13,7 +14,9 @@ from cloudsync.testing import Fault
 from tests.secrecy.support import leaks, planting, secret_fields
 from tests.support import no_writes
 
-NAMES = ["toy"]
+NAMES = sorted(
+    {path.stem for path in Path(__file__).parent.glob("*.py")} - {"samples", "test_kinds"}
+)
 CLOUDS = {name: importlib.import_module(f"tests.conformance.{name}").CLOUD for name in NAMES}
 CONSENT = {"allow_restart": True, "allow_data_loss": True}
 
