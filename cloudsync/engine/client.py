@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar, overload
 from cloudsync.engine import read_path, write_path
 from cloudsync.engine.calls import Caller, S
 from cloudsync.engine.cleanup import Cleanup
-from cloudsync.engine.listing import Listing
 from cloudsync.engine.operation import Operation
 from cloudsync.engine.plan import Options
+from cloudsync.engine.read_path import Listing
 from cloudsync.engine.resource import R_co, Resource, bind
 from cloudsync.engine.session import Session
 from cloudsync.engine.stacking import StackSupport

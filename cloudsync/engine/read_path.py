@@ -1,7 +1,8 @@
 """The verbs that write nothing, and so take no lock."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
 from cloudsync.engine.operation import Operation
@@ -9,9 +10,11 @@ from cloudsync.engine.plan import Options
 from cloudsync.engine.resource import Resource, plan_for
 from cloudsync.engine.session import Session
 from cloudsync.engine.watching import Judge
+from cloudsync.foundation import limits
 from cloudsync.foundation.errors import NotFound
 from cloudsync.foundation.pacing import poll_gap
 from cloudsync.foundation.progress import now
+from cloudsync.specs.pages import Page
 from cloudsync.specs.results import Diff, Result
 
 R = TypeVar("R", bound=Result)
@@ -101,3 +104,33 @@ def _summary(result: Result) -> str:
     own = ((name, value) for name, value in result if name not in Result.model_fields)
     text = ", ".join(f"{name}={value!r}" for name, value in own if not isinstance(value, Mapping))
     return text[:_SUMMARY_LENGTH] + "..." if len(text) > _SUMMARY_LENGTH else text or "present"
+
+
+class Listing(AsyncIterator[V]):
+    """Not a generator: it holds nothing between pages, so leaving a loop needs no cleanup."""
+
+    def __init__(self, read: Callable[[Any], Awaitable[Page[Any]]]) -> None:
+        self._read = read
+        self._members: deque[V] = deque()
+        self._cursor: Any = None
+        self._more = True
+        self._pages = 0
+        self._reading = False
+
+    async def __anext__(self) -> V:
+        while not self._members:
+            if not self._more:
+                raise StopAsyncIteration
+            if self._reading:
+                raise RuntimeError("another task is already reading this listing")
+            if self._pages >= limits.PAGES:
+                raise limits.too_many_pages()
+            self._reading = True
+            try:
+                page = await self._read(self._cursor)
+            finally:
+                self._reading = False
+            self._pages += 1
+            self._members.extend(page.members)
+            self._cursor, self._more = page.cursor, page.cursor is not None
+        return self._members.popleft()

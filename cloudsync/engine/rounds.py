@@ -52,7 +52,7 @@ class Line:
         """A place for a pause, in which the next round fills up."""
 
     async def after_round(self, round: Round, began: float) -> None:
-        """Likewise."""
+        """A place for a pause, in which the calls that were just answered can ask again."""
 
 
 @dataclass(slots=True)
@@ -146,7 +146,7 @@ class Rounds:
             del self._open[what]
 
     async def _answer(self, round: Round, outcome: object) -> None:
-        """A few in each turn of the event loop, since each goes on to compare and plan."""
+        """A few calls at a time: each goes on to plan, and all at once would stall the loop."""
         for count, answer in enumerate(round.answers, start=1):
             if answer.done():
                 continue

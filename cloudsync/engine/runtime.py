@@ -4,12 +4,12 @@ import asyncio
 import copy
 import inspect
 import logging
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from weakref import WeakKeyDictionary
 
-from cloudsync.engine.listeners import Listener
 from cloudsync.engine.operation import Operation
 from cloudsync.foundation.errors import InvalidSetting
 from cloudsync.foundation.events import (
@@ -23,9 +23,10 @@ from cloudsync.foundation.events import (
 )
 from cloudsync.foundation.explanation import Explanation
 from cloudsync.foundation.pacing import RetryPolicy
-from cloudsync.foundation.reminders import Reminders
+from cloudsync.foundation.progress import Reminders
 from cloudsync.foundation.settings import setting
 from cloudsync.foundation.text import printable
+from cloudsync.locks.holding import outside_holds
 from cloudsync.locks.registry import LockRegistry, default_registry, holds_in
 from cloudsync.locks.urls import MEMORY, names_memory
 
@@ -156,3 +157,37 @@ def _of_this_loop(runtimes: _ByLoop, new: Callable[[], Runtime]) -> Runtime:
                 runtimes.pop(other, None)
         runtime = runtimes[loop] = new()
     return runtime
+
+
+_SLOW_SECONDS = 0.1  # What asyncio's own debug mode calls slow.
+
+
+class Listener:
+    def __init__(self, function: Callable[[Event], object]) -> None:
+        self._function = function
+        self._failures = 0
+        self._slow_calls = 0
+
+    def __call__(self, event: Event) -> None:
+        began = time.perf_counter()  # The loop's clock may be simulated, and then stands still.
+        try:
+            outside_holds(self._function, event)
+        except (Exception, asyncio.CancelledError):
+            self._failures += 1
+            if worth_saying(self._failures):
+                times = f" {self._failures} times" if self._failures > 1 else ""
+                _log.exception("the on_event listener failed%s", times)
+        if (seconds := time.perf_counter() - began) >= _SLOW_SECONDS:
+            self._slow_calls += 1
+            if worth_saying(self._slow_calls):
+                _log.warning(
+                    "the on_event listener held up every call for %.1f s (%d so far). "
+                    "Have it put events on a queue, and do slow work elsewhere",
+                    seconds,
+                    self._slow_calls,
+                )
+
+
+def worth_saying(count: int) -> bool:
+    """The first time, the tenth, the hundredth and so on."""
+    return str(count).rstrip("0") == "1"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from cloudsync.engine.batching import Seats
+from cloudsync.engine.batching import WriteQueues
 from cloudsync.engine.operation import Operation
 from cloudsync.engine.runtime import Runtime
 from cloudsync.engine.sharing import SharedAttempts
@@ -27,7 +27,7 @@ class Session:
         self.tasks = Tasks()
         self.shared = SharedAttempts(self.tasks, self.new_operation)
         self.transport = Transport(endpoint, self.policy, api=api, connections=connections)
-        self.seats = Seats()
+        self.queues = WriteQueues()
         self.secrets = list(secrets)
 
     def new_operation(self, name: str) -> Operation:

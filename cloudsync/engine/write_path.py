@@ -13,8 +13,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from cloudsync.engine.batching import Member, Seat
-from cloudsync.engine.leading import Leader
+from cloudsync.engine.batching import Leader, Member, QueuedWrite
 from cloudsync.engine.operation import Operation
 from cloudsync.engine.plan import LookAgain, Options, Step, StepAside
 from cloudsync.engine.resource import Resource, State, Target, plan_for
@@ -146,29 +145,29 @@ class Run(Generic[State]):
     async def finish(self, *, deleting: bool, batched: bool = False) -> None:
         locks = await self.target.locks(deleting=deleting)
         if batched and isinstance(self.target, Member) and self.target.batch_key is not None:
-            async with self.session.seats.take(self, self.target, locks) as seat:
-                await self._take_turns(locks, seat)
+            async with self.session.queues.take(self, self.target, locks) as queued:
+                await self._lock_and_write(locks, queued)
         else:
-            await self._take_turns(locks, None)
+            await self._lock_and_write(locks, None)
         self.op.settle()
 
     def may_send(self, step: Step, read_at: float) -> bool:
-        """For a leader to ask. In case of doubt the answer is no, and it decides in its turn."""
+        """For a batch's leader. If unsure it is no, and the call decides once it has the lock."""
         if not (sent := self.writes.last_try(step)):
             return True
         allowed = step.repeatable and self.writes.successes(step) < step.attempts
         return allowed and not sent.too_recent_for(step, read_at)
 
-    async def _take_turns(self, locks: Sequence[Lock], seat: Seat | None) -> None:
+    async def _lock_and_write(self, locks: Sequence[Lock], queued: QueuedWrite | None) -> None:
         while True:
             holding = new_holding(self.session.runtime.locks, locks, self.op)
             try:
                 await holding.acquire()
-                if seat is None:
+                if queued is None:
                     await self._write_until_done(None)
-                elif not seat.served:
-                    with ExitStack() as riders_locks:
-                        await self._write_until_done(Leader(seat, riders_locks))
+                elif not queued.finished:
+                    with ExitStack() as batch_locks:
+                        await self._write_until_done(Leader(queued, batch_locks))
                 return
             except StepAside as aside:
                 wait = aside.wait
@@ -202,7 +201,7 @@ class Run(Generic[State]):
             if not (sent and sent.fate is Fate.LOST):
                 self.op.settle()
             await confirm_locks()
-            if leader and leader.has_new_company:
+            if leader and leader.has_new_arrivals:
                 continue
             try:
                 if failure := await self._send(step, leader):
@@ -211,7 +210,7 @@ class Run(Generic[State]):
                     await self._recover(failure, leader)
                     continue
             except CloudsyncError as error:
-                if not (leader and leader.riders) or isinstance(error, LockLost):
+                if not (leader and leader.batched) or isinstance(error, LockLost):
                     raise
                 leader.failed(error)
             self._retrier = None
@@ -234,14 +233,14 @@ class Run(Generic[State]):
 
     async def _recover(self, failure: Failure, leader: Leader | None) -> None:
         self._retrier = self._retrier or Retrier(self.op, self.session.watch_blocker)
-        if failure.step_aside and not (leader and leader.riders):
+        if failure.step_aside and not (leader and leader.batched):
             raise StepAside(partial(self._retrier.recover, failure))
         if not (failure.step_aside and leader and leader.single_out(failure.error)):
             await self._retrier.recover(failure)
 
     async def _send(self, step: Step, leader: Leader | None) -> Failure | None:
         try:
-            with self.op.step(step, leader.depart if leader and leader.riders else None):
+            with self.op.step(step, leader.commit if leader and leader.batched else None):
                 try:
                     await (leader.send(step) if leader else step.send())
                 except (Failure, CloudsyncError) as failure:
@@ -268,10 +267,13 @@ class Run(Generic[State]):
         if isinstance(failure, CloudsyncError):
             failure = Failure(Verdict.FATAL, failure)
         self.writes.add(step, failure, accepted=self.op.accepted)
-        for seat in leader.departed if leader else ():
-            assert seat.step
-            if seat.run.writes.add(seat.step, failure, accepted=self.op.accepted) is Fate.REFUSED:
-                seat.run.op.batch_refused()
+        for queued in leader.sent if leader else ():
+            assert queued.step
+            if (
+                queued.run.writes.add(queued.step, failure, accepted=self.op.accepted)
+                is Fate.REFUSED
+            ):
+                queued.run.op.batch_refused()
 
     def _may_be_in_the_way(self, step: Step) -> Write | None:
         """A lost try of this step, if it may have landed where reads cannot see it yet."""

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from cloudsync.engine.listeners import worth_saying
+from cloudsync.engine.runtime import worth_saying
 
 _log = logging.getLogger("cloudsync")
 

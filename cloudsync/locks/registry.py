@@ -9,8 +9,7 @@ from weakref import ref
 
 from cloudsync.foundation.durations import Duration, to_seconds
 from cloudsync.foundation.errors import InvalidSetting
-from cloudsync.foundation.progress import Progress
-from cloudsync.foundation.reminders import Reminders
+from cloudsync.foundation.progress import Progress, Reminders
 from cloudsync.foundation.tasks import uninterrupted
 from cloudsync.locks.caller_hold import CallerHold
 from cloudsync.locks.default_store import DefaultStore

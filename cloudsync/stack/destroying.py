@@ -40,7 +40,7 @@ class Teardown:
     ) -> None:
         """`seen` has those that `to_survey` chose."""
         self._spared = _used_by(graph, [n for n in graph.nodes if n.existing and seen[n]])
-        riders: dict[Node, Node] = {}
+        taken_along: dict[Node, Node] = {}
         for node in graph.nodes:
             self._first[node], own = {}, seen.get(node)
             for need in node.needs:
@@ -56,11 +56,11 @@ class Teardown:
             elif node in named or (isinstance(home, Sighting) and home.ours):
                 self._acts[node] = partial(self._delete, node, marked=False)
                 if parent and node not in named and parent.support.cascades(parent.spec):
-                    riders[node] = parent
+                    taken_along[node] = parent
             else:
                 unread = home if isinstance(home, CloudsyncError) else own
                 self._acts[node] = partial(_leave, unread, _UNMARKED)
-        for child, parent in riders.items():
+        for child, parent in taken_along.items():
             self._send_along(child, parent)
 
     def add_dropped(self, dropped: Dropped, *, prune: bool, staying: Iterable[Node] = ()) -> None:

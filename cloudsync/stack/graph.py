@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from cloudsync.engine.client import Client, base_of_specs, stack_support_of
 from cloudsync.engine.stacking import Key, StackSupport
@@ -206,3 +206,22 @@ def _required(spec: Spec) -> list[str]:
 
 def _longer(one: float | None, other: float | None) -> float | None:
     return max((each for each in (one, other) if each is not None), default=None)
+
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Lookup(Generic[T]):
+    graph: Graph
+    entries: Mapping[Node, T]
+
+    def __getitem__(self, key: Any) -> T:
+        """By a spec, or by a client and a spec."""
+        client, spec = key if isinstance(key, tuple) and len(key) == 2 else (None, key)
+        if not (isinstance(spec, Spec) and isinstance(client, Client | None)):
+            raise KeyError("expected a spec, or a client and a spec")
+        if (node := self.graph.find(spec, client)) is None:
+            where = " for this client" if client else ""
+            raise KeyError(f"{label_of(spec)} is not in the stack{where}")
+        return self.entries[node]

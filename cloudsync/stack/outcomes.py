@@ -11,7 +11,7 @@ from cloudsync.foundation.text import printable
 from cloudsync.specs.base import Spec
 from cloudsync.specs.results import Result
 from cloudsync.stack.declarations import AnySpec
-from cloudsync.stack.lookup import Lookup
+from cloudsync.stack.graph import Lookup
 
 R = TypeVar("R", bound=Result)
 

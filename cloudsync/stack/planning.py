@@ -25,8 +25,7 @@ from cloudsync.specs.results import Result
 from cloudsync.stack import surveying
 from cloudsync.stack.applying import refuse_leftover
 from cloudsync.stack.dropped import find_dropped
-from cloudsync.stack.graph import Graph, Node
-from cloudsync.stack.lookup import Lookup
+from cloudsync.stack.graph import Graph, Lookup, Node
 from cloudsync.stack.plans import Action, Plan, PlanItem
 from cloudsync.stack.scheduling import Schedule
 

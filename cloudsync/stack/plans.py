@@ -10,7 +10,7 @@ from cloudsync.foundation.errors import CloudsyncError
 from cloudsync.foundation.text import printable
 from cloudsync.specs.base import Spec
 from cloudsync.stack.declarations import AnySpec
-from cloudsync.stack.lookup import Lookup
+from cloudsync.stack.graph import Lookup
 
 Action = Literal["none", "create", "change", "replace", "unknown", "fail", "dropped", "undeclared"]
 

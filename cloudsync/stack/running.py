@@ -15,8 +15,7 @@ from cloudsync.stack.borrowing import Borrowed
 from cloudsync.stack.declarations import as_specs
 from cloudsync.stack.destroying import Teardown, to_survey
 from cloudsync.stack.dropped import Dropped, find_dropped
-from cloudsync.stack.graph import Graph, Node
-from cloudsync.stack.lookup import Lookup
+from cloudsync.stack.graph import Graph, Lookup, Node
 from cloudsync.stack.outcomes import StackResult, raise_unless_finished
 from cloudsync.stack.scheduling import Job, Schedule
 from cloudsync.stack.surveying import Sighting, look_at, refuse_twins

@@ -7,17 +7,25 @@ it waits for before its turn too. Its own timeout starts with its turn.
 import asyncio
 import math
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from cloudsync.engine.client import READ_TIMEOUT, call_on
+from cloudsync.engine.client import READ_TIMEOUT, WRITE_TIMEOUT, call_on
 from cloudsync.engine.operation import Operation, Skipped
-from cloudsync.engine.stacking import Key
-from cloudsync.foundation.errors import CloudsyncError, DeadlineExceeded, OutcomeUnknown, cause_of
+from cloudsync.foundation.errors import (
+    CloudsyncError,
+    DeadlineExceeded,
+    LockOrderError,
+    OutcomeUnknown,
+    cause_of,
+)
 from cloudsync.foundation.explanation import Wait
 from cloudsync.foundation.progress import now
+from cloudsync.locks.caller_hold import CallerHold
+from cloudsync.locks.keys import Key, Lock, Rank
+from cloudsync.locks.registry import LockRegistry, place_of
 from cloudsync.specs.results import Result
 from cloudsync.stack.graph import Node
 from cloudsync.stack.outcomes import UNFINISHED, Outcome, Status
@@ -164,7 +172,7 @@ async def _wait_for(op: Operation, other: Job, what: str) -> None:
 def _short_writes_ahead(jobs: Sequence[Job]) -> dict[Job, list[Job]]:
     """For each long write, those that it would block, unless they come after a long one anyway."""
     long = {job: keys for job in jobs if (keys := list(job.node.support.occupies(job.node.spec)))}
-    late, touching = set(long), defaultdict[Key, list[Job]](list)
+    late, touching = set(long), defaultdict[Hashable, list[Job]](list)
     for job in jobs if long else ():
         if job in late or late.intersection(job.needs):
             late.add(job)
@@ -187,3 +195,22 @@ def _reason(error: Exception) -> str:
         return cause_of(error)
     # The text of an error from the caller's own function could hold anything.
     return f"{type(error).__name__} was raised"
+
+
+@asynccontextmanager
+async def hold_stack(
+    stack: str, registries: Iterable[LockRegistry], schedule: Schedule
+) -> AsyncIterator[None]:
+    """Hold the stack's key in each lock store that its clients use."""
+    lock = Lock(Key(Rank.STACK, stack), True, f"stack {stack}")
+    async with AsyncExitStack() as held:
+        for _, locks in sorted({place_of(each): each for each in registries}.items()):
+            patience = min(WRITE_TIMEOUT, schedule.time_left)
+            try:
+                await held.enter_async_context(CallerHold(locks, [lock], patience))
+            except LockOrderError as error:
+                raise LockOrderError(
+                    f"stack {stack} cannot run inside a stack whose name is the same "
+                    f"or sorts later, since two such runs could deadlock ({error.message})"
+                ) from None
+        yield

@@ -23,8 +23,7 @@ from cloudsync.stack.planning import Planner
 from cloudsync.stack.plans import Plan
 from cloudsync.stack.remains import report_cut_short, report_interruption, report_remains
 from cloudsync.stack.running import StackRun, named_for_removal
-from cloudsync.stack.scheduling import Schedule
-from cloudsync.stack.turns import turn
+from cloudsync.stack.scheduling import Schedule, hold_stack
 
 S = TypeVar("S", bound=Session)
 
@@ -234,7 +233,9 @@ class Stack:
 
     def _turn(self, schedule: Schedule) -> AbstractAsyncContextManager[None]:
         registries = (client.runtime.locks for client in self._clients)
-        return self._borrowed.turn if self._borrowed else turn(self._name, registries, schedule)
+        return (
+            self._borrowed.turn if self._borrowed else hold_stack(self._name, registries, schedule)
+        )
 
 
 def _schedule(limit: int | None, timeout: Duration | None) -> Schedule:

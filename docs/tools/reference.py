@@ -19,6 +19,7 @@ sys.path.insert(0, str(Path(__file__).parent))  # Griffe loads this file by its 
 import surface
 
 import cloudsync
+from cloudsync.specs.kinds import declared_fields
 
 _log = logging.getLogger("mkdocs.plugins.reference")
 
@@ -88,7 +89,8 @@ class _Builder:
         for field, (hint, default) in self._data(cls).items():
             if shared and field in self._data(shared):
                 continue
-            row = {"description": self._about(cls, field), "annotation": self._type(hint)}
+            about = _mutability(cls, field) + self._about(cls, field)
+            row = {"description": about, "annotation": self._type(hint)}
             if is_input and field in surface.fields(cls):
                 inputs.append(griffe.DocstringParameter(field, value=default, **row))
             else:
@@ -190,6 +192,13 @@ _KINDS = {
     inspect.Parameter.KEYWORD_ONLY: "keyword_only",
     inspect.Parameter.VAR_KEYWORD: "var_keyword",
 }
+
+
+def _mutability(cls, field):
+    at = declared_fields(cls).get(field) if issubclass(cls, BaseModel) else None
+    if at and at.create_only:
+        return "Create-only. "
+    return "Immutable. " if at and at.immutable is True else ""
 
 
 def _default(parameter):

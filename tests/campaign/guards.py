@@ -48,7 +48,7 @@ GUARDS = {
     "clean-up": Guard(
         8, "engine/calls.py", "if op.writes.may_have_created or op.abandoned:", "if False:"
     ),
-    "list": Guard(5, "engine/listing.py", "extend(page.members)", "extend(page.members[:-1])"),
+    "list": Guard(5, "engine/read_path.py", "extend(page.members)", "extend(page.members[:-1])"),
     "cascade": Guard(9, "azure/kinds/resource.py", "not self.options.cascade", "False"),
     "own-random": Guard(10, "foundation/pacing.py", "jitter = random.Random()", "jitter = random"),
 }

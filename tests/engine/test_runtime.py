@@ -11,7 +11,7 @@ import pytest
 
 from cloudsync import InvalidSetting, InvalidSpec, Runtime
 from cloudsync.azure import Azure, PublicIP
-from cloudsync.engine import listeners
+from cloudsync.engine.runtime import Listener
 from cloudsync.opennebula import OpenNebula, VirtualMachine
 from cloudsync.testing import Fault
 from tests.integrations.support import behind_a_gateway
@@ -52,13 +52,13 @@ async def test_a_failing_listener_harms_no_call_and_floods_no_log(arm, group, ca
 
 def test_a_slow_listener_stays_on_the_loop_and_is_warned_of(monkeypatch, caplog):
     clock, threads = [0], []
-    monkeypatch.setattr(listeners, "time", Mock(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr("cloudsync.engine.runtime.time", Mock(perf_counter=lambda: clock[0]))
 
     def function(number):
         clock[0] += 5 * (number % 30 == 0)
         threads.append(threading.current_thread())
 
-    listener = listeners.Listener(function)
+    listener = Listener(function)
     for number in range(300):
         listener(number)
     assert threads == [threading.current_thread()] * 300
