@@ -20,19 +20,19 @@ from cloudsync.adapter.errors import InvalidSetting, InvalidSpec
 from cloudsync.adapter.specs import spec_for
 from cloudsync.adapter.wire import Endpoint, FilePath, parse_url, required_text
 from cloudsync.vsphere import raw
-from cloudsync.vsphere.addresses import AddressFilter
-from cloudsync.vsphere.clones import CloneLimits
 from cloudsync.vsphere.environment import options_from_env
-from cloudsync.vsphere.kinds.cluster_module import ClusterModuleResult, NewModule
-from cloudsync.vsphere.kinds.placement import FailureDomain
-from cloudsync.vsphere.kinds.snapshot import Snapshot, SnapshotOfVm, SnapshotResult
-from cloudsync.vsphere.kinds.spec import VSphereSpec
-from cloudsync.vsphere.kinds.vm_handle import DEFAULT_GRACE
+from cloudsync.vsphere.kinds.base import VSphereSpec
+from cloudsync.vsphere.kinds.cluster.module import ClusterModuleResult, NewModule
+from cloudsync.vsphere.kinds.vm.addresses import AddressFilter
+from cloudsync.vsphere.kinds.vm.handle import DEFAULT_GRACE
+from cloudsync.vsphere.kinds.vm.placement import FailureDomain
+from cloudsync.vsphere.kinds.vm.result import VirtualMachineResult
+from cloudsync.vsphere.kinds.vm.snapshot import Snapshot, SnapshotOfVm, SnapshotResult
+from cloudsync.vsphere.kinds.vm.spec import VirtualMachine, WaitFor
 from cloudsync.vsphere.kinds.vm_power import Cycle, PowerChange
-from cloudsync.vsphere.kinds.vm_result import VirtualMachineResult
-from cloudsync.vsphere.kinds.vm_spec import VirtualMachine, WaitFor
 from cloudsync.vsphere.session import Settings, VSphereSession
 from cloudsync.vsphere.stacks import VSphereStacks
+from cloudsync.vsphere.wire.clones import CloneLimits
 
 
 class _Options(TypedDict, total=False):

@@ -10,18 +10,20 @@ from pyVmomi import vim
 from cloudsync.adapter.engine import Operation, retrying
 from cloudsync.adapter.errors import NotFound, OperationFailed
 from cloudsync.adapter.specs import bears_exactly
-from cloudsync.vsphere.inventory import unescape
-from cloudsync.vsphere.kinds import container, label, port_group, vm_state
-from cloudsync.vsphere.kinds.folder import Folder
-from cloudsync.vsphere.kinds.port_group import DistributedPortGroup
-from cloudsync.vsphere.kinds.resource_pool import ResourcePool
-from cloudsync.vsphere.kinds.spec import VSphereSpec
-from cloudsync.vsphere.kinds.tag_category import TagCategory
-from cloudsync.vsphere.kinds.tags import Tag
-from cloudsync.vsphere.kinds.vm_files import LAYOUT, clone_depth
-from cloudsync.vsphere.kinds.vm_spec import VirtualMachine
-from cloudsync.vsphere.properties import Properties, Query, retrieve_existing
+from cloudsync.vsphere.kinds.base import VSphereSpec
+from cloudsync.vsphere.kinds.inventory import container, port_group
+from cloudsync.vsphere.kinds.inventory.folder import Folder
+from cloudsync.vsphere.kinds.inventory.port_group import DistributedPortGroup
+from cloudsync.vsphere.kinds.inventory.resource_pool import ResourcePool
+from cloudsync.vsphere.kinds.tagging import label
+from cloudsync.vsphere.kinds.tagging.category import TagCategory
+from cloudsync.vsphere.kinds.tagging.tag import Tag
+from cloudsync.vsphere.kinds.vm import state as vm_state
+from cloudsync.vsphere.kinds.vm.files import LAYOUT, clone_depth
+from cloudsync.vsphere.kinds.vm.spec import VirtualMachine
 from cloudsync.vsphere.session import VSphereSession
+from cloudsync.vsphere.wire.inventory import unescape
+from cloudsync.vsphere.wire.properties import Properties, Query, retrieve_existing
 
 _PAGE = 300
 

@@ -8,15 +8,15 @@ from pyVmomi import VmomiSupport, vim
 from cloudsync.adapter.engine import Lock, Operation, Options, Step, Target, write_path
 from cloudsync.adapter.errors import Failure, InvalidSpec, NotFound, Verdict
 from cloudsync.adapter.specs import Result, names_a_secret, spec_of, to_mask
-from cloudsync.vsphere.codec import Ref, method_info
-from cloudsync.vsphere.kinds.cluster_edit import ClusterEditor
+from cloudsync.vsphere.kinds.base import VSphereSpec
+from cloudsync.vsphere.kinds.cluster.editing import ClusterEditor
 from cloudsync.vsphere.kinds.entity import Entity, Handle
-from cloudsync.vsphere.kinds.folder import Folder
-from cloudsync.vsphere.kinds.port_group import DistributedPortGroup
-from cloudsync.vsphere.kinds.resource_pool import ResourcePool
-from cloudsync.vsphere.kinds.spec import VSphereSpec
-from cloudsync.vsphere.kinds.vm_spec import VirtualMachine
+from cloudsync.vsphere.kinds.inventory.folder import Folder
+from cloudsync.vsphere.kinds.inventory.port_group import DistributedPortGroup
+from cloudsync.vsphere.kinds.inventory.resource_pool import ResourcePool
+from cloudsync.vsphere.kinds.vm.spec import VirtualMachine
 from cloudsync.vsphere.session import VSphereSession
+from cloudsync.vsphere.wire.codec import Ref, method_info
 
 _ENTITIES = (VirtualMachine, Folder, ResourcePool, DistributedPortGroup)
 

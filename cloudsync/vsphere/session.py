@@ -17,21 +17,21 @@ from cloudsync.adapter.engine import (
     new_holding,
 )
 from cloudsync.adapter.wire import Endpoint
-from cloudsync.vsphere import tasks
-from cloudsync.vsphere.addresses import AddressFilter
-from cloudsync.vsphere.clones import CloneLimits, Clones
-from cloudsync.vsphere.codec import Ref
-from cloudsync.vsphere.decoding import reference
-from cloudsync.vsphere.inventory import Inventory
-from cloudsync.vsphere.reading import Reader
-from cloudsync.vsphere.rest import Rest
-from cloudsync.vsphere.rounds import VSphereRounds
-from cloudsync.vsphere.tagging import Tagging
-from cloudsync.vsphere.watcher import Watcher
-from cloudsync.vsphere.wire import Wire
+from cloudsync.vsphere.kinds.vm.addresses import AddressFilter
+from cloudsync.vsphere.wire import tasks
+from cloudsync.vsphere.wire.clones import CloneLimits, Clones
+from cloudsync.vsphere.wire.codec import Ref
+from cloudsync.vsphere.wire.decoding import reference
+from cloudsync.vsphere.wire.inventory import Inventory
+from cloudsync.vsphere.wire.reading import Reader
+from cloudsync.vsphere.wire.rest import Rest
+from cloudsync.vsphere.wire.rounds import VSphereRounds
+from cloudsync.vsphere.wire.soap import Wire
+from cloudsync.vsphere.wire.tagging import Tagging
+from cloudsync.vsphere.wire.watcher import Watcher
 
 if TYPE_CHECKING:
-    from cloudsync.vsphere.kinds.placement import FailureDomain
+    from cloudsync.vsphere.kinds.vm.placement import FailureDomain
 
 
 @dataclass(frozen=True, kw_only=True)

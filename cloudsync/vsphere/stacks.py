@@ -6,18 +6,18 @@ from typing import Any, NamedTuple, TypeVar
 
 from cloudsync.adapter.engine import Key, Operation, StackSupport
 from cloudsync.adapter.specs import Spec, unwrap
-from cloudsync.vsphere.kinds.cluster_item import ItemSpec
-from cloudsync.vsphere.kinds.folder import Folder
-from cloudsync.vsphere.kinds.groups import HostGroup, VmGroup, group_name
-from cloudsync.vsphere.kinds.placement import FailureDomain
-from cloudsync.vsphere.kinds.port_group import DistributedPortGroup
-from cloudsync.vsphere.kinds.resource_pool import ResourcePool
-from cloudsync.vsphere.kinds.rules import AntiAffinityRule, VmHostRule
-from cloudsync.vsphere.kinds.snapshot import Snapshot
-from cloudsync.vsphere.kinds.spec import VSphereSpec
-from cloudsync.vsphere.kinds.tag_category import TagCategory, category_spec
-from cloudsync.vsphere.kinds.tags import Tag
-from cloudsync.vsphere.kinds.vm_spec import VirtualMachine
+from cloudsync.vsphere.kinds.base import VSphereSpec
+from cloudsync.vsphere.kinds.cluster.groups import HostGroup, VmGroup, group_name
+from cloudsync.vsphere.kinds.cluster.item import ItemSpec
+from cloudsync.vsphere.kinds.cluster.rules import AntiAffinityRule, VmHostRule
+from cloudsync.vsphere.kinds.inventory.folder import Folder
+from cloudsync.vsphere.kinds.inventory.port_group import DistributedPortGroup
+from cloudsync.vsphere.kinds.inventory.resource_pool import ResourcePool
+from cloudsync.vsphere.kinds.tagging.category import TagCategory, category_spec
+from cloudsync.vsphere.kinds.tagging.tag import Tag
+from cloudsync.vsphere.kinds.vm.placement import FailureDomain
+from cloudsync.vsphere.kinds.vm.snapshot import Snapshot
+from cloudsync.vsphere.kinds.vm.spec import VirtualMachine
 from cloudsync.vsphere.members import Search
 from cloudsync.vsphere.session import Settings, VSphereSession
 

@@ -1,7 +1,7 @@
 import pytest
 from pyVmomi import vim
 
-from cloudsync.vsphere.addresses import usable_addresses
+from cloudsync.vsphere.kinds.vm.addresses import usable_addresses
 
 CARDS = [
     vim.vm.device.VirtualVmxnet3(key=4000 + n, macAddress=f"00:50:56:aa:00:0{n}") for n in (0, 1)

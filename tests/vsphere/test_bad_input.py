@@ -21,10 +21,11 @@ from cloudsync.http.failures import Failure
 from cloudsync.http.transport import Garbled, Reply
 from cloudsync.testing import Fault
 from cloudsync.testing.vsphere import soap
-from cloudsync.vsphere import TagCategory, VSphere, rest
-from cloudsync.vsphere.classifier import classify
-from cloudsync.vsphere.codec import Codec
-from cloudsync.vsphere.inventory import escape, unescape
+from cloudsync.vsphere import TagCategory, VSphere
+from cloudsync.vsphere.wire import rest
+from cloudsync.vsphere.wire.classifier import classify
+from cloudsync.vsphere.wire.codec import Codec
+from cloudsync.vsphere.wire.inventory import escape, unescape
 from tests.engine.damage import DTDS, damaged
 from tests.support import now, of, use_env
 from tests.vsphere.support import Collector, answer, refusal

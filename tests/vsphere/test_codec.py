@@ -12,8 +12,8 @@ from pyVmomi import SoapAdapter, VmomiSupport, vim, vmodl
 from cloudsync.http.transport import Garbled, Reply
 from cloudsync.testing.vsphere import soap
 from cloudsync.vsphere import IpSettings, WindowsCustomization
-from cloudsync.vsphere.codec import Codec, method_info
-from cloudsync.vsphere.encoding import NOT_XML
+from cloudsync.vsphere.wire.codec import Codec, method_info
+from cloudsync.vsphere.wire.encoding import NOT_XML
 
 Collector = vmodl.query.PropertyCollector
 VM = vim.VirtualMachine("vm-1")

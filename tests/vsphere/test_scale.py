@@ -11,8 +11,9 @@ from pyVmomi import vim
 from cloudsync import Runtime
 from cloudsync.engine.watching import WAITERS_PER_TURN
 from cloudsync.testing import VSphereSimulator
-from cloudsync.vsphere import Folder, Tag, TagCategory, VirtualMachine, decoding, inventory
-from cloudsync.vsphere.rounds import OBJECTS_AT_ONCE
+from cloudsync.vsphere import Folder, Tag, TagCategory, VirtualMachine
+from cloudsync.vsphere.wire import decoding, inventory
+from cloudsync.vsphere.wire.rounds import OBJECTS_AT_ONCE
 from tests.support import sent
 from tests.vsphere.support import named, web
 

@@ -1,1 +1,1 @@
-"""One file for each kind of vSphere resource."""
+"""The kinds of vSphere resource, by family. Each declares itself in its own file."""

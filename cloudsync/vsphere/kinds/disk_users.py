@@ -12,13 +12,13 @@ from pyVmomi import vim
 from cloudsync.adapter.engine import Operation
 from cloudsync.adapter.errors import OperationFailed, in_use
 from cloudsync.adapter.wire import listing
-from cloudsync.vsphere.codec import Ref
-from cloudsync.vsphere.inventory import unescape
-from cloudsync.vsphere.kinds.vm_files import LAYOUT, chain, file_of
-from cloudsync.vsphere.kinds.vm_state import DEVICES, disks_by_target
-from cloudsync.vsphere.properties import Found, Properties, Query
-from cloudsync.vsphere.reading import Shape
+from cloudsync.vsphere.kinds.vm.files import LAYOUT, chain, file_of
+from cloudsync.vsphere.kinds.vm.state import DEVICES, disks_by_target
 from cloudsync.vsphere.session import VSphereSession
+from cloudsync.vsphere.wire.codec import Ref
+from cloudsync.vsphere.wire.inventory import unescape
+from cloudsync.vsphere.wire.properties import Found, Properties, Query
+from cloudsync.vsphere.wire.reading import Shape
 
 _Users = dict[str, dict[str, str]]
 """For each file, the VMs' labels by their ids."""

@@ -21,14 +21,14 @@ from cloudsync.adapter.engine import (
 )
 from cloudsync.adapter.errors import AlreadyExists, InvalidSpec, NotFound
 from cloudsync.adapter.specs import Change
-from cloudsync.vsphere import tasks
-from cloudsync.vsphere.codec import Ref
-from cloudsync.vsphere.decoding import reference
-from cloudsync.vsphere.inventory import unescape
-from cloudsync.vsphere.kinds.spec import EntityName, VSphereSpec
-from cloudsync.vsphere.properties import Found, Properties, Query, as_object_content
-from cloudsync.vsphere.reading import Shape
+from cloudsync.vsphere.kinds.base import EntityName, VSphereSpec
 from cloudsync.vsphere.session import VSphereSession
+from cloudsync.vsphere.wire import tasks
+from cloudsync.vsphere.wire.codec import Ref
+from cloudsync.vsphere.wire.decoding import reference
+from cloudsync.vsphere.wire.inventory import unescape
+from cloudsync.vsphere.wire.properties import Found, Properties, Query, as_object_content
+from cloudsync.vsphere.wire.reading import Shape
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from typing import Any
 
 from cloudsync.adapter.engine import Operation
 from cloudsync.adapter.specs import NameFilter, Page
-from cloudsync.vsphere.codec import Ref
 from cloudsync.vsphere.kinds.entity import E
-from cloudsync.vsphere.reading import Shape
 from cloudsync.vsphere.session import VSphereSession
+from cloudsync.vsphere.wire.codec import Ref
+from cloudsync.vsphere.wire.reading import Shape
 
 _PAGE = 300
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from cloudsync.adapter.engine import Operation, Options, Step
 from cloudsync.adapter.errors import NotFound, OperationFailed
 from cloudsync.adapter.specs import Change
-from cloudsync.vsphere.kinds.vm import Vm
-from cloudsync.vsphere.kinds.vm_handle import Shutdown, cannot_start
-from cloudsync.vsphere.kinds.vm_spec import VirtualMachine
-from cloudsync.vsphere.kinds.vm_state import VmState
+from cloudsync.vsphere.kinds.vm.handle import Shutdown, cannot_start
+from cloudsync.vsphere.kinds.vm.resource import Vm
+from cloudsync.vsphere.kinds.vm.spec import VirtualMachine
+from cloudsync.vsphere.kinds.vm.state import VmState
 from cloudsync.vsphere.session import VSphereSession
 
 

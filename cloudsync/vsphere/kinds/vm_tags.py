@@ -5,10 +5,10 @@ from functools import partial
 from cloudsync.adapter.engine import LATE_LANDING, Operation, Step
 from cloudsync.adapter.errors import InvalidSpec
 from cloudsync.adapter.specs import Change, unwrap
-from cloudsync.vsphere.codec import Ref
-from cloudsync.vsphere.kinds.tags import find_tag
+from cloudsync.vsphere.kinds.tagging.tag import find_tag
 from cloudsync.vsphere.session import VSphereSession
-from cloudsync.vsphere.tagging import ASSOCIATION, CATEGORY, TAG, Record, object_id
+from cloudsync.vsphere.wire.codec import Ref
+from cloudsync.vsphere.wire.tagging import ASSOCIATION, CATEGORY, TAG, Record, object_id
 
 
 class VmTags:

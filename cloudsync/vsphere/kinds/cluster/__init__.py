@@ -1,0 +1,1 @@
+"""What lives in a cluster: DRS groups, rules and modules."""

@@ -1,0 +1,188 @@
+"""What a cluster's groups and rules have in common."""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
+
+from pydantic import Field
+from pyVmomi import vim
+
+from cloudsync.adapter.engine import LATE_LANDING, Bound, Lock, Operation, Options, Resource, Step
+from cloudsync.adapter.errors import NotFound
+from cloudsync.adapter.specs import Change, Name, Page, unwrap, with_raw
+from cloudsync.vsphere.kinds.base import ID_PATTERN, EntityName, VSphereResult, VSphereSpec
+from cloudsync.vsphere.kinds.cluster.editing import ClusterEdit, ClusterEditor, Draft
+from cloudsync.vsphere.kinds.cluster.state import SHAPE, Cluster
+from cloudsync.vsphere.kinds.inventory.resource_pool import ClusterFilters
+from cloudsync.vsphere.session import VSphereSession
+from cloudsync.vsphere.wire.codec import Ref
+
+R = TypeVar("R", bound=VSphereResult)
+
+
+class ItemSpec(VSphereSpec):
+    _info: ClassVar[Any]
+    """vCenter's type for it."""
+    _filters = ClusterFilters
+    _scope = ("cluster",)
+
+    id: Annotated[Name, Field(pattern=f"{ID_PATTERN}/.")] | None = None
+    """The cluster's id and the name, as in `domain-c8/zone-a`."""
+    cluster: Name | None = None
+    """A name or an inventory path. The only cluster by default."""
+    name: EntityName | None = None
+    """With `cluster`, its identity. At most 80 characters."""
+
+    @classmethod
+    @abstractmethod
+    def _describe(cls, item: Any) -> dict[str, Any]:
+        """The result's own fields."""
+
+    async def _references(self, session: VSphereSession, op: Operation, cluster: Ref) -> list[Ref]:
+        """The VMs or hosts that it names."""
+        return []
+
+    def _wanted(self, cluster: Cluster, item: Any, named: list[Ref]) -> dict[str, Any]:
+        """The fields of vCenter's object that it decides. `item` is `None` for a create."""
+        return {}
+
+    def _check_removal(self, cluster: Cluster, item: Any, options: Options) -> None:
+        """Raise if it must stay."""
+
+    def _item_name(self) -> str:
+        return self.id.partition("/")[2] if self.id else str(self.name)
+
+    async def _cluster(self, session: VSphereSession, op: Operation) -> Ref:
+        if self.id:
+            return vim.ClusterComputeResource(self.id.partition("/")[0])
+        return await session.inventory.cluster(op, self.cluster)
+
+    @classmethod
+    def _result_for(cls, cluster: Cluster, item: Any) -> Any:
+        id = f"{cluster.ref._moId}/{item.name}"
+        return with_raw(
+            cls._result(id=id, name=item.name, **cls._describe(item)), partial(copy.copy, item)
+        )
+
+    @classmethod
+    async def _page(
+        cls, session: VSphereSession, op: Operation, filters: ClusterFilters, cursor: None
+    ) -> Page[Any]:
+        if filters.cluster:
+            refs = [await session.inventory.cluster(op, filters.cluster)]
+        else:
+            refs = await session.inventory.every(op, vim.ClusterComputeResource)
+        return Page(
+            [
+                cls._result_for(cluster, item)
+                for cluster in await session.reader.each(op, SHAPE, refs)
+                for item in cluster.every(cls._info)
+                if filters.admits(item.name)
+            ]
+        )
+
+
+def merged(current: Sequence[Ref], field: object, named: list[Ref]) -> list[Ref]:
+    """A list of members with those that a spec's `field` has `named`."""
+    exactly = unwrap(field)[1]
+    return list(dict.fromkeys([*(c for c in current if not exactly or c in named), *named]))
+
+
+def ids(refs: Sequence[Ref]) -> tuple[str, ...]:
+    return tuple(ref._moId for ref in refs)
+
+
+class Item(Bound[ItemSpec, VSphereSession], ClusterEdit, Resource[Cluster, R], Generic[R]):
+    """Its state is the whole cluster's, or `None` if it is not in there."""
+
+    def __init__(
+        self, spec: ItemSpec, session: VSphereSession, op: Operation, options: Options
+    ) -> None:
+        super().__init__(spec, session, op, options)
+        self._name = spec._item_name()
+        self._cluster: Cluster | None = None
+        self._named: list[Ref] = []
+        self._next: tuple[str, Any] = ("edit", None)
+
+    @property
+    def member_key(self) -> Hashable:
+        return self._name
+
+    async def locks(self, *, deleting: bool) -> Sequence[Lock]:
+        try:
+            await self._find_cluster()
+        except NotFound:
+            if deleting:
+                return []
+            raise
+        if not deleting:
+            await self._resolve()
+        return [await self.editor.lock()]
+
+    async def read(self) -> Cluster | None:
+        try:
+            await self._find_cluster()
+            return self.within(await self.editor.read())
+        except NotFound:
+            self._cluster = None
+            return None
+
+    async def settled(self, state: Cluster) -> Cluster | None:
+        return self.within(await self.editor.settled(state))
+
+    def within(self, parent: Cluster) -> Cluster | None:
+        self._cluster = parent
+        return parent if self._item(parent) is not None else None
+
+    async def differences(self, state: Cluster | None) -> Sequence[Change]:
+        if state is None:  # What it refers to may be yet to come as well.
+            return [Change("name", None, self._name)]
+        await self._resolve()
+        return await super().differences(state)
+
+    async def next_write(self, state: Cluster | None) -> Step | None:
+        if (cluster := self._cluster) is None:
+            raise NotFound(f"there is no cluster {self.editor.ref._moId}")
+        spec, old = self.spec, self._item(cluster)
+        new = copy.copy(old) or spec._info(name=self._name)
+        for field, value in spec._wanted(cluster, old, self._named).items():
+            setattr(new, field, value)
+        before = {"name": self._name, **spec._describe(old)} if old else {}
+        changes = [
+            Change(field, before.get(field), value)
+            for field, value in {"name": self._name, **spec._describe(new)}.items()
+            if value != before.get(field, ())
+        ]
+        self._next = "edit" if old else "add", new
+        return self.step("update" if old else "create", cluster, changes) if changes else None
+
+    def contribute(self, draft: Draft) -> None:
+        draft.change(*self._next)
+
+    async def next_removal(self, state: Cluster) -> Step:
+        self.spec._check_removal(state, self._item(state), self.options)
+        self._next = "remove", self._item(state)
+        send = partial(self.send_together, state, [self])
+        return Step("delete", send, look_for=LATE_LANDING, shows_within=10)
+
+    async def wait_for_late_create(self) -> bool:
+        if busy := self._cluster is not None and bool(self._cluster.busy_with):
+            await self.editor.settled(await self.editor.read())
+        return busy
+
+    def result(self, state: Cluster) -> R:
+        result: R = self.spec._result_for(state, self._item(state))
+        return result
+
+    def _item(self, cluster: Cluster) -> Any:
+        return cluster.item(self.spec._info, self._name)
+
+    async def _find_cluster(self) -> None:
+        if not hasattr(self, "editor"):
+            ref = await self.spec._cluster(self.session, self.op)
+            self.editor = ClusterEditor(self.session, self.op, ref)
+
+    async def _resolve(self) -> None:
+        self._named = await self.spec._references(self.session, self.op, self.editor.ref)

@@ -1,0 +1,159 @@
+"""Cluster modules: soft anti-affinity groups that have an id and no name."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated
+
+from cloudsync.adapter.engine import LATE_LANDING, Lock, Operation, Options, Resource, Step
+from cloudsync.adapter.errors import NotFound, OutcomeUnknown, not_empty
+from cloudsync.adapter.specs import Page, reference, with_raw
+from cloudsync.adapter.wire import listing
+from cloudsync.vsphere.kinds.base import VSphereResult, VSphereSpec
+from cloudsync.vsphere.kinds.inventory.resource_pool import ClusterFilters
+from cloudsync.vsphere.session import VSphereSession
+from cloudsync.vsphere.wire.codec import Ref
+
+_MODULES = "vcenter/cluster/modules"
+
+
+class ClusterModuleResult(VSphereResult):
+    """Its `name` repeats its `id`."""
+
+    cluster: str
+    """The cluster's id."""
+    members: tuple[str, ...]
+    """The VMs' ids."""
+
+
+class ClusterModule(VSphereSpec):
+    """An existing cluster module. `VSphere.create_cluster_module` makes one and gives its id."""
+
+    _noun = "cluster module"
+    _result = ClusterModuleResult
+    _identity = ()
+    _filters = ClusterFilters
+
+    def _bind(self, session: VSphereSession, op: Operation, options: Options) -> "Module":
+        return Module(session, op, self.id, options)
+
+    @classmethod
+    async def _page(
+        cls, session: VSphereSession, op: Operation, filters: ClusterFilters, cursor: None
+    ) -> Page[ClusterModuleResult]:
+        cluster = filters.cluster and await session.inventory.cluster(op, filters.cluster)
+        modules = await modules_in(session, op, cluster)
+        return Page([module for module in modules if filters.admits(module.name)])
+
+
+ClusterModuleReference = Annotated[
+    ClusterModule | ClusterModuleResult | str, reference(str, fields=lambda id: {"id": id})
+]
+
+
+class Module(Resource[ClusterModuleResult, ClusterModuleResult]):
+    def __init__(
+        self, session: VSphereSession, op: Operation, id: str | None, options: Options
+    ) -> None:
+        self._session = session
+        self._op = op
+        self._id = id
+        self._options = options
+        self._home: str | None = None
+        """Its cluster's id, which never changes."""
+
+    async def locks(self, *, deleting: bool) -> Sequence[Lock]:
+        if not deleting:  # vCenter adds and removes members one by one, so no update can be lost.
+            return []
+        return [await self._session.members_lock(self._op, str(self._id), exclusive=True)]
+
+    async def read(self) -> ClusterModuleResult | None:
+        if self._id is None:
+            return None
+        if self._home is None:
+            self._home = (await _clusters_by_module(self._session, self._op)).get(self._id)
+        return await _read(self._session, self._op, self._id, self._home) if self._home else None
+
+    async def next_write(self, state: ClusterModuleResult | None) -> Step | None:
+        if state is None:
+            raise self.missing()
+        return None
+
+    async def next_removal(self, state: ClusterModuleResult) -> Step:
+        if state.members and not self._options.cascade:
+            raise not_empty([f"VM {id}" for id in state.members])
+        path = f"{_MODULES}/{self._id}"
+        send = partial(self._session.rest.send, self._op, "DELETE", path)
+        return Step("delete", send, look_for=LATE_LANDING)
+
+    def result(self, state: ClusterModuleResult) -> ClusterModuleResult:
+        return state
+
+    def missing(self) -> NotFound:
+        return NotFound(f"there is no cluster module {self._id}: see create_cluster_module()")
+
+    async def change(self, action: str, vm: Ref) -> None:
+        """The reply is no guide, since it says `false` also for a member. The next read is."""
+        path = f"{_MODULES}/vm/{self._id}/members?action={action}"
+        send = partial(self._session.rest.send, self._op, "POST", path, {"vms": [vm._moId]})
+        await (self._session.join(self._op, str(self._id), send) if action == "add" else send())
+
+
+async def modules_in(
+    session: VSphereSession, op: Operation, cluster: Ref | None
+) -> list[ClusterModuleResult]:
+    found = [
+        await _read(session, op, id, its_cluster)
+        for id, its_cluster in (await _clusters_by_module(session, op)).items()
+        if cluster is None or cluster._moId == its_cluster
+    ]
+    return [module for module in found if module]
+
+
+async def _clusters_by_module(session: VSphereSession, op: Operation) -> dict[str, str]:
+    listed = await session.rest.read(op, _MODULES)
+    return {each["module"]: each["cluster"] for each in (listed or {}).get("summaries") or ()}
+
+
+async def _read(
+    session: VSphereSession, op: Operation, id: str, cluster: str
+) -> ClusterModuleResult | None:
+    try:
+        members = await session.rest.read(op, f"{_MODULES}/vm/{id}/members")
+    except NotFound:
+        return None
+    vms = tuple((members or {}).get("vms") or ())
+    result = ClusterModuleResult(id=id, name=id, cluster=cluster, members=vms)
+    return with_raw(result, lambda: {"cluster": cluster, "module": id})
+
+
+class NewModule(Module):
+    def __init__(self, session: VSphereSession, op: Operation, cluster: str | None) -> None:
+        super().__init__(session, op, None, Options())
+        self._cluster = cluster
+        self._before: set[str] | None = None
+
+    async def locks(self, *, deleting: bool) -> Sequence[Lock]:
+        self._cluster_id = (await self._session.inventory.cluster(self._op, self._cluster))._moId
+        label = f"the modules of cluster {self._cluster_id}"
+        return [await self._session.lock_on(self._op, f"{self._cluster_id}/modules", label)]
+
+    async def next_write(self, state: ClusterModuleResult | None) -> Step | None:
+        if state is not None:
+            return None
+        clusters = await _clusters_by_module(self._session, self._op)
+        modules = {id for id, cluster in clusters.items() if cluster == self._cluster_id}
+        if self._before is None:
+            self._before = modules
+        elif new := modules - self._before:
+            # Nothing marks a module as ours, and sharing a stranger's would spread their VMs too.
+            raise OutcomeUnknown(
+                f"the reply was lost, and the module may be {listing(sorted(new))}"
+            )
+        return Step(
+            "create", self._create, creates=True, look_for=LATE_LANDING, shows_within=10, attempts=1
+        )
+
+    async def _create(self) -> None:
+        body = {"spec": {"cluster": self._cluster_id}}
+        self._id = await self._session.rest.send(self._op, "POST", _MODULES, body)
+        self._op.concerns(self._id)

@@ -1,0 +1,1 @@
+"""Folders, resource pools and port groups."""

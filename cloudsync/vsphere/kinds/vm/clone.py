@@ -1,0 +1,109 @@
+"""Working out a VM's clone. Whatever would fail after it is refused before it."""
+
+from typing import TYPE_CHECKING, Any
+
+from pyVmomi import vim
+
+from cloudsync.adapter.errors import InvalidSpec
+from cloudsync.vsphere.kinds.vm import state as vm_state
+from cloudsync.vsphere.kinds.vm.handle import VmHandle
+from cloudsync.vsphere.kinds.vm.hardware import Hardware, config_spec
+from cloudsync.vsphere.kinds.vm.placement import Placement
+from cloudsync.vsphere.kinds.vm.snapshot_tree import find_snapshot
+from cloudsync.vsphere.kinds.vm.state import DEVICES, PENDING_CUSTOMIZATION
+from cloudsync.vsphere.kinds.vm_devices import Edit
+from cloudsync.vsphere.wire.clones import Order
+from cloudsync.vsphere.wire.codec import Ref
+from cloudsync.vsphere.wire.encoding import render, unchecked
+from cloudsync.vsphere.wire.inventory import escape
+from cloudsync.vsphere.wire.properties import Properties
+
+if TYPE_CHECKING:
+    from cloudsync.vsphere.kinds.vm.spec import VirtualMachine
+
+_VAPP, _OVF_ENVIRONMENT = "config.vAppConfig", "guestinfo.ovfEnv"
+_CONFIG = (
+    *(DEVICES, PENDING_CUSTOMIZATION, "config.extraConfig", _VAPP),
+    *(vm_state.AUTO_CORES, *vm_state.SETTINGS.values()),
+)
+_SOURCE = ("snapshot", "runtime.host", "datastore", *_CONFIG)
+
+
+async def order_clone(
+    handle: VmHandle, spec: "VirtualMachine", source: Ref, placement: Placement
+) -> Order:
+    name = str(spec.name)
+    folder: Ref = handle.parent
+    location = await placement.location()
+    original = current = await handle.session.reader.values(handle.op, source, *_SOURCE)
+    if snapshot := _snapshot(spec, current.get("snapshot")):
+        # The clone gets the configuration of that moment.
+        original = await handle.session.reader.values(handle.op, snapshot, *_CONFIG)
+    hardware = Hardware(handle.session, handle.op, spec, placement.near)
+    edit = await hardware.plan(original, {}, running=False, linked=bool(spec.linked_clone))
+    _check(spec, original, edit)
+
+    mark = vm_state.mark(folder._moId, name)
+    disks = vm_state.disks_by_target(original.get(DEVICES)).values()
+    extra = {key: value for key, value in edit.extra.items() if key != vm_state.ADDED_DISKS}
+    extra[vm_state.CREATED] = vm_state.mark(folder._moId, name, handle.options.stack)
+    extra[vm_state.OWN_DISKS] = ",".join(str(disk.key) for disk in disks)
+    # A rerun must be able to tell that defaults still apply, and that it is not fit to run yet.
+    defaults_apply = spec.power is None and not spec.is_template
+    steps_follow = placement.group, placement.module, spec.host, spec.customization, edit.devices
+    if defaults_apply or any(steps_follow):
+        extra[vm_state.UNFINISHED] = mark
+    if spec.customization:
+        extra[vm_state.CUSTOMIZING] = mark
+    unwanted = {vm_state.DISK_UUIDS}
+    if spec.cloud_init:
+        extra |= spec.cloud_init._guestinfo(name, mark)
+        # cloud-init 22.4 to 24.4 prefers an OVA's settings to ours, if it finds any.
+        unwanted.add(_OVF_ENVIRONMENT)
+        edit.fields["vAppConfigRemoved"] = True if original.get(_VAPP) else None
+    extra = {key: "" for key in vm_state.extra_config(original) if key in unwanted} | extra
+    if spec.linked_clone:
+        location["diskMoveType"] = "createNewChildDiskBacking"
+    # Devices are changed afterwards: in a clone's spec that is deprecated.
+    clone = unchecked(
+        vim.vm.CloneSpec,
+        location=unchecked(vim.vm.RelocateSpec, **location),
+        config=config_spec(extra, **edit.fields),
+        snapshot=snapshot,
+        powerOn=False,
+        template=False,
+    )
+    datastore = location.get("datastore") or next(iter(current.get("datastore") or ()), None)
+    version = (await handle.session.wire.logged_in(handle.op)).codec.version
+    xml = render("spec", clone, vim.vm.CloneSpec, version)
+    return Order(source, folder, escape(name), xml, current.get("runtime.host"), datastore)
+
+
+def _check(spec: "VirtualMachine", original: Properties, edit: Edit) -> None:
+    if edit.refusal:
+        raise InvalidSpec(edit.refusal.message)
+    for change in edit.changes:
+        if change.needs:
+            raise InvalidSpec(
+                f"its template's {change.field} is {change.before!r}, "
+                f"and a clone's cannot be {change.after!r}"
+            )
+    slots = edit.nic_slots
+    if spec.customization:
+        if original.get(PENDING_CUSTOMIZATION):
+            raise InvalidSpec("its template has a customization of its own that has not run yet")
+        spec.customization._spec(str(spec.name), dict.fromkeys(slots))
+    if spec.address_filter and (absent := set(spec.address_filter.nics or ()) - set(slots)):
+        raise InvalidSpec(f"its address_filter names slot {min(absent)}, where it has no NIC")
+
+
+def _snapshot(spec: "VirtualMachine", snapshots: Any) -> Ref | None:
+    if name := spec.template_snapshot:
+        if (found := find_snapshot(snapshots, name=name)) is None:
+            raise InvalidSpec(f"its template has no snapshot {name!r}")
+        return found.snapshot
+    if not spec.linked_clone:
+        return None
+    if not (snapshots and snapshots.currentSnapshot):
+        raise InvalidSpec("a linked clone needs a snapshot of its template, and that has none")
+    return snapshots.currentSnapshot

@@ -1,0 +1,149 @@
+"""A VM's disks: what a spec says of them, and the device changes that follow."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, Strict, model_validator
+from pyVmomi import vim
+
+from cloudsync.adapter.engine import Operation
+from cloudsync.adapter.errors import InvalidSpec, OperationFailed
+from cloudsync.adapter.specs import Change, Flag, Name, Part, unwrap
+from cloudsync.adapter.wire import listing
+from cloudsync.vsphere.kinds.vm.result import KB_PER_GB, DiskResult
+from cloudsync.vsphere.kinds.vm.state import controllers_by_bus, disks_by_target
+from cloudsync.vsphere.kinds.vm_devices import Edit
+from cloudsync.vsphere.session import VSphereSession
+from cloudsync.vsphere.wire.inventory import Near
+
+_Device = vim.vm.device
+_UNITS = {"scsi": 64, "sata": 30, "nvme": 15, "ide": 2}
+_NARROW_SCSI_UNITS = 16
+
+
+def _check_target(target: str) -> str:
+    bus, _, unit = target.partition(":")
+    if int(unit) >= _UNITS[bus[:-1]] or (bus.startswith("scsi") and unit == "7"):
+        raise ValueError(f"{bus} has no unit {unit} for a disk")
+    return target
+
+
+def _plain(size: float) -> float:
+    return int(size) if size.is_integer() else size
+
+
+class Disk(Part):
+    """A disk, known by where it is attached. It can be added and grown."""
+
+    _known_by = "target"
+
+    target: Annotated[
+        Name, Field(pattern=r"^(scsi|sata|nvme|ide)[0-3]:[1-9]?\d$"), AfterValidator(_check_target)
+    ]
+    """Controller and unit. A template's first disk is usually `"scsi0:0"`."""
+    size_gb: Annotated[float, Strict(), Field(gt=0, lt=2**30), AfterValidator(_plain)] | None = None
+    """In GB of 2³⁰ bytes, rounded up to a whole MB. Needed to add a disk, and it can only grow."""
+    thin: Flag | None = None
+    """Create-only. True by default."""
+    datastore: Name | None = None
+    """Create-only. The VM's own by default."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_result(cls, value: Any) -> Any:
+        is_result = isinstance(value, DiskResult)
+        return {"target": value.target, "size_gb": value.size_gb} if is_result else value
+
+
+class Disks:
+    def __init__(
+        self, session: VSphereSession, op: Operation, wanted: Any, near: Near | None
+    ) -> None:
+        self._session = session
+        self._near = near
+        self._op = op
+        self._wanted: Sequence[Disk]
+        self._wanted, self._exactly = unwrap(() if wanted is None else wanted)
+
+    async def plan(self, edit: Edit, devices: Sequence[Any], *, linked: bool | None = None) -> None:
+        """`linked` is for a clone yet to be made, whose disks will not be its source's."""
+        if not (self._wanted or self._exactly):
+            return
+        disks, controllers = disks_by_target(devices), controllers_by_bus(devices)
+        for wanted in self._wanted:
+            if (disk := disks.pop(wanted.target, None)) is None:
+                await self._add(edit, wanted, controllers)
+            elif wanted.size_gb and _in_kb(wanted.size_gb) != _in_kb(_size(disk)):
+                chained = getattr(disk.backing, "parent", None) if linked is None else linked
+                self._resize(edit, wanted.target, disk, wanted.size_gb, chained=bool(chained))
+        for target, disk in disks.items() if self._exactly else ():
+            edit.refuse(f"disks.{target}", _size(disk), None)
+
+    def _resize(self, edit: Edit, target: str, disk: Any, size: float, *, chained: bool) -> None:
+        name = f"disks.{target}.size_gb"
+        if size < _size(disk):
+            edit.refuse(name, _size(disk), size)
+            return
+        edit.note(name, _size(disk), size, while_off=target.startswith("ide"))
+        if chained:
+            edit.refusal = OperationFailed(
+                f"disk {target} cannot grow on a linked clone, or while the VM has snapshots"
+            )
+        grown = copy.copy(disk)
+        grown.capacityInKB, grown.capacityInBytes = _in_kb(size), _in_kb(size) * 1024
+        edit.device("edit", grown)
+
+    async def _add(self, edit: Edit, wanted: Disk, controllers: dict[str, Any]) -> None:
+        bus, _, unit = wanted.target.partition(":")
+        if wanted.size_gb is None:
+            raise InvalidSpec(f"there is no disk {wanted.target}, and adding it needs size_gb=")
+        if bus not in controllers:
+            if not bus.startswith("scsi"):
+                raise InvalidSpec(f"there is no controller {bus}, only {listing(controllers)}")
+            # The guest is sure to have a driver for the kind that it boots from.
+            first = controllers.get("scsi0")
+            kind = type(first) if first else _Device.ParaVirtualSCSIController
+            controllers[bus] = kind(busNumber=int(bus[-1]), sharedBus="noSharing")
+            edit.device("add", controllers[bus])
+        narrow = not isinstance(controllers[bus], _Device.ParaVirtualSCSIController)
+        if bus.startswith("scsi") and narrow and int(unit) >= _NARROW_SCSI_UNITS:
+            raise InvalidSpec(f"{bus} has no unit {unit}: only paravirtual SCSI goes beyond 15")
+        backing = _Device.VirtualDisk.FlatVer2BackingInfo(
+            fileName="", diskMode="persistent", thinProvisioned=wanted.thin is not False
+        )
+        if wanted.datastore:
+            find = self._session.inventory.find
+            backing.datastore = await find(
+                self._op, vim.Datastore, "datastore", wanted.datastore, self._near
+            )
+            store = await self._session.reader.values(self._op, backing.datastore, "name")
+            backing.fileName = f"[{store['name']}]"
+        disk = _Device.VirtualDisk(
+            controllerKey=controllers[bus].key,
+            unitNumber=int(unit),
+            capacityInKB=_in_kb(wanted.size_gb),
+            capacityInBytes=_in_kb(wanted.size_gb) * 1024,
+            backing=backing,
+        )
+        edit.device("add", disk, fileOperation="create")
+        edit.added_disks.append(wanted.target)
+        edit.note(f"disks.{wanted.target}", None, wanted.size_gb, while_off=bus.startswith("ide"))
+
+
+def lost_at_power_off(devices: Sequence[Any] | None) -> list[Change]:
+    """A nonpersistent disk keeps its writes through a guest's own reboot, but no longer."""
+    return [
+        Change(f"disks.{target}", "its nonpersistent writes", None, needs="data loss")
+        for target, disk in disks_by_target(devices).items()
+        if "nonpersistent" in (getattr(disk.backing, "diskMode", None) or "")
+    ]
+
+
+def _size(disk: Any) -> float:
+    return _plain(disk.capacityInKB / KB_PER_GB)
+
+
+def _in_kb(size_gb: float) -> int:
+    return math.ceil(size_gb * 1024) * 1024

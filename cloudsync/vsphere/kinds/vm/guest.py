@@ -1,0 +1,207 @@
+"""Waiting for a guest: for the end of its customisation, and for its address."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from pyVmomi import vim
+
+from cloudsync.adapter.engine import Judge, Step, now, read_path, write_path
+from cloudsync.adapter.errors import NotFound, OperationFailed
+from cloudsync.vsphere.kinds.vm.addresses import cards_by_slot
+from cloudsync.vsphere.kinds.vm.handle import VmHandle
+from cloudsync.vsphere.kinds.vm.state import CUSTOMIZING, DEVICES, PENDING_CUSTOMIZATION, VmState
+from cloudsync.vsphere.wire import obstacles
+from cloudsync.vsphere.wire.properties import Properties
+
+if TYPE_CHECKING:
+    from cloudsync.vsphere.kinds.vm.spec import VirtualMachine
+
+_STATUS = "guest.customizationInfo"
+_FIRST_SIGN = 5 * 60
+"""How long we look for a customisation that is no longer pending, and has left no trace."""
+_NO_GATEWAYS = ' (give its customization gateways=, or pass wait_for="address")'
+_FAILURES = (
+    "CustomizationFailed",
+    "CustomizationLinuxIdentityFailed",
+    "CustomizationNetworkSetupFailed",
+    "CustomizationSysprepFailed",
+    "CustomizationUnknownFailure",
+)
+
+
+class Guest:
+    def __init__(self, spec: "VirtualMachine", handle: VmHandle) -> None:
+        self._spec = spec
+        self._handle = handle
+        self._session, self._op = handle.session, handle.op
+        self.filter = spec.address_filter or handle.session.settings.address_filter
+
+    async def ready(self, vm: VmState) -> VmState:
+        spec = self._spec
+        goal = spec.wait_for or ("routable" if spec.template or spec.power == "on" else "power")
+        if vm.power != "on" or goal == "power":
+            return vm
+        static: set[str] = set()
+        if customizing := vm.is_marked(CUSTOMIZING):
+            vm = await self._customized(vm)
+            # For a while, Tools can go on reporting the lease that the guest first booted with.
+            static = spec.customization._static_addresses() if spec.customization else set()
+        what = f"{'a routable' if goal == 'routable' else 'an'} address"
+
+        def lacks(seen: VmState) -> str | None:
+            if lack := self._lacks(seen, goal, static):
+                self._require_nics(seen, plugged_in=not customizing)  # Customising unplugs them.
+            return lack
+
+        vm = await self._until(vm, what, lacks)
+        if customizing:
+            ending = _EndOfCustomizing(spec, self._session, self._op, self._handle.options)
+            ending.parent, ending.ref = vm.parent, vm.ref
+            await write_path.converge(self._session, self._op, ending)
+        return vm
+
+    async def follow(
+        self, vm: VmState, judge: Judge[VmState | None], what: str, last_seen: str | None
+    ) -> VmState | None:
+        """Judge it on every change that the watcher sees, reading again what that does not."""
+        current: VmState | None = vm
+
+        def judge_watched(watched: Properties | None) -> str | None:
+            if watched is None or vm.is_outdated_by(watched):
+                return None
+            return judge(vm.with_guest(watched))
+
+        while True:
+            watched = await self._session.watcher.until(
+                self._op, vm.ref, judge_watched, what=what, last_seen=last_seen
+            )
+            if watched is not None and not vm.is_outdated_by(watched):
+                return vm.with_guest(watched)
+            current = await self._handle.read()
+            if (last_seen := judge(current)) is None or current is None:
+                return current
+            vm = current
+
+    async def _until(
+        self, vm: VmState, what: str, lacks: Callable[[VmState], str | None]
+    ) -> VmState:
+        def judge(seen: VmState | None) -> str | None:
+            running = _running(seen, what)
+            return _unless_stuck(running, lacks(running))
+
+        if (last_seen := judge(vm)) is None:
+            return vm
+        return await self.follow(vm, judge, f"{what} on VM {vm.name}", last_seen) or vm
+
+    def _lacks(self, vm: VmState, goal: str, static: set[str]) -> str | None:
+        if not (addresses := vm.addresses(self.filter)):
+            return "no address"
+        reported = {each.text for each in vm.addresses(None)}
+        if static and not static & reported:
+            return f"{addresses[0].text}, not yet {min(static)}"
+        for slot in (self.filter and self.filter.nics) or ():
+            if all(address.slot != slot for address in addresses):
+                return f"no address on NIC {slot}"
+        if goal == "routable" and not addresses[0].routable:
+            custom = self._spec.customization
+            advice = _NO_GATEWAYS if custom and custom._lacks_gateways() else ""
+            return f"{addresses[0].text} with no default route{advice}"
+        return None
+
+    def _require_nics(self, vm: VmState, *, plugged_in: bool) -> None:
+        cards = cards_by_slot(vm.own.get(DEVICES))
+        slots = {slot for slot, card in cards.items() if not (plugged_in and _is_unplugged(card))}
+        absent = set((self.filter and self.filter.nics) or ()) - slots
+        if absent or not slots:
+            which = f"NIC in slot {min(absent)}" if absent else "NIC"
+            raise OperationFailed(
+                f"it has no {which} that is connected, so no address will come. "
+                'Connect one, or pass wait_for="power"'
+            )
+
+    async def _customized(self, vm: VmState) -> VmState:
+        """Hosts before 7.0.2 have no status to watch, and tell of the end only by an event."""
+        what, last_sign = "the end of its customization", now()
+
+        async def is_known(seen: VmState) -> bool:
+            nonlocal last_sign
+            if _status(seen) or await self._ended_by_event(seen):
+                return True
+            if seen.own.get(PENDING_CUSTOMIZATION):
+                last_sign = now()
+            # It may have ended while nobody waited, and since then the events have expired.
+            overdue = now() - last_sign >= _FIRST_SIGN
+            if overdue and await self._events(seen, "CustomizationStartedEvent"):
+                last_sign, overdue = now(), False
+            return overdue
+
+        async def look() -> tuple[VmState, bool]:
+            seen = _running(await self._handle.read(), what)
+            return seen, await is_known(seen)
+
+        def judge(seen: tuple[VmState, bool]) -> str | None:
+            return _unless_stuck(seen[0], None if seen[1] else "no event yet")
+
+        if not await is_known(vm):
+            vm, _ = await read_path.poll(self._op, look, judge, what=what)
+        return await self._until(vm, what, _customization_lacks) if _status(vm) else vm
+
+    async def _ended_by_event(self, vm: VmState) -> bool:
+        events = await self._events(vm, "CustomizationSucceeded", *_FAILURES)
+        last = max(events, key=lambda event: event.key, default=None)
+        if isinstance(last, vim.event.CustomizationFailed):
+            raise _failed(last.fullFormattedMessage, last._wsdlName)
+        return last is not None
+
+    async def _events(self, vm: VmState, *types: str) -> list[Any]:
+        wire, Filter = self._session.wire, vim.event.EventFilterSpec
+        entity = Filter.ByEntity(entity=vm.ref, recursion="self")
+        wanted = Filter(entity=entity, eventTypeId=list(types))
+        manager = (await wire.content(self._op)).eventManager
+        return list(await wire.read(self._op, "QueryEvents", manager, filter=wanted))
+
+
+class _EndOfCustomizing(VmHandle):
+    """Events expire, so a rerun can tell only by this mark whether there is anything to await."""
+
+    async def next_write(self, state: VmState | None) -> Step | None:
+        if state is None or not state.is_marked(CUSTOMIZING):
+            return None
+        return self.reconfigure(state, "mark the customization as finished", {CUSTOMIZING: ""})
+
+
+def _running(vm: VmState | None, what: str) -> VmState:
+    if vm is None:
+        raise NotFound(f"it was deleted while waiting for {what}")
+    if error := obstacles.out_of_touch(vm.own):  # All else that vCenter says of it is then stale.
+        raise error
+    if vm.power != "on":
+        raise OperationFailed(f"it was {vm.power} again while waiting for {what}")
+    return vm
+
+
+def _unless_stuck(vm: VmState, lack: str | None) -> str | None:
+    if lack and (error := obstacles.obstacle(vm.own)):
+        raise error
+    return lack
+
+
+def _is_unplugged(card: Any) -> bool:
+    cable = card.connectable
+    return cable is not None and not (cable.connected or cable.startConnected)
+
+
+def _status(vm: VmState) -> str | None:
+    status = getattr(vm.own.get(_STATUS), "customizationStatus", None) or ""
+    status = status.removeprefix("TOOLSDEPLOYPKG_").lower()
+    return None if status in ("", "idle") else status
+
+
+def _customization_lacks(vm: VmState) -> str | None:
+    if (status := _status(vm)) == "failed":
+        raise _failed(vm.own[_STATUS].errorMsg, "CustomizationFailed")
+    return None if status == "succeeded" else status or "idle"
+
+
+def _failed(message: str | None, code: str) -> OperationFailed:
+    return OperationFailed(f"its customization failed: {message or 'no reason given'}", code=code)

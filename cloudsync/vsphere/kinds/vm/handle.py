@@ -1,0 +1,152 @@
+"""The writes that one VM can be sent, and shutting its guest down."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Any
+from weakref import proxy
+
+from pyVmomi import vim
+
+from cloudsync.adapter.engine import (
+    LATE_LANDING,
+    LookAgain,
+    Step,
+    StepAside,
+    format_seconds,
+    now,
+    read_path,
+)
+from cloudsync.adapter.errors import Failure, OperationFailed, Verdict
+from cloudsync.adapter.specs import Change
+from cloudsync.vsphere.kinds.entity import Handle
+from cloudsync.vsphere.kinds.vm.hardware import config_spec
+from cloudsync.vsphere.kinds.vm.state import UNFINISHED, VmState
+from cloudsync.vsphere.wire import obstacles, tasks
+from cloudsync.vsphere.wire.codec import Ref
+from cloudsync.vsphere.wire.properties import Properties, Query
+from cloudsync.vsphere.wire.reading import Shape
+
+DEFAULT_GRACE = 5 * 60
+
+_TOOLS_STATUS, _TOOLS_VERSION = "guest.toolsRunningStatus", "guest.toolsVersionStatus2"
+_OF_TOOLS = ("name", "runtime.powerState", _TOOLS_STATUS, _TOOLS_VERSION, *obstacles.PATHS)
+_TOOLS = Shape("a VM's Tools", Query({vim.VirtualMachine: _OF_TOOLS}), lambda own, found: own)
+
+
+class VmHandle(Handle[VmState]):
+    @cached_property
+    def _shutdown(self) -> "Shutdown":
+        return Shutdown(self, grace=DEFAULT_GRACE, force=True)
+
+    def step_aside_for_clones(self, vm: VmState) -> None:
+        """Until a clone of it ends, nothing shows whether that will depend on its disks."""
+        for task in vm.being_cloned_by:
+            raise StepAside(partial(tasks.wait_out, self.session.watcher, self.op, task, "a clone"))
+
+    def power_on(self, vm: VmState, changes: Sequence[Change], host: Ref | None = None) -> Step:
+        return self.step("power on", "PowerOnVM_Task", vm.ref, changes, host=host)
+
+    def power_off(self, vm: VmState, changes: Sequence[Change]) -> Step:
+        return self.step("power off", "PowerOffVM_Task", vm.ref, changes)
+
+    def reconfigure(
+        self,
+        vm: VmState,
+        what: str,
+        extra: Mapping[str, str],
+        changes: Sequence[Change] = (),
+        **fields: Any,
+    ) -> Step:
+        """vCenter refuses it if anyone has reconfigured the VM since `vm` was read."""
+        spec = config_spec(extra, changeVersion=vm.own.get("config.changeVersion"), **fields)
+        return self.step(what, "ReconfigVM_Task", vm.ref, changes, spec=spec)
+
+
+def cannot_start(vm: VmState) -> OperationFailed | None:
+    """For a call that does not finish the VM's create itself."""
+    if vm.is_marked(UNFINISHED):
+        return OperationFailed(
+            "its create is unfinished, so it may not be in its zone yet. "
+            "Ensure the spec that has its template first"
+        )
+    return None
+
+
+class Shutdown:
+    """Asks the guest to shut down, and if it has not done so in time, cuts the power or fails."""
+
+    def __init__(self, handle: VmHandle, *, grace: float, force: bool) -> None:
+        self._handle: VmHandle = proxy(handle)  # A cycle would outlive the call.
+        self._grace = grace
+        self._force = force
+        self._deadline: float | None = None
+        """Set once the guest may have been asked."""
+        self._deadline_for_tools: float | None = None
+        self._given_up: str | None = None
+
+    def step(self, vm: VmState, changes: Sequence[Change]) -> Step:
+        if self._grace and not self._given_up:
+            if vm.power == "suspended":  # Its memory holds all that it has not yet written.
+                return self._handle.step("resume", "PowerOnVM_Task", vm.ref, changes)
+            return Step(
+                "shut down",
+                lambda: self._ask(vm.ref, vm.name),
+                changes,
+                shows_within=10,
+                look_for=LATE_LANDING,
+            )
+        if not self._force:
+            raise OperationFailed(f"{self._given_up}, and force=False forbids cutting the power")
+        return self._handle.power_off(vm, changes)
+
+    async def _ask(self, vm: Ref, name: str) -> None:
+        session, op = self._handle.session, self._handle.op
+        deadline = self._deadline or now() + self._grace
+        try:
+            await session.invoke(op, "shut down", "ShutdownGuest", vm, {})
+        except Failure as failure:
+            if failure.verdict is Verdict.UNKNOWN:
+                self._deadline = deadline
+            if failure.error.code != "ToolsUnavailable":
+                raise
+            # After a lost request, Tools may have stopped because the guest is on its way down.
+            if self._deadline is None:
+                await self._wait_for_tools(vm, name)
+                raise LookAgain from None
+        self._deadline = deadline
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                what = f"the guest of VM {name} to shut down"
+                await session.watcher.until(op, vm, _still_running, what=what, last_seen="on")
+                return
+        self._given_up = f"the guest is still running after {format_seconds(self._grace)}"
+
+    async def _wait_for_tools(self, vm: Ref, name: str) -> None:
+        """The guest may still be booting, or be on its way down already."""
+        op = self._handle.op
+        read = partial(self._handle.session.reader.get, op, _TOOLS, vm)
+        if (seen := await read()) and seen.get(_TOOLS_VERSION) == "guestToolsNotInstalled":
+            self._given_up = "VMware Tools is not installed, so the guest cannot be asked"
+            return
+        self._deadline_for_tools = self._deadline_for_tools or now() + self._grace
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(self._deadline_for_tools):
+                what = f"VMware Tools in VM {name}, to ask the guest to shut down"
+                await read_path.poll(op, read, _without_tools, what=what)
+                return
+        self._given_up = "VMware Tools is not running, so the guest cannot be asked"
+
+
+def _still_running(vm: Properties | None) -> str | None:
+    if vm is None or vm.checked().get("runtime.powerState") != "poweredOn":
+        return None
+    if error := obstacles.obstacle(vm):
+        raise error
+    return "on"
+
+
+def _without_tools(vm: Properties | None) -> str | None:
+    waits = vm and _still_running(vm) and vm.get(_TOOLS_STATUS) != "guestToolsRunning"
+    return "not running" if waits else None

@@ -1,0 +1,181 @@
+"""A VM's NICs: what a spec says of them, and the device changes that follow."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, model_validator
+from pyVmomi import vim
+
+from cloudsync.adapter.engine import Operation
+from cloudsync.adapter.errors import InvalidSpec
+from cloudsync.adapter.specs import Name, Part, unwrap
+from cloudsync.vsphere.kinds.base import resolve
+from cloudsync.vsphere.kinds.inventory.port_group import SWITCH, NetworkReference
+from cloudsync.vsphere.kinds.vm.addresses import FIRST_NIC_UNIT, VIRTUAL_SLOTS, Slot, cards_by_slot
+from cloudsync.vsphere.kinds.vm.result import ADAPTERS, NicResult, adapter_name, network_name
+from cloudsync.vsphere.kinds.vm_devices import Edit
+from cloudsync.vsphere.session import VSphereSession
+from cloudsync.vsphere.wire.inventory import Near, unescape
+
+_Device = vim.vm.device
+_Card = _Device.VirtualEthernetCard
+_Adapter = Literal[
+    "vmxnet3",
+    "e1000e",
+    "e1000",
+    "vmxnet3vrdma",
+    "vmxnet2",
+    "vmxnet",
+    "pcnet32",
+    "sriovethernetcard",
+]
+
+
+class Nic(Part):
+    """A network adapter, known by its slot, or else by what else is said of it."""
+
+    _known_by = "_default_slot"
+
+    slot: Slot | None = None
+    """From 0, which is "Network adapter 1" in vCenter, to 9. By default that of the NIC which has
+    this `mac`, or else this `network` and `adapter`. If none does, 0."""
+    network: NetworkReference | None = None
+    """A standard or distributed port group. Needed to add a NIC."""
+    adapter: _Adapter | None = None
+    """Immutable. A new NIC can be a `"vmxnet3"`, the default, an `"e1000e"` or an `"e1000"`."""
+    mac: Annotated[Name, Field(pattern=r"^([0-9a-fA-F]{2}:){5}[0-9a-fA-F]{2}$")] | None = None
+    """vCenter chooses one by default."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_result(cls, value: Any) -> Any:
+        return {**dict(value), "mac": value.mac or None} if isinstance(value, NicResult) else value
+
+    @property
+    def _default_slot(self) -> int:
+        return self.slot or 0
+
+
+class Nics:
+    def __init__(
+        self, session: VSphereSession, op: Operation, wanted: Any, near: Near | None
+    ) -> None:
+        self._session = session
+        self._near = near
+        self._op = op
+        self._wanted: Sequence[Nic]
+        self._wanted, self._exactly = unwrap(() if wanted is None else wanted)
+        self._networks: dict[object, tuple[str, Any]] = {}
+
+    async def plan(self, edit: Edit, devices: Sequence[Any], names: Mapping[str, str]) -> None:
+        cards = cards_by_slot(devices)
+        wanted = {await self._slot_of(nic, cards, names): nic for nic in self._wanted}
+        # A passthrough card is the host's hardware, which no spec could put back.
+        spared = (slot for slot in cards if not self._exactly or slot not in VIRTUAL_SLOTS)
+        edit.nic_slots = sorted({*spared, *wanted})
+        for slot, nic in wanted.items():
+            if (holder := _slot_with(nic.mac, cards)) != slot and holder in edit.nic_slots:
+                raise InvalidSpec(f"nics.{slot}.mac is that of the NIC in slot {holder}")
+            if slot in cards:
+                await self._change(edit, slot, nic, cards[slot], names)
+            else:
+                await self._add(edit, slot, nic, devices)
+        for slot, card in cards.items():
+            if slot not in edit.nic_slots:
+                edit.note(f"nics.{slot}", network_name(card, names), None)
+                edit.device("remove", card)
+
+    async def _slot_of(self, nic: Nic, cards: Mapping[int, Any], names: Mapping[str, str]) -> int:
+        if nic.slot is not None:
+            return nic.slot
+        named = {each.slot for each in self._wanted}
+        free = {slot: card for slot, card in cards.items() if slot not in named}
+        if (slot := _slot_with(nic.mac, free)) is not None:
+            return slot
+        fitting = [
+            slot
+            for slot, card in (free.items() if nic.network or nic.adapter else ())
+            if nic.adapter in (None, adapter_name(card))
+            if nic.adapter or slot in VIRTUAL_SLOTS
+            if nic.network is None or await self._is_on(nic.network, card, names)
+        ]
+        # Which of several is meant matters only if that one changes, or the others go.
+        if len(fitting) > 1 and (self._exactly or nic.mac):
+            slots = ", ".join(map(str, fitting))
+            raise InvalidSpec(f"nics: {nic!r} could be any of those in slots {slots}: give slot=")
+        return next(iter(fitting), 0)
+
+    async def _add(self, edit: Edit, slot: int, wanted: Nic, devices: Sequence[Any]) -> None:
+        adapter = wanted.adapter or "vmxnet3"
+        if slot not in VIRTUAL_SLOTS or adapter not in ADAPTERS:
+            raise InvalidSpec(
+                f"there is no NIC in slot {slot}, and cloudsync cannot add such a one"
+            )
+        if wanted.network is None:
+            raise InvalidSpec(f"there is no NIC in slot {slot}, and adding it needs network=")
+        name, backing = await self._network(wanted.network)
+        buses = (each.key for each in devices if isinstance(each, _Device.VirtualPCIController))
+        card = ADAPTERS[adapter](
+            controllerKey=next(buses, None),
+            unitNumber=FIRST_NIC_UNIT + slot,
+            backing=backing,
+            addressType="manual" if wanted.mac else "generated",
+            macAddress=wanted.mac,
+            connectable=_Device.VirtualDevice.ConnectInfo(
+                startConnected=True, connected=edit.running, allowGuestControl=True
+            ),
+        )
+        edit.device("add", card)
+        edit.note(f"nics.{slot}", None, name)
+
+    async def _change(
+        self, edit: Edit, slot: int, wanted: Nic, card: Any, names: Mapping[str, str]
+    ) -> None:
+        nic, changed, known = f"nics.{slot}", copy.copy(card), len(edit.changes)
+        if wanted.adapter not in (None, adapter_name(card)):
+            edit.refuse(f"{nic}.adapter", adapter_name(card), wanted.adapter)
+        if wanted.network and not await self._is_on(wanted.network, card, names):
+            name, changed.backing = await self._network(wanted.network)
+            before, passthrough = network_name(card, names), slot not in VIRTUAL_SLOTS
+            edit.note(f"{nic}.network", before, name, while_off=passthrough)
+        if wanted.mac and wanted.mac.lower() != (card.macAddress or "").lower():
+            changed.addressType, changed.macAddress = "manual", wanted.mac
+            edit.note(f"{nic}.mac", card.macAddress, wanted.mac, while_off=True)
+        if len(edit.changes) > known:
+            edit.device("edit", changed)
+
+    async def _is_on(self, network: object, card: Any, names: Mapping[str, str]) -> bool:
+        if network == network_name(card, names):  # Even if other port groups share that name.
+            return True
+        return _network_key((await self._network(network))[1]) == _network_key(card.backing)
+
+    async def _network(self, network: object) -> tuple[str, Any]:
+        """Its name, and a card's backing on it."""
+        if network not in self._networks:
+            self._networks[network] = await self._backing(network)
+        return self._networks[network]
+
+    async def _backing(self, network: object) -> tuple[str, Any]:
+        ref = await resolve(self._session, self._op, vim.Network, "network", network, self._near)
+        read = self._session.reader.values
+        if isinstance(ref, vim.OpaqueNetwork):
+            raise InvalidSpec(f"{network} is an opaque NSX network, not a port group")
+        if not isinstance(ref, vim.dvs.DistributedVirtualPortgroup):
+            stored = (await read(self._op, ref, "name"))["name"]
+            return unescape(stored), _Card.NetworkBackingInfo(deviceName=stored, network=ref)
+        group = await read(self._op, ref, "name", "key", SWITCH)
+        switch = await read(self._op, group[SWITCH], "uuid")
+        port = vim.dvs.PortConnection(switchUuid=switch["uuid"], portgroupKey=group["key"])
+        return unescape(group["name"]), _Card.DistributedVirtualPortBackingInfo(port=port)
+
+
+def _network_key(backing: Any) -> tuple[str, str]:
+    if port := getattr(backing, "port", None):
+        return "distributed", port.portgroupKey
+    return "standard", unescape(getattr(backing, "deviceName", None) or "")
+
+
+def _slot_with(mac: str | None, cards: Mapping[int, Any]) -> int | None:
+    macs = {card.macAddress.lower(): slot for slot, card in cards.items() if card.macAddress}
+    return macs.get((mac or "").lower())

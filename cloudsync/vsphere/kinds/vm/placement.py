@@ -1,0 +1,178 @@
+"""Where a VM belongs: settled before it is created, and joined before it is powered on."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+from pyVmomi import vim
+
+from cloudsync.adapter.engine import Operation, Options, Step, write_path
+from cloudsync.adapter.errors import InvalidSpec
+from cloudsync.adapter.specs import REMOVE, Change, Name, Part
+from cloudsync.vsphere.kinds.base import resolve
+from cloudsync.vsphere.kinds.cluster.editing import ClusterEditor, Membership
+from cloudsync.vsphere.kinds.cluster.groups import VmGroupReference, cluster_named_by, group_name
+from cloudsync.vsphere.kinds.cluster.module import (
+    ClusterModule,
+    ClusterModuleResult,
+    Module,
+    modules_in,
+)
+from cloudsync.vsphere.kinds.inventory.resource_pool import PoolReference
+from cloudsync.vsphere.kinds.vm.state import VmState
+from cloudsync.vsphere.session import VSphereSession
+from cloudsync.vsphere.wire.codec import Ref
+from cloudsync.vsphere.wire.inventory import Near
+
+if TYPE_CHECKING:
+    from cloudsync.vsphere.kinds.vm.spec import VirtualMachine
+
+
+class FailureDomain(Part):
+    """A zone: a cluster, and the VM group that a VM-host rule ties to that zone's hosts."""
+
+    cluster: Name | None = None
+    """A name or an inventory path. By default that of its group or pool, or the only one."""
+    vm_group: VmGroupReference | None = None
+    """The group that its VMs join before they are powered on."""
+    pool: PoolReference | None = None
+    """For new VMs that name no `pool`. The cluster's root pool by default."""
+    datastore: Name | None = None
+    """For new VMs that name no `datastore`. The template's by default."""
+
+
+_ANYWHERE = FailureDomain.model_construct()
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    session: VSphereSession
+    op: Operation
+    spec: "VirtualMachine"
+    domain: FailureDomain
+    editor: ClusterEditor
+    group: str | None
+    module: Module | None
+    pool: Ref | None
+    host: Ref | None
+    near: Near | None
+
+    @classmethod
+    async def settle(
+        cls,
+        session: VSphereSession,
+        op: Operation,
+        spec: "VirtualMachine",
+        *,
+        new: bool,
+        current: Ref | None,
+        near: Near | None,
+    ) -> Self:
+        """Everything that names a cluster must agree. If nothing does, it is the current one."""
+        inherits = new and spec.failure_domain is None and spec.vm_group is None
+        domain = session.settings.failure_domain if inherits else spec.failure_domain
+        domain = domain or _ANYWHERE
+        group = spec.vm_group or domain.vm_group
+        named = {"VM group": await cluster_named_by(session, op, group)}
+        for what, name in (("cluster", spec.cluster), ("failure domain", domain.cluster)):
+            named[what] = name and await session.inventory.cluster(op, name, near)
+        pool = host = None
+        if wanted := spec.pool or (new and domain.pool):
+            pool = await resolve(session, op, vim.ResourcePool, "resource pool", wanted, near)
+            named["pool"] = (await session.reader.values(op, pool, "owner"))["owner"]
+        if new and spec.host:
+            host = await session.inventory.find(op, vim.HostSystem, "host", spec.host, near)
+            named["host"] = (await session.reader.values(op, host, "parent"))["parent"]
+        clusters = {what: ref for what, ref in named.items() if ref}
+        if len(set(clusters.values())) > 1:
+            each = ", ".join(f"its {what} {ref._moId}" for what, ref in clusters.items())
+            raise InvalidSpec(f"it names different clusters: {each}")
+        cluster = next(iter(clusters.values()), current)
+        cluster = cluster or await session.inventory.cluster(op, None, near)
+        editor = ClusterEditor(session, op, cluster)
+        given = spec.cluster_module
+        id = given.id if isinstance(given, ClusterModule) else given
+        module = Module(session, op, id, Options()) if isinstance(id, str) else None
+        return cls(session, op, spec, domain, editor, group_name(group), module, pool, host, near)
+
+    async def location(self) -> dict[str, Any]:
+        """Where to clone to. Raises unless a new VM could take its place there."""
+        cluster = await self.editor.read()
+        if self.group:
+            cluster.require(vim.cluster.VmGroup, self.group)
+            suitable = cluster.allowed_hosts(self.group, preferred=True)
+            # Without DRS, a clone lands on any host, and then starts there or not at all.
+            if cluster.lacks_drs and not self.host and suitable != set(cluster.hosts):
+                raise InvalidSpec(
+                    f"cluster {cluster.name} has no DRS to choose a host that suits VM group "
+                    f"{self.group}, since DRS is off or in manual mode: give host="
+                )
+            if self.host and self.host not in cluster.allowed_hosts(self.group):
+                raise InvalidSpec(
+                    f"a mandatory rule keeps VM group {self.group} off host {self.spec.host}"
+                )
+        if self.module:
+            await self._read(self.module)
+        location = {"pool": self.pool or cluster.pool, "host": self.host}
+        if datastore := self.spec.datastore or self.domain.datastore:
+            location["datastore"] = await self.session.inventory.find(
+                self.op, vim.Datastore, "datastore", datastore, self.near
+            )
+        return location
+
+    def moves(self, vm: VmState) -> list[Change]:
+        """What differs, and only a migration could change."""
+        places = {
+            "cluster": (vm.cluster, self.editor.ref),
+            "pool": (vm.own.get("resourcePool"), self.spec.pool and self.pool),
+        }
+        return [
+            Change(field, have._moId, want._moId, needs="replacement")
+            for field, (have, want) in places.items()
+            if have and want and have != want
+        ]
+
+    async def steps(self, vm: Ref) -> list[Step]:
+        return [*await self._group_steps(vm), *await self._module_steps(vm)]
+
+    async def _group_steps(self, vm: Ref) -> list[Step]:
+        if self.spec.vm_group is REMOVE:
+            groups = (await self.editor.read()).groups_of(vm)
+            return [self._step(Membership(self.editor, each, vm, False)) for each in groups]
+        if not self.group or (cluster := await self.editor.read()).has_member(self.group, vm):
+            return []
+        join = self._step(Membership(self.editor, self.group, vm, True))
+        if rival := cluster.rival_group(vm, self.group):
+            join = replace(
+                join, changes=[Change("vm_group", rival, self.group, needs="replacement")]
+            )
+        return [join]
+
+    def _step(self, membership: Membership) -> Step:
+        send = partial(write_path.converge, self.session, self.op, membership)
+        return Step(f"{membership.name} {membership.group}", send, membership.changes)
+
+    async def _module_steps(self, vm: Ref) -> list[Step]:
+        if self.spec.cluster_module is REMOVE:
+            return [
+                Step(
+                    f"leave cluster module {module.id}",
+                    partial(
+                        Module(self.session, self.op, module.id, Options()).change, "remove", vm
+                    ),
+                    [Change("cluster_module", module.id, None)],
+                )
+                for module in await modules_in(self.session, self.op, self.editor.ref)
+                if vm._moId in module.members
+            ]
+        if not self.module or vm._moId in (module := await self._read(self.module)).members:
+            return []
+        changes = [Change("cluster_module", None, module.id)]
+        return [Step("join the cluster module", partial(self.module.change, "add", vm), changes)]
+
+    async def _read(self, module: Module) -> ClusterModuleResult:
+        if (found := await module.read()) is None:
+            raise module.missing()
+        if found.cluster != self.editor.ref._moId:
+            raise InvalidSpec(f"cluster module {found.id} belongs to another cluster")
+        return found

@@ -1,0 +1,184 @@
+"""Snapshots of a VM."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import Field
+from pyVmomi import vim
+
+from cloudsync.adapter.engine import Bound, Lock, Operation, Options, Resource, Step
+from cloudsync.adapter.errors import NotFound
+from cloudsync.adapter.specs import Change, Flag, Name, NameFilter, Page, with_raw
+from cloudsync.vsphere.kinds.base import (
+    ID_PATTERN,
+    EntityName,
+    VSphereResult,
+    VSphereSpec,
+    XmlText,
+    resolve,
+)
+from cloudsync.vsphere.kinds.disk_users import disks_in_snapshot, require_no_linked_clones
+from cloudsync.vsphere.kinds.vm.handle import VmHandle
+from cloudsync.vsphere.kinds.vm.snapshot_tree import (
+    as_sent,
+    description_of,
+    every_snapshot,
+    find_snapshot,
+    name_of,
+)
+from cloudsync.vsphere.kinds.vm.spec import VirtualMachine, VmReference
+from cloudsync.vsphere.session import VSphereSession
+from cloudsync.vsphere.wire.codec import Ref
+
+
+class SnapshotResult(VSphereResult):
+    """Its `id` is the VM's and its own, as in `vm-42/snapshot-7`."""
+
+    vm: str
+    """The VM's id."""
+    description: str
+    """Empty if it has none."""
+    taken_at: datetime
+    """By vCenter's clock."""
+    is_current: bool
+    """Whether the VM's present state derives from it."""
+
+
+class _Filters(NameFilter):
+    vm: VmReference
+
+
+class Snapshot(VSphereSpec):
+    """A snapshot. `ensure` takes one if the VM has none of this name."""
+
+    _noun = "snapshot"
+    _result = SnapshotResult
+    _identity = ("vm", "name")
+    _filters = _Filters
+
+    id: Annotated[Name, Field(pattern=f"{ID_PATTERN}/{ID_PATTERN[1:]}$")] | None = None
+    """The VM's id and its own, as in `vm-42/snapshot-7`, in place of `vm` and `name`."""
+    vm: VmReference | None = None
+    """With `name`, its identity."""
+    name: EntityName | None = None
+    """At most 80 characters. If the VM has several of this name, give `id`."""
+    description: XmlText | None = None
+    """Create-only."""
+    memory: Flag | None = None
+    """Create-only. Keep a running VM's memory too, so that it runs on after a revert."""
+    quiesce: Flag | None = None
+    """Create-only. Have VMware Tools flush the guest's file systems first."""
+
+    def _bind(self, session: VSphereSession, op: Operation, options: Options) -> "SnapshotOfVm":
+        return SnapshotOfVm(self, session, op, options)
+
+    async def _locate(self, session: VSphereSession, op: Operation) -> Ref | None:
+        found = await SnapshotOfVm(self, session, op, Options()).read()
+        return found and found.node.snapshot
+
+    @classmethod
+    async def _page(
+        cls, session: VSphereSession, op: Operation, filters: _Filters, cursor: None
+    ) -> Page[SnapshotResult]:
+        vm = await resolve(session, op, vim.VirtualMachine, "VM", filters.vm)
+        info = (await session.reader.values(op, vm, "snapshot")).get("snapshot")
+        results = (_Found(node, info).result() for node in every_snapshot(info))
+        return Page([each for each in results if filters.admits(each.name)])
+
+
+@dataclass(frozen=True)
+class _Found:
+    node: Any
+    info: Any
+
+    def result(self) -> SnapshotResult:
+        node = self.node
+        return with_raw(
+            SnapshotResult(
+                id=f"{node.vm._moId}/{node.snapshot._moId}",
+                name=name_of(node),
+                vm=node.vm._moId,
+                description=description_of(node),
+                taken_at=node.createTime,
+                is_current=node.snapshot == self.info.currentSnapshot,
+            ),
+            lambda: node,
+        )
+
+
+class SnapshotOfVm(Bound[Snapshot, VSphereSession], Resource[_Found, SnapshotResult]):
+    _vm: VmHandle | None = None
+    _writing = False
+
+    async def vm(self) -> VmHandle:
+        if self._vm is None:
+            if self.spec.id:
+                id = self.spec.id.partition("/")[0]
+            else:
+                find = resolve(self.session, self.op, vim.VirtualMachine, "VM", self.spec.vm)
+                id = (await find)._moId
+            self._vm = VmHandle(VirtualMachine(id=id), self.session, self.op, Options())
+        return self._vm
+
+    async def locks(self, *, deleting: bool) -> Sequence[Lock]:
+        self._writing = True
+        try:
+            return await (await self.vm()).locks(deleting=deleting)
+        except NotFound:
+            if deleting:
+                return []
+            raise
+
+    async def read(self) -> _Found | None:
+        try:
+            vm = await self.vm()
+            # A snapshot shows only when its task ends, so even its absence needs a VM at rest.
+            if self._writing and (state := await vm.read()):
+                await vm.settled(state)
+            own = await self.session.reader.values(self.op, vm.ref, "snapshot")
+        except NotFound:
+            return None
+        id = self.spec.id and self.spec.id.partition("/")[2]
+        node = find_snapshot(own.get("snapshot"), name=self.spec.name, id=id)
+        return _Found(node, own["snapshot"]) if node else None
+
+    async def differences(self, state: _Found | None) -> Sequence[Change]:
+        return [] if state else [Change("name", None, self.spec.name)]
+
+    async def next_write(self, state: _Found | None) -> Step | None:
+        if state is not None:
+            return None
+        spec, vm = self.spec, await self.vm()
+        if spec.name is None:
+            raise NotFound(f"there is no snapshot {spec.id}")
+        step = vm.step(
+            "create",
+            "CreateSnapshot_Task",
+            vm.ref,
+            await self.differences(None),
+            **as_sent(spec.name, spec.description),
+            memory=bool(spec.memory),
+            quiesce=bool(spec.quiesce),
+        )
+        # vCenter allows equal names, so a lost request that landed late would make a twin.
+        return replace(step, repeatable=False, attempts=1)
+
+    async def next_removal(self, state: _Found) -> Step:
+        snapshot, vm = state.node.snapshot, await self.vm()
+        if owner := await vm.read():
+            vm.step_aside_for_clones(owner)
+        disks = await disks_in_snapshot(self.session, self.op, snapshot)
+        files = [disk.backing for disk in disks.values()]
+        await require_no_linked_clones(self.session, self.op, vm.ref, files)
+        return vm.step("delete", "RemoveSnapshot_Task", snapshot, removeChildren=False)
+
+    def result(self, state: _Found) -> SnapshotResult:
+        return state.result()
+
+    async def revert(self, idempotent: bool, state: _Found | None) -> Step:
+        if state is None:
+            raise NotFound("it does not exist")
+        step = (await self.vm()).step("revert", "RevertToSnapshot_Task", state.node.snapshot)
+        return replace(step, repeatable=idempotent, look_for=0)

@@ -1,0 +1,212 @@
+"""The spec of a virtual machine."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pyVmomi import vim
+
+from cloudsync.adapter.engine import Operation, Options
+from cloudsync.adapter.specs import (
+    REMOVE,
+    Children,
+    Count,
+    Entries,
+    Flag,
+    Name,
+    Page,
+    Removable,
+    distinct,
+    reference,
+    unwrap,
+)
+from cloudsync.vsphere.kinds.base import XmlText
+from cloudsync.vsphere.kinds.cluster.groups import VmGroupReference
+from cloudsync.vsphere.kinds.cluster.module import ClusterModuleReference
+from cloudsync.vsphere.kinds.entity import EntitySpec
+from cloudsync.vsphere.kinds.inventory.folder import FolderReference, find_folder
+from cloudsync.vsphere.kinds.inventory.resource_pool import ClusterFilters, PoolReference
+from cloudsync.vsphere.kinds.listing import matching, page_of
+from cloudsync.vsphere.kinds.tagging.tag import TagReference, find_tag
+from cloudsync.vsphere.kinds.vm import state as vm_state
+from cloudsync.vsphere.kinds.vm.addresses import AddressFilter
+from cloudsync.vsphere.kinds.vm.customization import (
+    CloudInit,
+    LinuxCustomization,
+    WindowsCustomization,
+)
+from cloudsync.vsphere.kinds.vm.disks import Disk
+from cloudsync.vsphere.kinds.vm.nics import Nic
+from cloudsync.vsphere.kinds.vm.placement import FailureDomain
+from cloudsync.vsphere.kinds.vm.resource import Vm
+from cloudsync.vsphere.kinds.vm.result import DiskResult, NicResult, VirtualMachineResult, describe
+from cloudsync.vsphere.session import VSphereSession
+from cloudsync.vsphere.wire.codec import Ref
+from cloudsync.vsphere.wire.inventory import Near
+from cloudsync.vsphere.wire.rounds import map_gently
+
+WaitFor = Literal["routable", "address", "power"]
+_Disk = Annotated[Disk | DiskResult, reference()]
+_Nic = Annotated[Nic | NicResult, reference()]
+_CLOUD_INIT_KEYS = ("guestinfo.userdata", "guestinfo.vendordata", "guestinfo.metadata")
+
+
+def _check_extra_config(entries: Any) -> Any:
+    for key, value in unwrap(entries)[0].items():
+        if key.lower().startswith("cloudsync."):
+            raise ValueError(f"{key!r} is one of cloudsync's own keys")
+        if key.lower() in _CLOUD_INIT_KEYS and str(value).startswith("\ufeff"):
+            raise ValueError(f"{key} starts with a byte order mark: read its file as utf-8-sig")
+        if value == "":
+            raise ValueError(f"vSphere keeps no empty values: give {key!r} the value REMOVE")
+    return entries
+
+
+def _check_tags(tags: Any) -> Any:
+    if isinstance(tags, Mapping) and all(isinstance(each, str) for each in tags.values()):
+        raise ValueError("vSphere's tags are a list: give [Tag(category=, name=), ...]")
+    return tags
+
+
+class _Filters(ClusterFilters):
+    folder: FolderReference | None = None
+    """At any depth in it."""
+    tag: TagReference | None = None
+    power: vm_state.Power | None = None
+    is_template: Flag | None = False
+    """`None` lists VMs and templates alike."""
+
+
+class VirtualMachine(EntitySpec):
+    """A virtual machine. Creating one needs `template`."""
+
+    _noun = "VM"
+    _result = VirtualMachineResult
+    _filters = _Filters
+    _type = vim.VirtualMachine
+    _shape = vm_state.SHAPE
+    _scope = ("folder",)
+
+    folder: FolderReference | None = None
+    """With `name`, its identity. The datacenter's VM folder by default, without subfolders."""
+    template: Annotated["VirtualMachine | VirtualMachineResult | str", reference(str)] | None = None
+    """Create-only. The template or VM to clone."""
+    linked_clone: Flag | None = None
+    """Create-only. Share the disks of the template's snapshot instead of copying them."""
+    template_snapshot: Name | None = None
+    """Create-only. The snapshot to clone. For a linked clone, the current one by default."""
+
+    cluster: Name | None = None
+    """Immutable. By default that of its failure domain, pool or host, or else the only one."""
+    pool: PoolReference | None = None
+    """Immutable. The cluster's root pool by default."""
+    host: Name | None = None
+    """Create-only, since DRS may move it later."""
+    datastore: Name | None = None
+    """Create-only. The template's by default."""
+    vm_group: Removable[VmGroupReference] | None = None
+    """A group to be in. Other groups are left alone, except that `REMOVE` leaves them all."""
+    failure_domain: FailureDomain | None = None
+    """A cluster and a VM group in one. A new VM with no group inherits the client's."""
+    cluster_module: Removable[ClusterModuleReference] | None = None
+    """An anti-affinity module to be in. `REMOVE` leaves them all."""
+
+    cpus: Count | None = None
+    """Virtual CPUs. A change needs a restart, unless hot add is on and it adds whole sockets."""
+    cores_per_socket: Count | None = None
+    """It must divide `cpus`. A change needs a restart."""
+    memory_mb: Annotated[Count, Field(multiple_of=4)] | None = None
+    """In MB, a multiple of 4. A change needs a restart, unless hot add can take it."""
+    cpu_hot_add: Flag | None = None
+    """Whether CPUs can be added while it runs. A change needs a restart."""
+    memory_hot_add: Flag | None = None
+    """Whether memory can be added while it runs. A change needs a restart."""
+    disks: Annotated[Children[_Disk], distinct(lambda disk: disk.target)] | None = None
+    """Matched by `target`. Disks are added and grown, never shrunk or removed."""
+    nics: Annotated[Children[_Nic], distinct(lambda nic: nic._default_slot)] | None = None
+    """Matched by `slot`, or else by all that each says. `Exactly([...])` removes the others,
+    except SR-IOV cards."""
+    extra_config: Annotated[Entries[XmlText], AfterValidator(_check_extra_config)] | None = None
+    """`Exactly` removes only keys under `guestinfo.`, and not those of Tools or cloud-init."""
+    annotation: XmlText | None = None
+    """Its notes. `""` clears them."""
+    tags: Annotated[Children[TagReference], BeforeValidator(_check_tags)] | None = None
+    """Each is a `Tag(category=, name=)`, a result, or a name that only one category has."""
+
+    cloud_init: CloudInit | None = None
+    """Create-only."""
+    customization: LinuxCustomization | WindowsCustomization | None = None
+    """Create-only. `ensure` waits for its end, unless `wait_for` is `"power"`."""
+
+    is_template: Flag | None = None
+    """Only a VM that is off can become a template."""
+    power: vm_state.Power | None = None
+    """`"on"` by default for a new VM. `"off"` asks the guest to shut down, as `VSphere.stop` does.
+    Only a VM that runs can be `"suspended"`."""
+    wait_for: WaitFor | None = None
+    """What a running VM must show before `ensure` returns. `"routable"` by default if the spec
+    has a `template` or `power="on"`: an address with a default route."""
+    address_filter: AddressFilter | None = None
+    """The client's by default."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.vm_group is not None and self.failure_domain and self.failure_domain.vm_group:
+            raise ValueError("give either vm_group= or a failure_domain with a group, not both")
+        if self.is_template and self.power not in (None, "off"):
+            raise ValueError(f"a template cannot be {self.power}")
+        if self.is_template and {self.vm_group, self.cluster_module} - {None, REMOVE}:
+            raise ValueError("a template never runs, so it joins no VM group or cluster module")
+        stopped = self.power not in (None, "on") or self.is_template
+        if stopped and self.wait_for in ("routable", "address"):
+            raise ValueError("a VM that is off has no address to wait for")
+        if self.cloud_init and self.extra_config:
+            given = {
+                key.lower() for key, v in unwrap(self.extra_config)[0].items() if v is not None
+            }
+            if both := given & self.cloud_init._guestinfo("", "").keys():
+                raise ValueError(f"cloud_init and extra_config both set {min(both)}")
+        return self
+
+    def _bind(self, session: VSphereSession, op: Operation, options: Options) -> Vm:
+        return Vm(self, session, op, options)
+
+    async def _find_parent(self, session: VSphereSession, op: Operation) -> Ref:
+        return await find_folder(session, op, self.folder)
+
+    def _alone(self, **fields: Any) -> "VirtualMachine":
+        """The same VM, with nothing asked of it but `fields`."""
+        kept = ("id", "name", "folder", "address_filter")
+        return VirtualMachine(**{name: getattr(self, name) for name in kept}, **fields)
+
+    @classmethod
+    async def _page(
+        cls, session: VSphereSession, op: Operation, filters: _Filters, cursor: Sequence[Ref] | None
+    ) -> Page[VirtualMachineResult]:
+        refs = cursor or await _candidates(session, op, filters)
+        page = await page_of(session, op, vm_state.LISTED, refs)
+        wanted = (
+            vm
+            for vm in page.members
+            if filters.power in (None, vm.power) and filters.is_template in (None, vm.is_template)
+        )
+        only = session.settings.address_filter
+        return Page(await map_gently(lambda vm: describe(vm, only), wanted), page.cursor)
+
+
+VmReference = Annotated[VirtualMachine | VirtualMachineResult | str, reference(str)]
+
+
+async def _candidates(session: VSphereSession, op: Operation, filters: _Filters) -> list[Ref]:
+    folder = await find_folder(session, op, filters.folder) if filters.folder else None
+    near = folder and Near(folder)
+    cluster = filters.cluster and await session.inventory.cluster(op, filters.cluster, near)
+    refs = await matching(session, op, vim.VirtualMachine, filters, folder or cluster)
+    if folder and cluster:
+        inside = set(await session.inventory.every(op, vim.VirtualMachine, cluster))
+        refs = [ref for ref in refs if ref in inside]
+    if filters.tag:
+        tag = await find_tag(session, op, filters.tag)
+        bearers = set(await session.tagging.bearers(op, tag["id"]))
+        refs = [ref for ref in refs if ref._moId in bearers]
+    return refs

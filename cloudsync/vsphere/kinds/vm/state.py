@@ -1,0 +1,187 @@
+"""One read of a VM, and what follows from it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from typing import Any, Literal, Self
+
+from pyVmomi import vim
+
+from cloudsync.adapter.specs import bears, mark_for
+from cloudsync.vsphere.kinds.entity import Entity
+from cloudsync.vsphere.kinds.vm.addresses import Address, AddressFilter, usable_addresses
+from cloudsync.vsphere.wire import tasks
+from cloudsync.vsphere.wire.codec import Ref
+from cloudsync.vsphere.wire.collector import GUEST, SIGNS_OF_CHANGE
+from cloudsync.vsphere.wire.inventory import unescape
+from cloudsync.vsphere.wire.properties import Found, Properties, Query, as_object_content, unpack
+from cloudsync.vsphere.wire.reading import Shape
+
+# A stored format: keys in `extraConfig`, each with the VM's mark as its value.
+CREATED = "cloudsync.mark"
+UNFINISHED = "cloudsync.unfinished"
+CUSTOMIZING = "cloudsync.customizing"
+RESTARTING = "cloudsync.restarting"
+# And two lists with commas: the device keys of the disks that it was cloned with, and the targets
+# of those that cloudsync has added.
+OWN_DISKS = "cloudsync.disks"
+ADDED_DISKS = "cloudsync.added_disks"
+# A third: the mark, and then `target=uuid` for each disk that was added outside the VM's home.
+DISK_UUIDS = "cloudsync.disk_uuids"
+
+Power = Literal["on", "off", "suspended"]
+
+DEVICES = "config.hardware.device"
+VMX = "config.files.vmPathName"
+PENDING_CUSTOMIZATION = "config.tools.pendingCustomization"
+SETTINGS = {
+    "cpus": "config.hardware.numCPU",
+    "cores_per_socket": "config.hardware.numCoresPerSocket",
+    "memory_mb": "config.hardware.memoryMB",
+    "cpu_hot_add": "config.cpuHotAddEnabled",
+    "memory_hot_add": "config.memoryHotAddEnabled",
+    "annotation": "config.annotation",
+}
+"""Where to read each of a spec's plain fields."""
+AUTO_CORES = "config.hardware.autoCoresPerSocket"
+HOT_MEMORY_LIMIT = "config.hotPlugMemoryLimit"
+HOT_MEMORY_STEP = "config.hotPlugMemoryIncrementSize"
+
+_POWER: dict[str, Power] = {"poweredOn": "on", "poweredOff": "off", "suspended": "suspended"}
+_BUSES = {
+    vim.vm.device.VirtualSCSIController: "scsi",
+    vim.vm.device.VirtualSATAController: "sata",
+    vim.vm.device.VirtualNVMEController: "nvme",
+    vim.vm.device.VirtualIDEController: "ide",
+}
+
+
+@lru_cache(maxsize=256)
+def mark(folder: str, name: str, stack: str | None = None) -> str:
+    return mark_for("vsphere", "vm", folder, name, stack=stack)
+
+
+@dataclass(frozen=True)
+class VmState(Entity):
+    being_cloned_by: Sequence[Ref]
+    host: str | None
+    cluster: Ref | None
+    networks: Mapping[str, str]
+    """The names of its networks, by id."""
+    packed: bytes
+    watched: Mapping[str, Any] | None = None
+    """What the watcher has seen since the read. `own` has it too, but `packed` does not."""
+
+    @classmethod
+    def build(cls, own: Properties, found: Found) -> Self:
+        # A user may have rights on a VM and none on its host.
+        host: Mapping[str, Any] = found.get(getattr(own.get("runtime.host"), "_moId", "")) or {}
+        networks = (found.get(ref._moId) for ref in own.get("network") or ())
+        in_progress = tasks.unfinished(own, found)
+        return cls(
+            own.ref,
+            own,
+            own.get("parent"),
+            [task for task in in_progress if not tasks.is_clone(task)],
+            [task.ref for task in in_progress if tasks.is_clone(task)],
+            unescape(host["name"]) if "name" in host else None,
+            host.get("parent"),
+            {each.ref._moId: unescape(each["name"]) for each in networks if each},
+            own.packed,
+        )
+
+    @property
+    def power(self) -> Power:
+        return _POWER[self.own["runtime.powerState"]]
+
+    @property
+    def is_template(self) -> bool:
+        return bool(self.own.get("config.template"))
+
+    @property
+    def is_a_shell(self) -> bool:
+        return not self.own.get(DEVICES)
+
+    @cached_property
+    def extra(self) -> dict[str, Any]:
+        return extra_config(self.own)
+
+    @cached_property
+    def mark(self) -> str:
+        return mark((self.parent or self.ref)._moId, self.name)
+
+    def is_marked(self, key: str) -> bool:
+        return bears(self.extra.get(key), self.mark)
+
+    def addresses(self, only: AddressFilter | None) -> list[Address]:
+        """None while it is off: Tools' last report lingers."""
+        guest = self.own.get("guest.net"), self.own.get("guest.ipStack")
+        return usable_addresses(*guest, self.own.get(DEVICES), only) if self.power == "on" else []
+
+    def with_guest(self, watched: Properties) -> Self:
+        """With what the watcher has seen since."""
+        watched.checked()
+        guest = {path: watched.get(path) for path in GUEST}
+        return replace(self, own={**self.own, **guest}, watched=guest)
+
+    def raw_builder(self) -> Callable[[], Any]:
+        """Like `as_vendor_object`, without keeping this state's many objects alive."""
+        return partial(_vendor_object, self.packed, self.watched)
+
+    def is_outdated_by(self, watched: Properties) -> bool:
+        return any(self.own.get(path) != watched.get(path) for path in SIGNS_OF_CHANGE)
+
+
+def _vendor_object(packed: bytes, watched: Mapping[str, Any] | None) -> Any:
+    own = unpack(packed)
+    return as_object_content(own.ref, {**own, **(watched or {})})
+
+
+def _shape(what: str, *paths: str) -> Shape[VmState]:
+    own = ("parent", "resourcePool", "config.template", *SIGNS_OF_CHANGE, *paths)
+    wanted = {vim.VirtualMachine: own, vim.HostSystem: ("name", "parent")}
+    follow = [(vim.VirtualMachine, "runtime.host")]
+    if "network" in paths:
+        wanted[vim.Network] = ("name",)
+        follow.append((vim.VirtualMachine, "network"))
+    if "recentTask" in paths:
+        wanted[vim.Task] = tasks.SUMMARY
+        follow.append(tasks.RECENT)
+    for_results = vim.VirtualMachine if DEVICES in paths else ()
+    return Shape(what, Query(wanted, follow, pack=for_results), VmState.build)
+
+
+_FOR_RESULTS = (DEVICES, "network", *GUEST, *SETTINGS.values())
+_FOR_WRITES = ("recentTask", "config.extraConfig", PENDING_CUSTOMIZATION)
+_FOR_HARDWARE = (VMX, AUTO_CORES, HOT_MEMORY_LIMIT, HOT_MEMORY_STEP)
+
+SHAPE = _shape("the state of a VM", *_FOR_RESULTS, *_FOR_WRITES, *_FOR_HARDWARE)
+BRIEF = _shape("the progress of a VM", "runtime.powerState", *_FOR_WRITES)
+"""Between two writes that are not about its hardware, which is most of a full read."""
+LISTED = _shape("a page of VMs", *_FOR_RESULTS)
+
+
+def extra_config(own: Mapping[str, Any]) -> dict[str, Any]:
+    """An empty value is how a key is removed, so it counts as none."""
+    options = {option.key: option.value for option in own.get("config.extraConfig") or ()}
+    return {key: value for key, value in options.items() if value not in (None, "")}
+
+
+def controllers_by_bus(devices: Sequence[Any] | None) -> dict[str, Any]:
+    """Such as `scsi0`."""
+    return {
+        f"{bus}{device.busNumber}": device
+        for kind, bus in _BUSES.items()
+        for device in devices or ()
+        if isinstance(device, kind)
+    }
+
+
+def disks_by_target(devices: Sequence[Any] | None) -> dict[str, Any]:
+    """Such as `scsi0:1`."""
+    buses = {controller.key: bus for bus, controller in controllers_by_bus(devices).items()}
+    return {
+        f"{buses.get(device.controllerKey, device.controllerKey)}:{device.unitNumber}": device
+        for device in devices or ()
+        if isinstance(device, vim.vm.device.VirtualDisk)
+    }

@@ -1,0 +1,1 @@
+"""Talking to vCenter: its two protocols, reads, lookups and waits. Nothing here knows a kind."""

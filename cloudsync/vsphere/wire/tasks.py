@@ -1,0 +1,72 @@
+"""vCenter's tasks: following our own, and waiting out other people's."""
+
+from typing import Any
+
+from pyVmomi import vim
+
+from cloudsync.adapter.engine import Operation
+from cloudsync.adapter.errors import Failure, OutcomeUnknown, Verdict
+from cloudsync.vsphere.wire.classifier import classify
+from cloudsync.vsphere.wire.codec import Ref
+from cloudsync.vsphere.wire.properties import Found, Properties, Query
+from cloudsync.vsphere.wire.reading import Shape
+from cloudsync.vsphere.wire.watcher import Watcher
+
+RECENT = vim.ManagedEntity, "recentTask"
+"""Read and follow this, with `SUMMARY` as the tasks' paths, to learn what is in progress."""
+SUMMARY = ("info.state", "info.descriptionId")
+
+
+def unfinished(entity: Properties, found: Found) -> list[Properties]:
+    recent = (found.get(ref._moId) for ref in entity.get("recentTask") or ())
+    return [task for task in recent if task and _progress(task)]
+
+
+IN_PROGRESS = Shape(
+    "the tasks in progress",
+    Query({vim.ManagedEntity: ["recentTask"], vim.Task: (*SUMMARY, "info.reason")}, [RECENT]),
+    unfinished,
+)
+ALL_IN_PROGRESS = Shape(
+    "all the tasks in progress",
+    Query(
+        {vim.TaskManager: ["recentTask"], vim.Task: (*SUMMARY, "info.reason")},
+        [(vim.TaskManager, "recentTask")],
+    ),
+    unfinished,
+)
+
+
+def is_clone(task: Properties) -> bool:
+    """A clone's task belongs to its source, and leaves the source free for other work."""
+    return str(task.get("info.descriptionId")).startswith("VirtualMachine.clone")
+
+
+async def finish(watcher: Watcher, op: Operation, task: Ref, what: str) -> Any:
+    """Return our task's result once it has succeeded, or raise its fault."""
+
+    def judge(state: Properties | None) -> str | None:
+        if state is not None and state.checked().get("info.state") == "error":
+            # The two properties can arrive in separate updates.
+            return None if state.get("info.error") else "error"
+        return _progress(state)
+
+    state = await watcher.until(op, task, judge, what=f"task {task._moId} to {what}")
+    if state is None:
+        raise Failure(Verdict.UNKNOWN, OutcomeUnknown(f"vCenter has forgotten {task._moId}"))
+    if state["info.state"] == "error":
+        raise classify(state["info.error"], task=task._moId)
+    return state.get("info.result")
+
+
+async def wait_out(watcher: Watcher, op: Operation, task: Ref, about: str | None = None) -> None:
+    """Wait for somebody else's task, however it ends. An unreadable one counts as ended."""
+    what = f"task {task._moId}" + (f" ({about})" if about else "")
+    await watcher.until(op, task, _progress, what=what, kind="blocked")
+
+
+def _progress(task: Properties | None) -> str | None:
+    if task is None or task.get("info.state") not in ("queued", "running"):
+        return None
+    percent = task.get("info.progress")
+    return f"{task['info.state']}, {percent}%" if percent else str(task["info.state"])
