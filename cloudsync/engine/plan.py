@@ -39,6 +39,8 @@ class Step:
     """Sends it once, and returns when the cloud has finished with it."""
     changes: Sequence[Change] = ()
     creates: bool = False
+    covers_rest: bool = False
+    """Its `changes` stand for the call's later writes too, which only finish what it began."""
     shows_within: float = 0
     """For how many seconds after it succeeded a read may still show the old state."""
     look_for: float = 0
@@ -106,6 +108,8 @@ class _Changing(Protocol):
     def changes(self) -> Sequence[Change]: ...
     @property
     def creates(self) -> bool: ...
+    @property
+    def covers_rest(self) -> bool: ...
 
 
 def changes_in(writes: Sequence[_Changing]) -> tuple[Change, ...]:
@@ -113,6 +117,8 @@ def changes_in(writes: Sequence[_Changing]) -> tuple[Change, ...]:
     by_field: dict[str, Change] = {}
     for write in writes:
         by_field |= {each.field: each for each in write.changes if each.field not in by_field}
+        if write.covers_rest:
+            break
     if writes and not by_field and not any(write.creates for write in writes):
         return (Change("pending", None, writes[0].name),)
     return tuple(map(without_secrets, by_field.values()))

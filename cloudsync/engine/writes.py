@@ -27,6 +27,7 @@ class Write:
     name: str
     changes: Sequence[Change]
     creates: bool
+    covers_rest: bool
     fate: Fate
     accepted: bool
     at: float
@@ -68,6 +69,7 @@ class Writes:
             name=step.name,
             changes=step.changes,
             creates=step.creates,
+            covers_rest=step.covers_rest,
             fate=fate,
             accepted=accepted,
             at=now(),

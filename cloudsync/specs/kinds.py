@@ -42,6 +42,8 @@ class At:
     """Whether a change needs a replacement. A function is given the old and the new value."""
     create_only: bool = False
     """Whether it is only used to create, and never compared."""
+    per_call: bool = False
+    """Whether it only steers the call, such as what to wait for, and is no part of the resource."""
     required: bool = False
     """Whether a create needs it."""
     compare: Callable[[Any], Any] = as_it_is

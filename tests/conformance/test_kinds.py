@@ -54,10 +54,14 @@ def start_and_goal(sample, field):
     return start, start.model_copy(update=update)
 
 
+def is_compared(at):
+    return not (at.create_only or at.per_call)
+
+
 def first_mutable(sample):
     """A spec and an update of it, unless nothing about the kind can change."""
     declared = kind_of(sample.spec).fields
-    mutable = (f for f in sample.others if not (declared[f].immutable or declared[f].create_only))
+    mutable = (f for f in sample.others if is_compared(declared[f]) and not declared[f].immutable)
     return next((start_and_goal(sample, field) for field in mutable), (sample.spec, sample.spec))
 
 
@@ -78,7 +82,7 @@ def test_every_field_is_declared_and_sampled_and_can_be_read_back(cloud, sample)
     assert own - kind.fields.keys() == set()
     assert own - sample.others.keys() == set()
     secret = {name for name in own if isinstance(planting(kind.spec.model_fields[name], ""), str)}
-    compared = {name for name in own - secret if not kind.fields[name].create_only}
+    compared = {name for name in own - secret if is_compared(kind.fields[name])}
     assert compared - kind.result.model_fields.keys() == sample.not_in_results.keys()
 
 
@@ -112,7 +116,7 @@ async def test_a_field_changes_as_it_is_declared_and_as_the_diff_says(cloud, sam
         with no_writes(server):
             diff, item = await client.diff(goal), (await stack.plan())[goal]
         assert item.changes == diff.changes
-        if at.create_only:
+        if not is_compared(at):
             with no_writes(server):
                 assert (bool(diff), (await client.ensure(goal)).changes) == (False, ())
         elif at.immutable is True:
