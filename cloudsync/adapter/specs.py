@@ -9,6 +9,7 @@ from cloudsync.foundation.secrecy import names_a_secret as names_a_secret
 from cloudsync.foundation.secrecy import shown as shown
 from cloudsync.specs.base import Part as Part
 from cloudsync.specs.base import Spec as Spec
+from cloudsync.specs.base import arguments_for as arguments_for
 from cloudsync.specs.base import kind_of as kind_of
 from cloudsync.specs.base import label_of as label_of
 from cloudsync.specs.base import require as require

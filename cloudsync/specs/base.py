@@ -236,6 +236,11 @@ def filters_for(kind: Any, given: Mapping[str, Any]) -> Any:
     )
 
 
+def arguments_for(model: type[Part], **given: Any) -> Any:
+    """Values from outside a spec, validated. An error names the argument, and not the model."""
+    return _checked(model, partial(model.__pydantic_validator__.validate_python, given), "{}")
+
+
 def _checked(model: type[BaseModel], build: Callable[[], T], wording: str | None = None) -> T:
     """`wording` has a `{}` for what is wrong."""
     try:
