@@ -26,10 +26,10 @@ from cloudsync.vsphere.kinds.cluster.module import ClusterModuleResult, NewModul
 from cloudsync.vsphere.kinds.vm.addresses import AddressFilter
 from cloudsync.vsphere.kinds.vm.handle import DEFAULT_GRACE
 from cloudsync.vsphere.kinds.vm.placement import FailureDomain
+from cloudsync.vsphere.kinds.vm.resource import Cycle, PowerChange
 from cloudsync.vsphere.kinds.vm.result import VirtualMachineResult
 from cloudsync.vsphere.kinds.vm.snapshot import Snapshot, SnapshotOfVm, SnapshotResult
 from cloudsync.vsphere.kinds.vm.spec import VirtualMachine, WaitFor
-from cloudsync.vsphere.kinds.vm_power import Cycle, PowerChange
 from cloudsync.vsphere.session import Settings, VSphereSession
 from cloudsync.vsphere.stacks import VSphereStacks
 from cloudsync.vsphere.wire.clones import CloneLimits

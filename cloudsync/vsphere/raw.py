@@ -7,18 +7,12 @@ from pyVmomi import VmomiSupport, vim
 
 from cloudsync.adapter.engine import Lock, Operation, Options, Step, Target, write_path
 from cloudsync.adapter.errors import Failure, InvalidSpec, NotFound, Verdict
-from cloudsync.adapter.specs import Result, names_a_secret, spec_of, to_mask
-from cloudsync.vsphere.kinds.base import VSphereSpec
+from cloudsync.adapter.specs import Result, spec_of, to_mask
+from cloudsync.vsphere.kinds.base import VSphereSpec, spec_class_of
 from cloudsync.vsphere.kinds.cluster.editing import ClusterEditor
-from cloudsync.vsphere.kinds.entity import Entity, Handle
-from cloudsync.vsphere.kinds.inventory.folder import Folder
-from cloudsync.vsphere.kinds.inventory.port_group import DistributedPortGroup
-from cloudsync.vsphere.kinds.inventory.resource_pool import ResourcePool
-from cloudsync.vsphere.kinds.vm.spec import VirtualMachine
+from cloudsync.vsphere.kinds.entity import Entity, EntitySpec, Handle
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.codec import Ref, method_info
-
-_ENTITIES = (VirtualMachine, Folder, ResourcePool, DistributedPortGroup)
 
 
 async def locate(session: VSphereSession, op: Operation, target: object) -> Ref:
@@ -80,7 +74,7 @@ class Call:
         self._idempotent = idempotent
 
     async def run(self, target: object, session: VSphereSession, op: Operation) -> Any:
-        op.hide(_secrets(self._arguments))
+        op.hide(to_mask(_as_data(self._arguments)))
         this = await locate(session, op, target)
         op.concerns(this._moId)
         if self._method not in {each.wsdlName for each in this._GetMethodList()}:
@@ -131,9 +125,8 @@ async def _guard(session: VSphereSession, op: Operation, this: Ref) -> Target[An
     """What holds the same locks as `ensure` does for this object."""
     if isinstance(this, vim.vm.Snapshot):
         this = (await session.reader.values(op, this, "vm"))["vm"]
-    for kind in _ENTITIES:
-        if type(this) is kind._type:
-            return Handle[Entity](kind(id=this._moId), session, op, Options())
+    if (kind := spec_class_of(this)) and issubclass(kind, EntitySpec):
+        return Handle[Entity](kind(id=this._moId), session, op, Options())
     if isinstance(this, vim.ComputeResource):
         return _Locked([await ClusterEditor(session, op, this).lock()])
     if isinstance(this, vim.ManagedEntity):
@@ -151,20 +144,16 @@ class _Locked(Target[bool]):
     async def read(self) -> bool:
         return True
 
-    async def next_write(self, state: bool | None) -> None:
-        return None
+    async def plan(self, state: bool | None) -> list[Step]:
+        return []
 
 
-def _secrets(value: Any, *, secret: bool = False) -> list[str]:
-    """The text under every argument or field whose name suggests a secret."""
-    if isinstance(value, str):
-        return [value] if secret else []
+def _as_data(value: Any) -> Any:
+    """pyvmomi's objects as mappings and lists, in which secrets can be searched for."""
     if isinstance(value, vim.option.OptionValue):
-        return list(to_mask({value.key or "": value.value}))
+        return {value.key or "": value.value}
     if isinstance(value, VmomiSupport.DataObject):
         value = vars(value)
     if isinstance(value, dict):
-        return [
-            s for k, v in value.items() for s in _secrets(v, secret=secret or names_a_secret(k))
-        ]
-    return [s for v in value for s in _secrets(v, secret=secret)] if isinstance(value, list) else []
+        return {key: _as_data(each) for key, each in value.items()}
+    return [_as_data(each) for each in value] if isinstance(value, list | tuple) else value

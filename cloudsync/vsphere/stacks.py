@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from cloudsync.adapter.engine import Key, Operation, StackSupport
-from cloudsync.adapter.specs import Spec, unwrap
+from cloudsync.adapter.specs import Spec, kind_of, kinds_under, references_in
 from cloudsync.vsphere.kinds.base import VSphereSpec
 from cloudsync.vsphere.kinds.cluster.groups import HostGroup, VmGroup, group_name
 from cloudsync.vsphere.kinds.cluster.item import ItemSpec
-from cloudsync.vsphere.kinds.cluster.rules import AntiAffinityRule, VmHostRule
+from cloudsync.vsphere.kinds.cluster.rules import VmHostRule
+from cloudsync.vsphere.kinds.inventory.container import ContainerSpec
 from cloudsync.vsphere.kinds.inventory.folder import Folder
 from cloudsync.vsphere.kinds.inventory.port_group import DistributedPortGroup
 from cloudsync.vsphere.kinds.inventory.resource_pool import ResourcePool
@@ -17,39 +18,8 @@ from cloudsync.vsphere.kinds.tagging.category import TagCategory, category_spec
 from cloudsync.vsphere.kinds.tagging.tag import Tag
 from cloudsync.vsphere.kinds.vm.placement import FailureDomain
 from cloudsync.vsphere.kinds.vm.snapshot import Snapshot
-from cloudsync.vsphere.kinds.vm.spec import VirtualMachine
-from cloudsync.vsphere.members import Search
+from cloudsync.vsphere.kinds.vm.spec import LAYERS_PER_LINK, VirtualMachine
 from cloudsync.vsphere.session import Settings, VSphereSession
-
-T = TypeVar("T")
-Kind = type[VSphereSpec]
-
-_MARKED = VirtualMachine, Folder, ResourcePool, DistributedPortGroup, Tag, TagCategory
-_REFERENCES: dict[type, dict[str, Kind]] = {
-    VirtualMachine: {
-        "folder": Folder,
-        "template": VirtualMachine,
-        "pool": ResourcePool,
-        "tags": Tag,
-    },
-    Folder: {"parent": Folder},
-    ResourcePool: {"parent": ResourcePool},
-    Tag: {"category": TagCategory},
-    Snapshot: {"vm": VirtualMachine},
-    VmHostRule: {"vm_group": VmGroup, "host_group": HostGroup},
-    AntiAffinityRule: {"vms": VirtualMachine},
-}
-# Below VMs there is room for folders and pools, whose layer is their depth.
-_LAYERS: dict[type, int] = {
-    Tag: 1,
-    VmHostRule: 1,
-    VirtualMachine: 1000,
-    Snapshot: 1001,
-    AntiAffinityRule: 1001,
-}
-_PER_LINK = 2
-"""How far above its source a linked clone is, which puts it above that one's snapshots too."""
-_ROOT_FOLDER, _ROOT_POOL = "vm", "Resources"
 
 
 class _Place(NamedTuple):
@@ -61,11 +31,6 @@ class _Place(NamedTuple):
 
     def child(self, name: str) -> "_Place":
         return _Place(self.start, (*self.names, name))
-
-
-def _for_kind(table: Mapping[type, T], spec: VSphereSpec, default: T) -> T:
-    """Also for a user's subclass of the kind."""
-    return next((entry for kind, entry in table.items() if isinstance(spec, kind)), default)
 
 
 def _is_vague(place: _Place) -> bool:
@@ -87,7 +52,7 @@ class VSphereStacks(StackSupport[VSphereSession]):
         return self.account, spec._noun, self._place(spec)
 
     def canonical(self, spec: Any, field: str, value: Any) -> Any:
-        if field in ("folder", "parent", "cluster", "switch") and not isinstance(value, tuple):
+        if field in ("cluster", *kind_of(spec).scope) and not isinstance(value, tuple):
             return self._place(value)
         return super().canonical(spec, field, value)
 
@@ -117,10 +82,8 @@ class VSphereStacks(StackSupport[VSphereSession]):
                 yield spec
 
     def mentions(self, spec: VSphereSpec) -> Iterable[Key]:
-        for field, kind in _for_kind(_REFERENCES, spec, {}).items():
-            given = unwrap(getattr(spec, field))[0]
-            for each in given if isinstance(given, tuple) else [given]:
-                yield from self._naming(kind, each)
+        for each in references_in(spec):
+            yield from self._naming(each.to, each.value)
         if isinstance(spec, VirtualMachine):
             yield from self._needed_by(spec)
 
@@ -129,9 +92,6 @@ class VSphereStacks(StackSupport[VSphereSession]):
             for name in self._all_names(spec) if isinstance(spec, VirtualMachine) else ():
                 self._vms[name].add(key)
 
-    def can_be_marked(self, spec: VSphereSpec) -> bool:
-        return isinstance(spec, _MARKED)
-
     def parent(self, spec: VSphereSpec) -> Key | None:
         if not isinstance(spec, Snapshot):
             return None
@@ -139,17 +99,12 @@ class VSphereStacks(StackSupport[VSphereSession]):
         keys = {key for name in self._naming(VirtualMachine, vm) for key in self._vms[name]}
         return keys.pop() if len(keys) == 1 else None
 
-    def cascades(self, spec: VSphereSpec) -> bool:
-        return isinstance(spec, VirtualMachine | HostGroup)  # A group's hosts are left as they are.
-
     def layer(self, spec: VSphereSpec) -> int:
-        if isinstance(spec, VirtualMachine) and spec.linked_clone:
-            return _LAYERS[VirtualMachine] + _PER_LINK
-        if not isinstance(spec, Folder | ResourcePool):
-            return _for_kind(_LAYERS, spec, 0)
-        names = self._place(spec).names
-        root = _ROOT_FOLDER if isinstance(spec, Folder) else _ROOT_POOL
-        return len(names) - names.index(root) - 1 if root in names else len(names)
+        if isinstance(spec, ContainerSpec):  # How deep it lies.
+            names = self._place(spec).names
+            return len(names) - names.index(spec._root) - 1 if spec._root in names else len(names)
+        linked = isinstance(spec, VirtualMachine) and spec.linked_clone
+        return super().layer(spec) + (LAYERS_PER_LINK if linked else 0)
 
     async def wait_for_late_creates(self, session: VSphereSession, op: Operation) -> None:
         await session.clones.wait_for_unexplained(op, (await session.wire.content(op)).taskManager)
@@ -157,14 +112,15 @@ class VSphereStacks(StackSupport[VSphereSession]):
     async def members(
         self, session: VSphereSession, op: Operation, stack: str
     ) -> Sequence[tuple[Spec, int]]:
-        search = Search(session, op, stack)
-        others = [(spec, self.layer(spec)) for spec in await search.others()]
-        vms = [(vm, self.layer(vm) + _PER_LINK * depth) for vm, depth in await search.vms()]
-        return [*await search.containers(), *vms, *others]
+        marked: list[Any] = [kind.spec for kind in kinds_under(VSphereSpec) if kind.marked]
+        return [
+            (spec(id=id), spec._layer + height)
+            for spec in marked
+            for id, height in (await spec._marked_by(session, op, stack)).items()
+        ]
 
     def _needed_by(self, vm: VirtualMachine) -> Iterator[Key]:
-        for nic in unwrap(vm.nics or ())[0]:
-            yield from self._naming(DistributedPortGroup, nic.network)
+        """Besides what its spec refers to."""
         inherits = vm.template and vm.failure_domain is None and vm.vm_group is None
         domain = (self._default_domain if inherits else vm.failure_domain) or FailureDomain()
         yield from self._naming(ResourcePool, vm.pool or domain.pool)
@@ -179,7 +135,7 @@ class VSphereStacks(StackSupport[VSphereSession]):
             names = self._all_names(template) if by_spec else self._naming(VirtualMachine, template)
             yield from (("snapshots", name) for name in names)
 
-    def _naming(self, kind: Kind, reference: object) -> list[Key]:
+    def _naming(self, kind: type[Spec], reference: object) -> list[Key]:
         """The keys and aliases of what a reference may mean."""
         if isinstance(reference, VSphereSpec):
             return [self.key(reference)]
@@ -194,7 +150,7 @@ class VSphereStacks(StackSupport[VSphereSession]):
         aliases = self.aliases(vm) if isinstance(vm, VirtualMachine) else ()
         return [*self._naming(VirtualMachine, vm), *aliases]
 
-    def _alias(self, kind: Kind, how: str, what: Hashable) -> Key:
+    def _alias(self, kind: type[Spec], how: str, what: Hashable) -> Key:
         return self.account, kind._noun, how, what
 
     def _place(self, it: Any) -> _Place:
@@ -217,9 +173,9 @@ class VSphereStacks(StackSupport[VSphereSession]):
             case DistributedPortGroup(switch=switch):  # Its path does not pass through its switch.
                 return _Place(self._place(switch))
             case ResourcePool(parent=None, cluster=cluster):
-                return self._place(cluster).child(_ROOT_POOL)
+                return self._place(cluster).child(ResourcePool._root)
         if parent := getattr(spec, spec._scope[0]):
             return self._place(parent)
         if self._datacenter is None:
-            return _Place("the only datacenter", (_ROOT_FOLDER,))
-        return self._place(f"/{self._datacenter}/{_ROOT_FOLDER}")
+            return _Place("the only datacenter", (Folder._root,))
+        return self._place(f"/{self._datacenter}/{Folder._root}")

@@ -155,7 +155,7 @@ async def test_a_lost_reply_to_any_write_is_settled_by_looking(cloud, sample):
                 except OutcomeUnknown:
                     pytest.fail(f"write {lost} was carried out, and looking did not show it")
                 assert (bool(await client.diff(spec)), len(cloud.stored(server, spec))) == (0, 1)
-            assert await client.delete(goal)
+            assert await client.delete(goal, cascade=kind_of(goal).cascades)
             assert cloud.stored(server, goal) == []
             if next(writes) <= lost:
                 break

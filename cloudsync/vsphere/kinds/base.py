@@ -1,15 +1,34 @@
-"""What all vSphere specs have in common."""
+"""What all vSphere kinds have in common: how a plain field is read, compared and written."""
 
 import re
 from abc import abstractmethod
-from typing import Annotated, Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, reduce
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from pydantic import AfterValidator, Field
 
-from cloudsync.adapter.engine import Operation, Options, Resource
+from cloudsync.adapter.engine import Operation, Options, R_co, Resource, Step, refused
 from cloudsync.adapter.errors import InvalidSpec, NotFound, missing
-from cloudsync.adapter.specs import Change, Name, Result, Spec, Text
-from cloudsync.vsphere.marks import check_description
+from cloudsync.adapter.specs import (
+    REMOVE,
+    At,
+    Change,
+    Name,
+    NameFilter,
+    Result,
+    Spec,
+    Text,
+    as_it_is,
+    declared_fields,
+    differences,
+    kind_of,
+    kinds_under,
+    masked,
+    require,
+)
+from cloudsync.vsphere.kinds.marks import check_description
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.encoding import NOT_XML
@@ -35,6 +54,42 @@ EntityName = Annotated[Name, Field(max_length=80), AfterValidator(_entity_name)]
 XmlText = Annotated[Text, AfterValidator(_xml_text)]
 Unmarked = AfterValidator(check_description)
 
+State = TypeVar("State")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setting(At):
+    """A plain field. Its `path` is a key of what was read, or else pyvmomi's dotted attributes."""
+
+    sent_as: str | None = None
+    """Its path in a request, if that is another. In a mapping, only the last part is used."""
+    decode: Callable[[Any], Any] = as_it_is
+    """From vCenter's value, which can be `None`, to the result's."""
+    encode: Callable[[Any], Any] = as_it_is
+    """From the spec's value to vCenter's."""
+
+    def read(self, source: Any) -> Any:
+        path = str(self.path)
+        if isinstance(source, dict):
+            return self.decode(source.get(path))
+        return self.decode(reduce(getattr, path.split("."), source))
+
+    def write(self, request: Any, value: Any) -> None:
+        *above, name = str(self.sent_as or self.path).split(".")
+        if isinstance(request, dict):
+            request[name] = self.encode(value)
+        else:
+            setattr(reduce(getattr, above, request), name, self.encode(value))
+
+
+@cache
+def settings_of(spec: type[Spec]) -> Mapping[str, Setting]:
+    return {name: at for name, at in declared_fields(spec).items() if isinstance(at, Setting)}
+
+
+class ClusterFilters(NameFilter):
+    cluster: Name | None = None
+
 
 class VSphereResult(Result):
     id: str
@@ -42,6 +97,9 @@ class VSphereResult(Result):
 
 
 class VSphereSpec(Spec):
+    _type: ClassVar[Any] = None
+    """pyvmomi's class for it, if it has one."""
+
     id: Id | None = None
     """vCenter's id for an existing one, in place of its name and parent."""
 
@@ -49,6 +107,28 @@ class VSphereSpec(Spec):
     def _bind(
         self, session: VSphereSession, op: Operation, options: Options
     ) -> Resource[Any, VSphereResult]: ...
+
+    @classmethod
+    async def _marked_by(cls, session: VSphereSession, op: Operation, stack: str) -> dict[str, int]:
+        """The ids of all that bear a stack's mark, each with its height above `_layer`."""
+        raise NotImplementedError
+
+    @classmethod
+    def _read_settings(cls, source: Any) -> dict[str, Any]:
+        return {name: at.read(source) for name, at in settings_of(cls).items()}
+
+    def _changes(self, current: Mapping[str, Any]) -> list[Change]:
+        """How its settings differ from what `_read_settings` gave."""
+        return differences(self, lambda name, at: current[name])
+
+    def _write_settings(self, request: Any, changes: Iterable[Change] | None = None) -> Any:
+        """Those that change. Without `changes`, for a create, all that are given or defaults."""
+        settings = settings_of(type(self))
+        for name in settings if changes is None else [change.field for change in changes]:
+            value = settings[name].default if (given := getattr(self, name)) is None else given
+            if value is not None:
+                settings[name].write(request, value)
+        return request
 
     async def _locate(self, session: VSphereSession, op: Operation) -> Ref | None:
         """The managed object that it identifies, if that exists."""
@@ -58,6 +138,46 @@ class VSphereSpec(Spec):
         if (ref := await self._locate(session, op)) is None:
             raise NotFound(f"{self._label()} does not exist")
         return ref
+
+
+def spec_class_of(found: object) -> type[VSphereSpec] | None:
+    """Not for vCenter's subtypes: a vApp is no resource pool of ours, though it is one to it."""
+    specs: Iterable[Any] = (kind.spec for kind in kinds_under(VSphereSpec))
+    return next((spec for spec in specs if spec._type is type(found)), None)
+
+
+class VSphereResource(Resource[State, R_co], Generic[State, R_co]):
+    """Plans a create or an update."""
+
+    spec: Any
+
+    @abstractmethod
+    async def plan_create(self, changes: Sequence[Change]) -> list[Step]:
+        """`changes` has all that the spec gives."""
+
+    async def plan_update(self, state: State) -> list[Step]:
+        return []
+
+    async def plan(self, state: State | None) -> list[Step]:
+        if state is not None:
+            return await self.plan_update(state)
+        declared = kind_of(self.spec).fields
+        changes = [
+            Change(name, None, masked(name, value))
+            for name, value in (vars(self.spec) | {"name": self.name_to_create()}).items()
+            if value is not None and value is not REMOVE and name != "id"
+            if name not in declared or not declared[name].per_call
+        ]
+        try:
+            require(self.spec)
+            return await self.plan_create(changes)
+        except (NotFound, InvalidSpec) as error:  # In a stack, what it lacks may be yet to come.
+            return [refused(error, *changes)]
+
+    def name_to_create(self) -> str:
+        if self.spec.name is None:
+            raise NotFound(f"there is no {self.spec._label()}")
+        return str(self.spec.name)
 
 
 async def resolve(
@@ -77,15 +197,6 @@ async def resolve(
     return ref
 
 
-def differing(wanted: dict[str, Any], current: dict[str, Any]) -> list[Change]:
-    """A wanted `None` is left alone."""
-    return [
-        Change(field, current.get(field), value)
-        for field, value in wanted.items()
-        if value is not None and as_read(value) != as_read(current.get(field))
-    ]
-
-
-def as_read(value: Any) -> Any:
+def as_read(text: str) -> str:
     """A carriage return that a server does not escape reaches us as a line feed."""
-    return re.sub("\r\n?", "\n", value) if isinstance(value, str) else value
+    return re.sub("\r\n?", "\n", text)

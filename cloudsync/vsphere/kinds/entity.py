@@ -1,9 +1,9 @@
 """What has a name inside a parent in vCenter's inventory: VMs, folders, pools and port groups."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 from pyVmomi import vim
@@ -15,19 +15,25 @@ from cloudsync.adapter.engine import (
     Operation,
     Options,
     R_co,
-    Resource,
     Step,
     Target,
+    retrying,
 )
 from cloudsync.adapter.errors import AlreadyExists, InvalidSpec, NotFound
-from cloudsync.adapter.specs import Change
-from cloudsync.vsphere.kinds.base import EntityName, VSphereSpec
+from cloudsync.adapter.specs import Change, NameFilter, Page, with_raw
+from cloudsync.vsphere.kinds.base import EntityName, VSphereResource, VSphereSpec
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire import tasks
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.decoding import reference
 from cloudsync.vsphere.wire.inventory import unescape
-from cloudsync.vsphere.wire.properties import Found, Properties, Query, as_object_content
+from cloudsync.vsphere.wire.properties import (
+    Found,
+    Properties,
+    Query,
+    as_object_content,
+    retrieve_existing,
+)
 from cloudsync.vsphere.wire.reading import Shape
 
 
@@ -44,17 +50,17 @@ class Entity:
     def name(self) -> str:
         return unescape(self.own["name"])
 
-    def as_vendor_object(self) -> Any:
-        return as_object_content(self.ref, self.own)
-
 
 E = TypeVar("E", bound=Entity)
 
 _HOLDERS = {vim.Folder: vim.Datacenter, vim.ResourcePool: vim.ComputeResource}
 """What vCenter's own folders and root pools lie in, and so what their results give as `parent`."""
+_PAGE = 300
+_NAME = Shape("names", Query({vim.ManagedEntity: ["name"]}), lambda own, found: own)
 
 
-def entity_shape(type: Any, *paths: str, parent: str = "parent") -> Shape[Entity]:
+@cache
+def _shape(type: Any, parent: str, paths: tuple[str, ...]) -> Shape[Entity]:
     def build(own: Properties, found: Found) -> Entity:
         return Entity(own.ref, own, own.get(parent), tasks.unfinished(own, found))
 
@@ -63,8 +69,11 @@ def entity_shape(type: Any, *paths: str, parent: str = "parent") -> Shape[Entity
 
 
 class EntitySpec(VSphereSpec):
-    _type: ClassVar[Any]
-    _shape: ClassVar[Shape[Any]]
+    _paths: ClassVar[tuple[str, ...]] = ()
+    """The properties to read."""
+    _parent_path: ClassVar[str] = "parent"
+    _mark_paths: ClassVar[tuple[str, ...]] = ()
+    """What `_is_marked` needs besides the name and the parent."""
 
     name: EntityName | None = None
     """As the vSphere client shows it, in at most 80 characters. A `/` is part of the name."""
@@ -76,6 +85,53 @@ class EntitySpec(VSphereSpec):
 
     @abstractmethod
     async def _find_parent(self, session: VSphereSession, op: Operation) -> Ref: ...
+
+    @classmethod
+    def _shape(cls) -> Shape[Any]:
+        return _shape(cls._type, cls._parent_path, cls._paths)
+
+    @classmethod
+    def _describe(cls, own: Mapping[str, Any]) -> dict[str, Any]:
+        """The result's own fields."""
+        return cls._read_settings(own)
+
+    @classmethod
+    def _result_of(cls, state: Any) -> Any:
+        fields = {cls._scope[0]: state.parent and state.parent._moId, **cls._describe(state.own)}
+        result = cls._result(id=state.ref._moId, name=state.name, **fields)
+        return with_raw(result, partial(as_object_content, state.ref, state.own))
+
+    @classmethod
+    async def _page(
+        cls, session: VSphereSession, op: Operation, filters: Any, cursor: Sequence[Ref] | None
+    ) -> Page[Any]:
+        if cursor is None:
+            cluster = getattr(filters, "cluster", None)
+            within = cluster and await session.inventory.cluster(op, cluster)
+            cursor = await matching(session, op, cls._type, filters, within)
+        page = await page_of(session, op, cls._shape(), cursor)
+        return Page([cls._result_of(each) for each in page.members], page.cursor)
+
+    @classmethod
+    def _is_marked(cls, own: Mapping[str, Any], stack: str) -> bool:
+        return False
+
+    @classmethod
+    async def _marked_by(cls, session: VSphereSession, op: Operation, stack: str) -> dict[str, int]:
+        every = cls._every(session, op)
+        return {own.ref._moId: 0 async for own in every if cls._is_marked(own, stack)}
+
+    @classmethod
+    async def _every(cls, session: VSphereSession, op: Operation) -> AsyncIterator[Properties]:
+        """In the whole vCenter. What may not be read shows no mark, and fails no search."""
+        query = Query({cls._type: ("name", cls._parent_path, *cls._mark_paths)})
+        root = (await session.wire.content(op)).rootFolder
+        refs = await session.inventory.every(op, cls._type, root)
+        for start in range(0, len(refs), _PAGE):
+            read = partial(retrieve_existing, session.wire, op, refs[start : start + _PAGE], query)
+            for own in (await retrying(op, read)).values():
+                if "name" in own:
+                    yield own
 
     async def _locate(self, session: VSphereSession, op: Operation) -> Ref | None:
         handle = Handle[Entity](self, session, op, Options())
@@ -96,7 +152,7 @@ class Handle(Bound[EntitySpec, VSphereSession], Target[E]):
         super().__init__(spec, session, op, options)
         self.parent: Ref | None = None
         self.ref: Ref | None = reference(spec._type, spec.id) if spec.id else None
-        self.shape = spec._shape
+        self.shape = spec._shape()
 
     async def locks(self, *, deleting: bool) -> Sequence[Lock]:
         if (name := self.spec.name) is not None:
@@ -147,8 +203,8 @@ class Handle(Bound[EntitySpec, VSphereSession], Target[E]):
             found = await self.read()
         return found
 
-    async def next_write(self, state: E | None) -> Step | None:
-        return None
+    async def plan(self, state: E | None) -> list[Step]:
+        return []
 
     def step(
         self, what: str, method: str, this: Ref, changes: Sequence[Change] = (), /, **arguments: Any
@@ -158,11 +214,6 @@ class Handle(Bound[EntitySpec, VSphereSession], Target[E]):
         return Step(
             what, send, changes, creates=what == "create", shows_within=10, look_for=LATE_LANDING
         )
-
-    def name_to_create(self) -> str:
-        if self.spec.name is None:
-            raise NotFound(f"there is no {self.spec._label()}")
-        return self.spec.name
 
     async def _find_parent(self, *, required: bool) -> Ref | None:
         try:
@@ -178,7 +229,15 @@ class Handle(Bound[EntitySpec, VSphereSession], Target[E]):
         return self.parent
 
 
-class EntityResource(Handle[E], Resource[E, R_co], Generic[E, R_co]):
+class EntityResource(VSphereResource[E, R_co], Handle[E], Generic[E, R_co]):
+    def bears_our_mark(self, state: E) -> bool:
+        stack = self.options.stack
+        return stack is not None and self.spec._is_marked(state.own, stack)
+
+    def result(self, state: E) -> R_co:
+        result: R_co = self.spec._result_of(state)
+        return result
+
     async def labels_of(self, refs: Sequence[Ref]) -> list[str]:
         """For a message about what it holds."""
         return [
@@ -187,4 +246,21 @@ class EntityResource(Handle[E], Resource[E, R_co], Generic[E, R_co]):
         ]
 
 
-_NAME = Shape("names", Query({vim.ManagedEntity: ["name"]}), lambda own, found: own)
+async def matching(
+    session: VSphereSession, op: Operation, type: Any, filters: NameFilter, within: Ref | None
+) -> list[Ref]:
+    """What a listing is to read. Names are read only if there is a pattern to match them to."""
+    if filters.name is None:
+        return await session.inventory.every(op, type, within)
+    names = await session.inventory.names(op, type, within)
+    return [ref for name, refs in names.items() if filters.admits(name) for ref in refs]
+
+
+async def page_of(
+    session: VSphereSession, op: Operation, shape: Shape[E], refs: Sequence[Ref]
+) -> Page[Any]:
+    """The first of `refs` as they are now, and the rest as the cursor.
+
+    The server's own tokens would not do: they work once, and die with the session.
+    """
+    return Page(await session.reader.each(op, shape, refs[:_PAGE]), refs[_PAGE:] or None)

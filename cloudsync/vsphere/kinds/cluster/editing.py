@@ -1,4 +1,7 @@
-"""Editing a cluster's groups and rules. An edit replaces a whole item, with no version check."""
+"""Editing a cluster's groups and rules. An edit replaces a whole item, with no version check.
+
+So concurrent edits of one group lose members (Ansible's issue 67087).
+"""
 
 import copy
 from abc import abstractmethod
@@ -71,7 +74,7 @@ class ClusterEditor:
         return cluster
 
     async def send(self, draft: Draft) -> None:
-        # `modify=False` would reset all that the spec leaves out.
+        # `modify=False` would reset all that the spec leaves out (API reference).
         spec = draft.finish()
         arguments = {"spec": spec, "modify": True}
         what, method = "edit the cluster", "ReconfigureComputeResource_Task"
@@ -92,7 +95,7 @@ class ClusterEdit(Member[Cluster, Cluster]):
 
     @abstractmethod
     def contribute(self, draft: Draft) -> None:
-        """Add what `next_write` has just found."""
+        """Add what `plan` has just found."""
 
     @property
     def batch_key(self) -> Hashable | None:
@@ -159,11 +162,10 @@ class Membership(ClusterEdit):
     def within(self, parent: Cluster) -> Cluster:
         return parent
 
-    async def next_write(self, state: Cluster | None) -> Step | None:
+    async def plan(self, state: Cluster | None) -> list[Step]:
         assert state is not None
-        if state.has_member(self.group, self.vm) == self.wanted:
-            return None
-        return self.step(self.name, state, self.changes)
+        done = state.has_member(self.group, self.vm) == self.wanted
+        return [] if done else [self.step(self.name, state, self.changes)]
 
     def contribute(self, draft: Draft) -> None:
         if self.wanted:

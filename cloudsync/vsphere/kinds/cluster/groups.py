@@ -6,7 +6,7 @@ from pyVmomi import vim
 
 from cloudsync.adapter.engine import Operation, Options
 from cloudsync.adapter.errors import InvalidSpec, OperationFailed, in_use, not_empty
-from cloudsync.adapter.specs import Children, Name, reference, unwrap
+from cloudsync.adapter.specs import At, Children, Name, reference, unwrap
 from cloudsync.adapter.wire import listing
 from cloudsync.vsphere.kinds.base import VSphereResult
 from cloudsync.vsphere.kinds.cluster.item import Item, ItemSpec, ids, merged
@@ -27,7 +27,7 @@ class VmGroup(ItemSpec):
 
     _noun = "VM group"
     _result = VmGroupResult
-    _info = vim.cluster.VmGroup
+    _type = vim.cluster.VmGroup
 
     def _bind(
         self, session: VSphereSession, op: Operation, options: Options
@@ -39,9 +39,7 @@ class VmGroup(ItemSpec):
         return {"members": ids(item.vm)}
 
     def _check_removal(self, cluster: Cluster, item: Any, options: Options) -> None:
-        _require_unused(cluster, item)
-        if item.vm and not options.cascade:
-            raise not_empty([f"VM {id}" for id in ids(item.vm)])
+        _check_unused(cluster, item, [f"VM {id}" for id in ids(item.vm)], options)
 
 
 class HostGroupResult(VSphereResult):
@@ -56,9 +54,10 @@ class HostGroup(ItemSpec):
 
     _noun = "host group"
     _result = HostGroupResult
-    _info = vim.cluster.HostGroup
+    _type = vim.cluster.HostGroup
+    _cascades = True  # Its hosts are left as they are.
 
-    hosts: Children[Name] | None = None
+    hosts: Annotated[Children[Name] | None, At()] = None
     """Names or inventory paths. Other members stay, unless this is `Exactly(...)`."""
 
     def _bind(
@@ -83,13 +82,11 @@ class HostGroup(ItemSpec):
             hosts.append(host)
         return hosts
 
-    def _wanted(self, cluster: Cluster, item: Any, named: list[Ref]) -> dict[str, Any]:
-        return {"host": merged(item.host if item else (), self.hosts, named)}
+    def _edit(self, cluster: Cluster, item: Any, named: list[Ref], *, new: bool) -> None:
+        item.host = merged(item.host, self.hosts, named)
 
     def _check_removal(self, cluster: Cluster, item: Any, options: Options) -> None:
-        _require_unused(cluster, item)
-        if item.host and not options.cascade:
-            raise not_empty([f"host {id}" for id in ids(item.host)])
+        _check_unused(cluster, item, [f"host {id}" for id in ids(item.host)], options)
 
 
 VmGroupReference = Annotated[VmGroup | VmGroupResult | str, reference(str)]
@@ -108,6 +105,8 @@ async def cluster_named_by(session: VSphereSession, op: Operation, group: object
     return None
 
 
-def _require_unused(cluster: Cluster, group: Any) -> None:
+def _check_unused(cluster: Cluster, group: Any, members: list[str], options: Options) -> None:
     if rules := [rule.name for rule in cluster.rules_using(group.name)]:
         raise in_use(OperationFailed(f"it is used by the rule {listing(rules)}"))
+    if members and not options.cascade:
+        raise not_empty(members)

@@ -1,21 +1,26 @@
 """What a cluster's groups and rules have in common."""
 
 import copy
-from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import Annotated, Any, ClassVar, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import Field
 from pyVmomi import vim
 
-from cloudsync.adapter.engine import LATE_LANDING, Bound, Lock, Operation, Options, Resource, Step
+from cloudsync.adapter.engine import LATE_LANDING, Bound, Lock, Operation, Options, Step
 from cloudsync.adapter.errors import NotFound
 from cloudsync.adapter.specs import Change, Name, Page, unwrap, with_raw
-from cloudsync.vsphere.kinds.base import ID_PATTERN, EntityName, VSphereResult, VSphereSpec
+from cloudsync.vsphere.kinds.base import (
+    ID_PATTERN,
+    ClusterFilters,
+    EntityName,
+    VSphereResource,
+    VSphereResult,
+    VSphereSpec,
+)
 from cloudsync.vsphere.kinds.cluster.editing import ClusterEdit, ClusterEditor, Draft
 from cloudsync.vsphere.kinds.cluster.state import SHAPE, Cluster
-from cloudsync.vsphere.kinds.inventory.resource_pool import ClusterFilters
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.codec import Ref
 
@@ -23,8 +28,6 @@ R = TypeVar("R", bound=VSphereResult)
 
 
 class ItemSpec(VSphereSpec):
-    _info: ClassVar[Any]
-    """vCenter's type for it."""
     _filters = ClusterFilters
     _scope = ("cluster",)
 
@@ -36,17 +39,16 @@ class ItemSpec(VSphereSpec):
     """With `cluster`, its identity. At most 80 characters."""
 
     @classmethod
-    @abstractmethod
     def _describe(cls, item: Any) -> dict[str, Any]:
-        """The result's own fields."""
+        """The result's fields that are not settings."""
+        return {}
 
     async def _references(self, session: VSphereSession, op: Operation, cluster: Ref) -> list[Ref]:
         """The VMs or hosts that it names."""
         return []
 
-    def _wanted(self, cluster: Cluster, item: Any, named: list[Ref]) -> dict[str, Any]:
-        """The fields of vCenter's object that it decides. `item` is `None` for a create."""
-        return {}
+    def _edit(self, cluster: Cluster, item: Any, named: list[Ref], *, new: bool) -> None:
+        """Write the fields that are not settings to `item`."""
 
     def _check_removal(self, cluster: Cluster, item: Any, options: Options) -> None:
         """Raise if it must stay."""
@@ -61,10 +63,12 @@ class ItemSpec(VSphereSpec):
 
     @classmethod
     def _result_for(cls, cluster: Cluster, item: Any) -> Any:
-        id = f"{cluster.ref._moId}/{item.name}"
-        return with_raw(
-            cls._result(id=id, name=item.name, **cls._describe(item)), partial(copy.copy, item)
-        )
+        id, fields = f"{cluster.ref._moId}/{item.name}", cls._values_in(item)
+        return with_raw(cls._result(id=id, name=item.name, **fields), partial(copy.copy, item))
+
+    @classmethod
+    def _values_in(cls, item: Any) -> dict[str, Any]:
+        return cls._read_settings(item) | cls._describe(item)
 
     @classmethod
     async def _page(
@@ -78,7 +82,7 @@ class ItemSpec(VSphereSpec):
             [
                 cls._result_for(cluster, item)
                 for cluster in await session.reader.each(op, SHAPE, refs)
-                for item in cluster.every(cls._info)
+                for item in cluster.every(cls._type)
                 if filters.admits(item.name)
             ]
         )
@@ -94,31 +98,29 @@ def ids(refs: Sequence[Ref]) -> tuple[str, ...]:
     return tuple(ref._moId for ref in refs)
 
 
-class Item(Bound[ItemSpec, VSphereSession], ClusterEdit, Resource[Cluster, R], Generic[R]):
+class Item(Bound[ItemSpec, VSphereSession], ClusterEdit, VSphereResource[Cluster, R], Generic[R]):
     """Its state is the whole cluster's, or `None` if it is not in there."""
 
-    def __init__(
-        self, spec: ItemSpec, session: VSphereSession, op: Operation, options: Options
-    ) -> None:
-        super().__init__(spec, session, op, options)
-        self._name = spec._item_name()
-        self._cluster: Cluster | None = None
-        self._named: list[Ref] = []
-        self._next: tuple[str, Any] = ("edit", None)
+    spec: ItemSpec
+    _cluster: Cluster | None = None
+    _named: list[Ref] | None = None
+    _next: tuple[str, Any]
+    """The operation that was last planned, and the item for it."""
 
     @property
     def member_key(self) -> Hashable:
-        return self._name
+        return self.spec._item_name()
+
+    def name_to_create(self) -> str:
+        return self.spec._item_name()
 
     async def locks(self, *, deleting: bool) -> Sequence[Lock]:
         try:
-            await self._find_cluster()
+            await (self._find_cluster() if deleting else self._resolve())
         except NotFound:
             if deleting:
                 return []
             raise
-        if not deleting:
-            await self._resolve()
         return [await self.editor.lock()]
 
     async def read(self) -> Cluster | None:
@@ -136,27 +138,25 @@ class Item(Bound[ItemSpec, VSphereSession], ClusterEdit, Resource[Cluster, R], G
         self._cluster = parent
         return parent if self._item(parent) is not None else None
 
-    async def differences(self, state: Cluster | None) -> Sequence[Change]:
-        if state is None:  # What it refers to may be yet to come as well.
-            return [Change("name", None, self._name)]
-        await self._resolve()
-        return await super().differences(state)
-
-    async def next_write(self, state: Cluster | None) -> Step | None:
+    async def plan_create(self, changes: Sequence[Change]) -> list[Step]:
+        named = await self._resolve()
         if (cluster := self._cluster) is None:
             raise NotFound(f"there is no cluster {self.editor.ref._moId}")
-        spec, old = self.spec, self._item(cluster)
-        new = copy.copy(old) or spec._info(name=self._name)
-        for field, value in spec._wanted(cluster, old, self._named).items():
-            setattr(new, field, value)
-        before = {"name": self._name, **spec._describe(old)} if old else {}
-        changes = [
-            Change(field, before.get(field), value)
-            for field, value in {"name": self._name, **spec._describe(new)}.items()
-            if value != before.get(field, ())
-        ]
-        self._next = "edit" if old else "add", new
-        return self.step("update" if old else "create", cluster, changes) if changes else None
+        new = self.spec._write_settings(self.spec._type(name=self.name_to_create()))
+        self.spec._edit(cluster, new, named, new=True)
+        self._next = "add", new
+        return [self.step("create", cluster, changes)]
+
+    async def plan_update(self, state: Cluster) -> list[Step]:
+        spec, old = self.spec, self._item(state)
+        before = spec._values_in(old)
+        changes = spec._changes(before)
+        new = spec._write_settings(copy.copy(old), changes)
+        spec._edit(state, new, await self._resolve(), new=False)
+        edited = spec._describe(new).items()
+        changes += [Change(name, before[name], now) for name, now in edited if now != before[name]]
+        self._next = "edit", new
+        return [self.step("update", state, changes)] if changes else []
 
     def contribute(self, draft: Draft) -> None:
         draft.change(*self._next)
@@ -177,12 +177,16 @@ class Item(Bound[ItemSpec, VSphereSession], ClusterEdit, Resource[Cluster, R], G
         return result
 
     def _item(self, cluster: Cluster) -> Any:
-        return cluster.item(self.spec._info, self._name)
+        return cluster.item(self.spec._type, self.spec._item_name())
 
     async def _find_cluster(self) -> None:
         if not hasattr(self, "editor"):
             ref = await self.spec._cluster(self.session, self.op)
             self.editor = ClusterEditor(self.session, self.op, ref)
 
-    async def _resolve(self) -> None:
-        self._named = await self.spec._references(self.session, self.op, self.editor.ref)
+    async def _resolve(self) -> list[Ref]:
+        """A write has done this before it is queued, since a batch's plans make no request."""
+        if self._named is None:
+            await self._find_cluster()
+            self._named = await self.spec._references(self.session, self.op, self.editor.ref)
+        return self._named

@@ -8,8 +8,7 @@ from cloudsync.adapter.engine import LATE_LANDING, Lock, Operation, Options, Res
 from cloudsync.adapter.errors import NotFound, OutcomeUnknown, not_empty
 from cloudsync.adapter.specs import Page, reference, with_raw
 from cloudsync.adapter.wire import listing
-from cloudsync.vsphere.kinds.base import VSphereResult, VSphereSpec
-from cloudsync.vsphere.kinds.inventory.resource_pool import ClusterFilters
+from cloudsync.vsphere.kinds.base import ClusterFilters, VSphereResult, VSphereSpec
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.codec import Ref
 
@@ -73,10 +72,10 @@ class Module(Resource[ClusterModuleResult, ClusterModuleResult]):
             self._home = (await _clusters_by_module(self._session, self._op)).get(self._id)
         return await _read(self._session, self._op, self._id, self._home) if self._home else None
 
-    async def next_write(self, state: ClusterModuleResult | None) -> Step | None:
+    async def plan(self, state: ClusterModuleResult | None) -> list[Step]:
         if state is None:
             raise self.missing()
-        return None
+        return []
 
     async def next_removal(self, state: ClusterModuleResult) -> Step:
         if state.members and not self._options.cascade:
@@ -137,9 +136,9 @@ class NewModule(Module):
         label = f"the modules of cluster {self._cluster_id}"
         return [await self._session.lock_on(self._op, f"{self._cluster_id}/modules", label)]
 
-    async def next_write(self, state: ClusterModuleResult | None) -> Step | None:
+    async def plan(self, state: ClusterModuleResult | None) -> list[Step]:
         if state is not None:
-            return None
+            return []
         clusters = await _clusters_by_module(self._session, self._op)
         modules = {id for id, cluster in clusters.items() if cluster == self._cluster_id}
         if self._before is None:
@@ -149,9 +148,8 @@ class NewModule(Module):
             raise OutcomeUnknown(
                 f"the reply was lost, and the module may be {listing(sorted(new))}"
             )
-        return Step(
-            "create", self._create, creates=True, look_for=LATE_LANDING, shows_within=10, attempts=1
-        )
+        once = partial(Step, creates=True, look_for=LATE_LANDING, shows_within=10, attempts=1)
+        return [once("create", self._create)]
 
     async def _create(self) -> None:
         body = {"spec": {"cluster": self._cluster_id}}

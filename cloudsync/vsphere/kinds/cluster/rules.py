@@ -1,13 +1,13 @@
 """DRS rules: which hosts a group of VMs runs on, and which VMs stay apart."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from pyVmomi import vim
 
 from cloudsync.adapter.engine import Operation, Options
 from cloudsync.adapter.errors import InvalidSpec
-from cloudsync.adapter.specs import Children, Flag, require, unwrap
-from cloudsync.vsphere.kinds.base import VSphereResult, resolve
+from cloudsync.adapter.specs import At, Children, Flag, unwrap
+from cloudsync.vsphere.kinds.base import Setting, VSphereResult, resolve
 from cloudsync.vsphere.kinds.cluster.groups import (
     HostGroupReference,
     VmGroupReference,
@@ -16,7 +16,7 @@ from cloudsync.vsphere.kinds.cluster.groups import (
 )
 from cloudsync.vsphere.kinds.cluster.item import Item, ItemSpec, ids, merged
 from cloudsync.vsphere.kinds.cluster.state import Cluster
-from cloudsync.vsphere.kinds.vm.spec import VmReference
+from cloudsync.vsphere.kinds.vm.spec import VM_LAYER, VmReference
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.inventory import Near
@@ -30,19 +30,10 @@ class _RuleResult(VSphereResult):
 
 
 class _Rule(ItemSpec):
-    enabled: Flag | None = None
+    enabled: Annotated[Flag | None, Setting("enabled", default=True, decode=bool)] = None
     """True by default for a new rule."""
-    mandatory: Flag | None = None
+    mandatory: Annotated[Flag | None, Setting("mandatory", default=False, decode=bool)] = None
     """A mandatory rule stops a power-on that would break it. False by default for a new rule."""
-
-    @classmethod
-    def _describe(cls, item: Any) -> dict[str, Any]:
-        return {"enabled": bool(item.enabled), "mandatory": bool(item.mandatory)}
-
-    def _wanted(self, cluster: Cluster, item: Any, named: list[Ref]) -> dict[str, Any]:
-        defaults = {} if item else {"enabled": True, "mandatory": False}
-        given = {"enabled": self.enabled, "mandatory": self.mandatory}
-        return defaults | {field: value for field, value in given.items() if value is not None}
 
 
 class VmHostRuleResult(_RuleResult):
@@ -61,13 +52,14 @@ class VmHostRule(_Rule):
 
     _noun = "VM-host rule"
     _result = VmHostRuleResult
-    _info = vim.cluster.VmHostRuleInfo
+    _type = vim.cluster.VmHostRuleInfo
+    _layer = 1
 
-    vm_group: VmGroupReference | None = None
+    vm_group: Annotated[VmGroupReference | None, At(required=True)] = None
     """The VMs that it binds. Needed to create."""
-    host_group: HostGroupReference | None = None
+    host_group: Annotated[HostGroupReference | None, At(required=True)] = None
     """The hosts that they run on. Needed to create."""
-    avoid: Flag | None = None
+    avoid: Annotated[Flag | None, At()] = None
     """Keep the VMs off those hosts instead."""
 
     def _bind(
@@ -77,7 +69,7 @@ class VmHostRule(_Rule):
 
     @classmethod
     def _describe(cls, item: Any) -> dict[str, Any]:
-        return super()._describe(item) | {
+        return {
             "vm_group": item.vmGroupName,
             "host_group": item.affineHostGroupName or item.antiAffineHostGroupName,
             "avoid": not item.affineHostGroupName,
@@ -89,20 +81,15 @@ class VmHostRule(_Rule):
                 raise InvalidSpec(f"the group {group_name(group)!r} is in another cluster")
         return []
 
-    def _wanted(self, cluster: Cluster, item: Any, named: list[Ref]) -> dict[str, Any]:
-        if item is None:
-            require(self, "vm_group", "host_group")
-        current = self._describe(item) if item else {"avoid": False}
-        vms = group_name(self.vm_group) or current["vm_group"]
+    def _edit(self, cluster: Cluster, item: Any, named: list[Ref], *, new: bool) -> None:
+        current = self._describe(item)
+        item.vmGroupName = group_name(self.vm_group) or current["vm_group"]
         hosts = group_name(self.host_group) or current["host_group"]
-        cluster.require(vim.cluster.VmGroup, str(vms))
+        cluster.require(vim.cluster.VmGroup, str(item.vmGroupName))
         cluster.require(vim.cluster.HostGroup, str(hosts))
-        avoid = current["avoid"] if self.avoid is None else self.avoid
-        return super()._wanted(cluster, item, named) | {
-            "vmGroupName": vms,
-            "affineHostGroupName": None if avoid else hosts,
-            "antiAffineHostGroupName": hosts if avoid else None,
-        }
+        avoid = (current["avoid"] and not new) if self.avoid is None else self.avoid
+        item.affineHostGroupName = None if avoid else hosts
+        item.antiAffineHostGroupName = hosts if avoid else None
 
 
 class AntiAffinityRuleResult(_RuleResult):
@@ -117,9 +104,10 @@ class AntiAffinityRule(_Rule):
 
     _noun = "anti-affinity rule"
     _result = AntiAffinityRuleResult
-    _info = vim.cluster.AntiAffinityRuleSpec
+    _type = vim.cluster.AntiAffinityRuleSpec
+    _layer = VM_LAYER + 1
 
-    vms: Children[VmReference] | None = None
+    vms: Annotated[Children[VmReference] | None, At()] = None
     """Other members stay, unless this is `Exactly(...)`."""
 
     def _bind(
@@ -129,15 +117,14 @@ class AntiAffinityRule(_Rule):
 
     @classmethod
     def _describe(cls, item: Any) -> dict[str, Any]:
-        return super()._describe(item) | {"vms": ids(item.vm)}
+        return {"vms": ids(item.vm)}
 
     async def _references(self, session: VSphereSession, op: Operation, cluster: Ref) -> list[Ref]:
         wanted = unwrap(self.vms or ())[0]
         near = Near(cluster) if self.id or self.cluster else None
         return [await resolve(session, op, vim.VirtualMachine, "VM", vm, near) for vm in wanted]
 
-    def _wanted(self, cluster: Cluster, item: Any, named: list[Ref]) -> dict[str, Any]:
-        vms = merged(item.vm if item else (), self.vms, named)
-        if len(vms) < 2 and (item is None or self.vms is not None):
+    def _edit(self, cluster: Cluster, item: Any, named: list[Ref], *, new: bool) -> None:
+        item.vm = vms = merged(item.vm, self.vms, named)
+        if len(vms) < 2 and (new or self.vms is not None):
             raise InvalidSpec(f"an anti-affinity rule needs two or more vms=, and has {len(vms)}")
-        return super()._wanted(cluster, item, named) | {"vm": vms}

@@ -9,18 +9,17 @@ from pyVmomi import vim
 
 from cloudsync.adapter.errors import InvalidSpec, missing
 from cloudsync.adapter.wire import listing
+from cloudsync.vsphere.kinds.base import spec_class_of
 from cloudsync.vsphere.wire import tasks
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.inventory import unescape
 from cloudsync.vsphere.wire.properties import Found, Properties, Query
 from cloudsync.vsphere.wire.reading import Shape
 
-_KINDS = {
-    vim.cluster.VmGroup: "VM group",
-    vim.cluster.HostGroup: "host group",
-    vim.cluster.VmHostRuleInfo: "VM-host rule",
-    vim.cluster.AntiAffinityRuleSpec: "VM anti-affinity rule",
-}
+
+def _noun(item: Any) -> str:
+    spec = spec_class_of(item)
+    return spec._noun if spec else "different kind of rule"
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Cluster:
     rules: Sequence[Any]
     busy_with: Sequence[Properties]
     lacks_drs: bool
-    """DRS is off, or only makes recommendations. Then nothing chooses a host by the rules."""
+    """DRS is off or manual. A clone that names no host then gets a random one (API reference)."""
 
     @classmethod
     def build(cls, own: Properties, found: Found) -> Self:
@@ -77,17 +76,15 @@ class Cluster:
         if len(named) > 1:
             raise InvalidSpec(f"cluster {self.name} has {len(named)} rules named {name!r}")
         if named and not isinstance(named[0], kind):
-            actual = _KINDS.get(type(named[0]), "different kind of rule")
-            raise InvalidSpec(
-                f"{name!r} in cluster {self.name} is a {actual}, not a {_KINDS[kind]}"
-            )
+            nouns = f"{_noun(named[0])}, not a {_noun(kind())}"
+            raise InvalidSpec(f"{name!r} in cluster {self.name} is a {nouns}")
         return next(iter(named), None)
 
     def require(self, kind: Any, name: str) -> Any:
         if (item := self.item(kind, name)) is None:
             known = listing(each.name for each in self.every(kind))
             raise missing(
-                f"there is no {_KINDS[kind]} {name!r} in cluster {self.name}, "
+                f"there is no {_noun(kind())} {name!r} in cluster {self.name}, "
                 f"which has {known or 'none'}",
                 name=name,
             )

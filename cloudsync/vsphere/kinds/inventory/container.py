@@ -7,22 +7,48 @@ and only then gives it its real name. At no moment is it there without the mark.
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any, Generic
+from typing import Any, ClassVar, Generic
 
-from cloudsync.adapter.engine import Lock, R_co, Step
+from cloudsync.adapter.engine import Lock, Operation, R_co, Step
 from cloudsync.adapter.errors import NotFound, OperationFailed
-from cloudsync.adapter.specs import Change, interim_name, mark_in_interim_name
-from cloudsync.vsphere import marks
-from cloudsync.vsphere.kinds.entity import Entity, EntityResource
+from cloudsync.adapter.specs import Change, bears_exactly, interim_name, mark_in_interim_name
+from cloudsync.vsphere.kinds import marks
+from cloudsync.vsphere.kinds.entity import Entity, EntityResource, EntitySpec
+from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.inventory import escape, unescape
 
 
-def is_marked(kind: str, own: Mapping[str, Any], stack: str) -> bool:
-    name, parent = unescape(own["name"]), getattr(own.get("parent"), "_moId", "")
-    mark = marks.mark(kind, parent, name, stack)
-    return bool(mark_in_interim_name(name, stack)) or marks.in_attributes(own, mark)
+class ContainerSpec(EntitySpec):
+    _marked = True
+    _mark_paths = ("customValue",)
+    _root: ClassVar[str]
+    """The name of vCenter's own, in which the others lie."""
+
+    @classmethod
+    def _is_marked(cls, own: Mapping[str, Any], stack: str) -> bool:
+        name, parent = unescape(own["name"]), getattr(own.get("parent"), "_moId", "")
+        mark = marks.mark(cls._noun, parent, name, stack)
+        return bool(mark_in_interim_name(name, stack)) or _in_attributes(own, mark)
+
+    @classmethod
+    async def _marked_by(cls, session: VSphereSession, op: Operation, stack: str) -> dict[str, int]:
+        """Each is as high as it lies deep, so that it is deleted before what it lies in."""
+        every = {own.ref._moId: own async for own in cls._every(session, op)}
+        return {id: _depth(id, every) for id, own in every.items() if cls._is_marked(own, stack)}
+
+
+def _in_attributes(own: Mapping[str, Any], mark: str) -> bool:
+    """No other value could equal a mark, so there is no need to look up the attribute's key."""
+    values = (getattr(each, "value", None) for each in own.get("customValue") or ())
+    return any(bears_exactly(value, mark) for value in values)
+
+
+def _depth(id: str, every: Mapping[str, Mapping[str, Any]]) -> int:
+    above = set()
+    while (id := getattr(every[id].get("parent"), "_moId", "")) in every and id not in above:
+        above.add(id)
+    return len(above)
 
 
 class Container(EntityResource[Entity, R_co], Generic[R_co]):
@@ -33,13 +59,10 @@ class Container(EntityResource[Entity, R_co], Generic[R_co]):
     def contents(self, state: Entity) -> Sequence[Ref]: ...
 
     @abstractmethod
-    def create(self, stored_name: str) -> Step: ...
+    def create(self, stored_name: str, changes: Sequence[Change]) -> Step: ...
 
     @abstractmethod
-    def rename(self, ref: Ref, stored_name: str) -> Step: ...
-
-    def update(self, state: Entity) -> Step | None:
-        return None
+    def rename(self, ref: Ref, stored_name: str, changes: Sequence[Change]) -> Step: ...
 
     async def locks(self, *, deleting: bool) -> Sequence[Lock]:
         locks = await super().locks(deleting=deleting)
@@ -60,49 +83,31 @@ class Container(EntityResource[Entity, R_co], Generic[R_co]):
         self._twin = None if interim == self.ref else interim
         return self.ref
 
-    async def differences(self, state: Entity | None) -> Sequence[Change]:
-        if state is None:  # Its parent may be yet to come as well.
-            if self.options.stack:
-                await self._attribute_manager()
-            return self.create(self.name_to_create()).changes
-        if self._is_unfinished(state):
-            return [Change("name", state.name, self.spec.name)]
-        return await super().differences(state)
+    async def plan_create(self, changes: Sequence[Change]) -> list[Step]:
+        await self._find_parent(required=True)
+        if not self.options.stack:
+            return [self.create(escape(self.spec.name), changes)]
+        # Without the right to define the attribute, nothing is made.
+        first = [await self._define_attribute()] if await self._attribute() is None else []
+        return [*first, self.create(interim_name(self._mark()), changes)]
 
-    async def next_write(self, state: Entity | None) -> Step | None:
-        if state is None:
-            name = self.name_to_create()
-            if not self.options.stack:
-                return self.create(escape(name))
-            # Without the right to define the attribute, nothing is made.
-            if await self._attribute() is None:
-                return await self._define_attribute()
-            return self.create(interim_name(self._mark()))
-        if not self._is_unfinished(state):
-            return await self.remove_twin() or self.update(state)
-        name = self.name_to_create()
-        if marks.in_attributes(state.own, self._mark()):
-            return replace(
-                self.rename(state.ref, escape(name)), changes=[Change("name", None, name)]
-            )
+    async def plan_update(self, state: Entity) -> list[Step]:
+        name = self.spec.name
+        if not (name and self.options.stack and state.name == interim_name(self._mark())):
+            return [step] if (step := await self.remove_twin()) else []
+        rename = self.rename(state.ref, escape(name), [Change("name", state.name, name)])
+        if _in_attributes(state.own, self._mark()):
+            return [rename]
         if (key := await self._attribute()) is None:
-            return await self._define_attribute()
-        manager = await self._attribute_manager()
-        return self.step("mark", "SetField", manager, entity=state.ref, key=key, value=self._mark())
+            return [await self._define_attribute(), rename]
+        field = {"entity": state.ref, "key": key, "value": self._mark()}
+        return [self.step("mark", "SetField", await self._attribute_manager(), **field), rename]
 
     async def remove_twin(self) -> Step | None:
         twin = self._twin and await self.session.reader.get(self.op, self.shape, self._twin)
         if not twin or self.contents(twin):
             return None
         return self.step("destroy its unfinished twin", "Destroy_Task", twin.ref)
-
-    def bears_our_mark(self, state: Entity) -> bool:
-        stack = self.options.stack
-        return stack is not None and is_marked(self.spec._noun, state.own, stack)
-
-    def _is_unfinished(self, state: Entity) -> bool:
-        stack = self.spec.name and self.options.stack
-        return bool(stack) and state.name == interim_name(self._mark())
 
     def _mark(self) -> str:
         spec, parent = self.spec, getattr(self.parent, "_moId", "")
@@ -119,13 +124,9 @@ class Container(EntityResource[Entity, R_co], Generic[R_co]):
     async def _attribute(self) -> int | None:
         """Its key."""
         own = await self.session.reader.values(self.op, await self._attribute_manager(), "field")
-        for field in own.get("field") or ():
-            if field.name == marks.ATTRIBUTE and field.managedObjectType in (
-                None,
-                self.spec._type,
-            ):
-                return int(field.key)
-        return None
+        named = (field for field in own.get("field") or () if field.name == marks.ATTRIBUTE)
+        fitting = (field for field in named if field.managedObjectType in (None, self.spec._type))
+        return next((int(field.key) for field in fitting), None)
 
     async def _define_attribute(self) -> Step:
         """For this type alone, or it would show on every VM and host."""

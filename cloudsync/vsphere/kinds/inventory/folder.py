@@ -1,19 +1,18 @@
 """Inventory folders."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from pyVmomi import vim
 
 from cloudsync.adapter.engine import Operation, Options, Step, StepAside, write_path
 from cloudsync.adapter.errors import OperationFailed, Reason, not_empty
-from cloudsync.adapter.specs import Change, NameFilter, Page, reference, with_raw
+from cloudsync.adapter.specs import Change, NameFilter, reference
 from cloudsync.adapter.wire import listing
-from cloudsync.vsphere.kinds.base import VSphereResult, resolve
-from cloudsync.vsphere.kinds.entity import Entity, EntitySpec, entity_shape
-from cloudsync.vsphere.kinds.inventory.container import Container
-from cloudsync.vsphere.kinds.listing import matching, page_of
+from cloudsync.vsphere.kinds.base import VSphereResult, resolve, spec_class_of
+from cloudsync.vsphere.kinds.entity import Entity
+from cloudsync.vsphere.kinds.inventory.container import Container, ContainerSpec
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.codec import Ref
 
@@ -27,14 +26,15 @@ class FolderResult(VSphereResult):
     """The ids of what lies directly in it."""
 
 
-class Folder(EntitySpec):
+class Folder(ContainerSpec):
     """A folder, of the same type as its parent."""
 
     _noun = "folder"
     _result = FolderResult
     _filters = NameFilter
     _type = vim.Folder
-    _shape = entity_shape(vim.Folder, "childEntity", "customValue")
+    _paths = ("childEntity", "customValue")
+    _root = "vm"
     _scope = ("parent",)
 
     parent: Annotated["Folder | FolderResult | str", reference(str)] | None = None
@@ -47,16 +47,8 @@ class Folder(EntitySpec):
         return await find_folder(session, op, self.parent)
 
     @classmethod
-    async def _page(
-        cls,
-        session: VSphereSession,
-        op: Operation,
-        filters: NameFilter,
-        cursor: Sequence[Ref] | None,
-    ) -> Page[FolderResult]:
-        refs = cursor or await matching(session, op, cls._type, filters)
-        page = await page_of(session, op, cls._shape, refs)
-        return Page([_result(each) for each in page.members], page.cursor)
+    def _describe(cls, own: Mapping[str, Any]) -> dict[str, Any]:
+        return {"contents": tuple(child._moId for child in own.get("childEntity") or ())}
 
 
 FolderReference = Annotated[Folder | FolderResult | str, reference(str)]
@@ -72,12 +64,11 @@ class _Folder(Container[FolderResult]):
     def contents(self, state: Entity) -> Sequence[Ref]:
         return state.own.get("childEntity") or ()
 
-    def create(self, stored_name: str) -> Step:
-        changes = [Change("name", None, self.name_to_create())]
+    def create(self, stored_name: str, changes: Sequence[Change]) -> Step:
         return self.step("create", "CreateFolder", self.parent, changes, name=stored_name)
 
-    def rename(self, ref: Ref, stored_name: str) -> Step:
-        return self.step("name it", "Rename_Task", ref, newName=stored_name)
+    def rename(self, ref: Ref, stored_name: str, changes: Sequence[Change]) -> Step:
+        return self.step("name it", "Rename_Task", ref, changes, newName=stored_name)
 
     async def next_removal(self, state: Entity) -> Step:
         if not isinstance(state.parent, vim.Folder):
@@ -95,16 +86,11 @@ class _Folder(Container[FolderResult]):
             )
         raise StepAside(partial(self._delete_each, state.ref, contents))
 
-    def result(self, state: Entity) -> FolderResult:
-        return _result(state)
-
     async def _delete_each(self, folder: Ref, contents: Sequence[Ref]) -> None:
         """vCenter's own cascade would fail on a running VM, and destroy borrowed disks."""
-        from cloudsync.vsphere.kinds.vm.spec import VirtualMachine
-
         refusals = []
         for ref in contents:
-            kind = Folder if isinstance(ref, vim.Folder) else VirtualMachine
+            kind = spec_class_of(ref) or Folder
             child = kind(id=ref._moId)._bind(self.session, self.op, self.options)
             # The earlier ones took time, in which it may have been moved out.
             try:
@@ -118,15 +104,3 @@ class _Folder(Container[FolderResult]):
         # Otherwise the next round tries those again, whose linked clones may have gone by now.
         if len(refusals) == len(contents):
             raise refusals[0]
-
-
-def _result(state: Entity) -> FolderResult:
-    return with_raw(
-        FolderResult(
-            id=state.ref._moId,
-            name=state.name,
-            parent=state.parent and state.parent._moId,
-            contents=tuple(child._moId for child in state.own.get("childEntity") or ()),
-        ),
-        state.as_vendor_object,
-    )

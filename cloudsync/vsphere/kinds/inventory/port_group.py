@@ -16,24 +16,31 @@ from cloudsync.adapter.specs import (
     Page,
     bears_exactly,
     reference,
-    with_raw,
 )
 from cloudsync.adapter.wire import listing
-from cloudsync.vsphere import marks
-from cloudsync.vsphere.kinds.base import Unmarked, VSphereResult, XmlText, differing
-from cloudsync.vsphere.kinds.entity import Entity, EntityResource, EntitySpec, entity_shape
-from cloudsync.vsphere.kinds.listing import matching, page_of
+from cloudsync.vsphere.kinds import marks
+from cloudsync.vsphere.kinds.base import (
+    Setting,
+    Unmarked,
+    VSphereResult,
+    XmlText,
+    as_read,
+)
+from cloudsync.vsphere.kinds.entity import (
+    Entity,
+    EntityResource,
+    EntitySpec,
+    matching,
+)
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire import tasks
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.inventory import Near, escape, unescape
 
 SWITCH = "config.distributedVirtualSwitch"
-DESCRIPTION = "config.description"
 
 _Group = vim.dvs.DistributedVirtualPortgroup
 _Vmware = vim.dvs.VmwareDistributedVirtualSwitch
-_FIELDS = ("vlan", "ports", "description")
 # Sent back as they were read, with the version that guards them.
 _KEPT = (
     "configVersion",
@@ -45,6 +52,16 @@ _KEPT = (
     "policy",
     "portNameFormat",
     "defaultPortConfig",
+)
+_VLAN = Setting(
+    "config.defaultPortConfig",
+    sent_as="defaultPortConfig.vlan",
+    decode=lambda ports: _vlan_id(getattr(ports, "vlan", None)),
+    encode=lambda id: _Vmware.VlanIdSpec(vlanId=id, inherited=False),
+)
+_PORTS = Setting("config.numPorts", sent_as="numPorts", default=8, decode=lambda count: count or 0)
+_DESCRIPTION = Setting(
+    "config.description", sent_as="description", decode=marks.without_mark, compare=as_read
 )
 
 
@@ -72,16 +89,19 @@ class DistributedPortGroup(EntitySpec):
     _result = DistributedPortGroupResult
     _filters = _Filters
     _type = _Group
-    _shape = entity_shape(_Group, "vm", *(f"config.{path}" for path in _KEPT), parent=SWITCH)
+    _paths = ("vm", *(f"config.{path}" for path in _KEPT))
+    _parent_path = SWITCH
+    _marked = True
+    _mark_paths = ("config.description",)
     _scope = ("switch",)
 
     switch: Name | None = None
     """With `name`, its identity. The only distributed switch by default."""
-    vlan: Annotated[int, Strict(), Field(ge=0, le=4094)] | None = None
+    vlan: Annotated[Annotated[int, Strict(), Field(ge=0, le=4094)] | None, _VLAN] = None
     """The VLAN id, up to 4094. 0 is untagged."""
-    ports: Annotated[int, Strict(), Field(ge=0, le=60000)] | None = None
+    ports: Annotated[Annotated[int, Strict(), Field(ge=0, le=60000)] | None, _PORTS] = None
     """In a group that grows by itself, the least that it is to have."""
-    description: Annotated[XmlText, Unmarked] | None = None
+    description: Annotated[Annotated[XmlText, Unmarked] | None, _DESCRIPTION] = None
     """Free text."""
 
     def _bind(self, session: VSphereSession, op: Operation, options: Options) -> "_PortGroup":
@@ -91,7 +111,8 @@ class DistributedPortGroup(EntitySpec):
         try:
             return await _find_switch(session, op, self.switch)
         except NotFound:
-            # A switch that the login may not see must not make its port groups seem absent.
+            # A switch that the login may not see must not make its port groups seem absent. Without
+            # System.Read on it, they show no switch (API reference).
             for ref in (await session.inventory.names(op, _Group)).get(str(self.name), ()):
                 if SWITCH not in (own := await session.reader.values(op, ref, SWITCH)):
                     raise own.unset(SWITCH) from None
@@ -104,9 +125,14 @@ class DistributedPortGroup(EntitySpec):
         switch = filters.switch and await _find_switch(session, op, filters.switch)
         within = switch and await session.inventory.datacenter_of(op, Near(switch))
         refs = cursor or await matching(session, op, cls._type, filters, within)
-        page = await page_of(session, op, cls._shape, refs)
-        wanted = (each for each in page.members if not switch or each.parent == switch)
-        return Page([_result(each) for each in wanted], page.cursor)
+        page = await super()._page(session, op, filters, refs)
+        wanted = [each for each in page.members if not switch or each.switch == switch._moId]
+        return Page(wanted, page.cursor)
+
+    @classmethod
+    def _is_marked(cls, own: Mapping[str, Any], stack: str) -> bool:
+        ours = _mark(own.get(SWITCH), unescape(own["name"]), stack)
+        return bears_exactly(marks.in_description(own.get("config.description")), ours)
 
 
 NetworkReference = Annotated[
@@ -120,9 +146,8 @@ async def _find_switch(session: VSphereSession, op: Operation, switch: str | Non
     )
 
 
-def is_marked(own: Mapping[str, Any], stack: str) -> bool:
-    ours = _mark(own.get(SWITCH), unescape(own["name"]), stack)
-    return bears_exactly(marks.in_description(own.get(DESCRIPTION)), ours)
+def _vlan_id(vlan: Any) -> int | None:
+    return vlan.vlanId if isinstance(vlan, _Vmware.VlanIdSpec) else None
 
 
 def _mark(switch: Ref | None, name: str, stack: str) -> str:
@@ -130,28 +155,32 @@ def _mark(switch: Ref | None, name: str, stack: str) -> str:
 
 
 class _PortGroup(EntityResource[Entity, DistributedPortGroupResult]):
-    async def next_write(self, state: Entity | None) -> Step | None:
-        wanted = {field: getattr(self.spec, field) for field in _FIELDS}
-        if state is None:
-            name = self.name_to_create()
-            spec = _Group.ConfigSpec(
-                name=escape(name), type="earlyBinding", numPorts=8, autoExpand=True
-            )
-            changes = differing({"name": name, **wanted}, {})
-            stack = self.options.stack
-            spec = _changed(spec, changes, stack and _mark(self.parent, name, stack))
-            return self.step("create", "AddDVPortgroup_Task", self.parent, changes, spec=[spec])
-        current = dict(_result(state))
-        if state.own.get("config.autoExpand") and (wanted["ports"] or 0) < current["ports"]:
-            del wanted["ports"]
-        ephemeral = state.own.get("config.type") == "ephemeral"
-        if ephemeral and wanted.get("ports") not in (None, current["ports"]):
+    async def plan_create(self, changes: Sequence[Change]) -> list[Step]:
+        switch = await self._find_parent(required=True)
+        name, stack = self.spec.name, self.options.stack
+        config = _Group.ConfigSpec(name=escape(name), type="earlyBinding", autoExpand=True)
+        self._write(config, None, stack and _mark(switch, name, stack))
+        return [self.step("create", "AddDVPortgroup_Task", switch, changes, spec=[config])]
+
+    async def plan_update(self, state: Entity) -> list[Step]:
+        ports, current = self.spec.ports, self.spec._read_settings(state.own)
+        if state.own.get("config.autoExpand") and (ports or 0) < current["ports"]:
+            current["ports"] = ports  # It has grown by itself.
+        if state.own.get("config.type") == "ephemeral" and ports not in (None, current["ports"]):
             raise InvalidSpec("it has ephemeral binding, for which vCenter ignores ports=")
-        if not (changes := differing(wanted, current)):
-            return None
-        spec = _Group.ConfigSpec(**{name: state.own.get(f"config.{name}") for name in _KEPT})
-        spec = _changed(spec, changes, marks.in_description(spec.description))
-        return self.step("update", "ReconfigureDVPortgroup_Task", state.ref, changes, spec=spec)
+        if not (changes := self.spec._changes(current)):
+            return []
+        config = _Group.ConfigSpec(**{name: state.own.get(f"config.{name}") for name in _KEPT})
+        self._write(config, changes, marks.in_description(config.description))
+        return [self.step("update", "ReconfigureDVPortgroup_Task", state.ref, changes, spec=config)]
+
+    def _write(self, config: Any, changes: Sequence[Change] | None, mark: str | None) -> None:
+        if self.spec.vlan is not None:  # A copy, since other calls share what was read.
+            ports = copy.copy(config.defaultPortConfig)
+            config.defaultPortConfig = ports or _Vmware.VmwarePortConfigPolicy()
+        self.spec._write_settings(config, changes)
+        if mark and not marks.in_description(config.description):
+            config.description = marks.with_mark(config.description, mark)
 
     async def next_removal(self, state: Entity) -> Step:
         if users := await self.labels_of(state.own.get("vm") or ()):
@@ -169,36 +198,3 @@ class _PortGroup(EntityResource[Entity, DistributedPortGroupResult]):
             if "addportgroup" in (about := task.get("info.descriptionId", "")).lower():
                 await tasks.wait_out(self.session.watcher, self.op, task.ref, about)
         return True  # One may also have ended since we looked.
-
-    def bears_our_mark(self, state: Entity) -> bool:
-        return self.options.stack is not None and is_marked(state.own, self.options.stack)
-
-    def result(self, state: Entity) -> DistributedPortGroupResult:
-        return _result(state)
-
-
-def _changed(spec: Any, changes: Sequence[Change], mark: str | None) -> Any:
-    new = {change.field: change.after for change in changes}
-    spec.numPorts = new.get("ports", spec.numPorts)
-    if "description" in new or (mark and not spec.description):
-        spec.description = marks.with_mark(new.get("description"), mark)
-    if "vlan" in new:
-        ports = copy.copy(spec.defaultPortConfig) or _Vmware.VmwarePortConfigPolicy()
-        ports.vlan = _Vmware.VlanIdSpec(vlanId=new["vlan"], inherited=False)
-        spec.defaultPortConfig = ports
-    return spec
-
-
-def _result(state: Entity) -> DistributedPortGroupResult:
-    vlan = getattr(state.own.get("config.defaultPortConfig"), "vlan", None)
-    return with_raw(
-        DistributedPortGroupResult(
-            id=state.ref._moId,
-            name=state.name,
-            switch=state.parent and state.parent._moId,
-            vlan=vlan.vlanId if isinstance(vlan, _Vmware.VlanIdSpec) else None,
-            ports=state.own.get("config.numPorts") or 0,
-            description=marks.without_mark(state.own.get(DESCRIPTION)),
-        ),
-        state.as_vendor_object,
-    )

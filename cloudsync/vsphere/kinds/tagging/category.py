@@ -1,16 +1,15 @@
 """Categories of tags."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 from pyVmomi import VmomiSupport
 
-from cloudsync.adapter.engine import Operation, Options, Step
+from cloudsync.adapter.engine import Operation, Options
 from cloudsync.adapter.errors import missing
-from cloudsync.adapter.specs import Change, Name, NameFilter, Page, Values, reference, with_raw
-from cloudsync.vsphere import marks
-from cloudsync.vsphere.kinds.base import VSphereResult, differing
+from cloudsync.adapter.specs import Name, NameFilter, Page, Values, reference
+from cloudsync.vsphere.kinds.base import Setting, VSphereResult
 from cloudsync.vsphere.kinds.tagging.label import Label, LabelSpec
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.tagging import CATEGORY, TAG, Record
@@ -25,6 +24,28 @@ def _some(types: Sequence[str]) -> Sequence[str]:
     if not types:
         raise ValueError("to vCenter, no types means all of them. If you mean that, leave it out")
     return types
+
+
+def _plain(types: Iterable[str]) -> tuple[str, ...]:
+    """vCenter reads `VirtualMachine` back with or without a prefix, by its version."""
+    return tuple(each.removeprefix(_TYPE_PREFIX) for each in types)
+
+
+_Types = Annotated[Values[Name], AfterValidator(_some)]
+_CARDINALITY = Setting(
+    "cardinality",
+    default="single",
+    immutable=lambda old, new: new == "single",
+    decode=str.lower,
+    encode=str.upper,
+)
+_OBJECT_TYPES = Setting(
+    "associable_types",
+    default=(),
+    immutable=lambda old, new: not (old and set(old) < set(_plain(new))),
+    compare=lambda types: set(_plain(types)),
+    decode=lambda types: _plain(types or ()) or None,
+)
 
 
 class TagCategoryResult(VSphereResult):
@@ -46,9 +67,9 @@ class TagCategory(LabelSpec):
     _filters = NameFilter
     _path = CATEGORY
 
-    cardinality: Literal["single", "multiple"] | None = None
+    cardinality: Annotated[Literal["single", "multiple"] | None, _CARDINALITY] = None
     """How many of its tags one object may have. `"single"` by default, and it can only widen."""
-    object_types: Annotated[Values[Name], AfterValidator(_some)] | None = None
+    object_types: Annotated[_Types | None, _OBJECT_TYPES] = None
     """What its tags may be put on, such as `"VirtualMachine"`. Anything by default. It can only
     gain types."""
 
@@ -64,8 +85,7 @@ class TagCategory(LabelSpec):
     async def _page(
         cls, session: VSphereSession, op: Operation, filters: NameFilter, cursor: None
     ) -> Page[TagCategoryResult]:
-        records = await session.tagging.every(op, CATEGORY)
-        return Page([_category(each) for each in records if filters.admits(each["name"])])
+        return cls._page_of(await session.tagging.every(op, CATEGORY), filters)
 
 
 CategoryReference = Annotated[TagCategory | TagCategoryResult | str, reference(str)]
@@ -87,76 +107,24 @@ async def category_id(session: VSphereSession, op: Operation, category: object) 
 
 
 class _Category(Label[TagCategoryResult]):
-    async def next_write(self, state: Record | None) -> Step | None:
-        spec = self.spec
-        if state is None:
-            changes = self._to_create(cardinality=spec.cardinality, object_types=spec.object_types)
-            body = {
-                "name": spec.name,
-                "description": self._first_description(),
-                "cardinality": (spec.cardinality or "single").upper(),
-                "associable_types": await self._as_sent(spec.object_types or ()),
-            }
-            return self._step("create", "POST", None, {"create_spec": body}, changes)
-        now = _category(state)
-        update: dict[str, Any] = {}
-        changes = differing({"description": spec.description}, dict(now))
-        if changes:
-            update["description"] = self._next_description(state)
-        if spec.cardinality not in (None, now.cardinality):
-            update["cardinality"] = spec.cardinality.upper()
-            changes.append(_widening("cardinality", now, spec, spec.cardinality == "multiple"))
-        have = set(now.object_types or ())
-        if spec.object_types is not None and have != set(map(_plain, spec.object_types)):
-            more = [each for each in spec.object_types if _plain(each) not in have]
-            update["associable_types"] = [
-                *state.get("associable_types", ()),
-                *await self._as_sent(more),
-            ]
-            widens = bool(have) and have < set(map(_plain, spec.object_types))
-            changes.append(_widening("object_types", now, spec, widens))
-        body = {"update_spec": update}
-        return self._step("update", "PATCH", state, body, changes) if changes else None
-
-    async def _as_sent(self, types: Sequence[str]) -> list[str]:
-        """From 7.0 U1, storage policies overlook a category whose types have no prefix."""
+    async def complete(self, request: Record, state: Record | None) -> None:
+        """An update must begin with the types that are there, as they were read."""
+        if "associable_types" not in request:
+            return
+        old = (state or {}).get("associable_types") or ()
+        new = [each for each in request["associable_types"] if _plain([each])[0] not in _plain(old)]
+        # From 7.0 U1, storage policies overlook types that have no prefix (community.vmware#579).
         version = (await self.session.wire.logged_in(self.op)).codec.version
         if VmomiSupport.IsChildVersion(version, _PREFIXED_SINCE):
-            types = [_prefixed(each) for each in types]
-        return list(dict.fromkeys(types))
+            new = [_prefixed(each) for each in new]
+        request["associable_types"] = [*old, *dict.fromkeys(new)]
 
-    async def _contents(self, state: Record) -> list[str]:
+    async def contents(self, state: Record) -> list[str]:
         tags = await self.session.tagging.every(self.op, TAG, state["id"])
         return [f"tag {each['name']}" for each in tags]
-
-    def result(self, state: Record) -> TagCategoryResult:
-        return _category(state)
-
-
-def _widening(field: str, now: TagCategoryResult, spec: TagCategory, widens: bool) -> Change:
-    before, after = getattr(now, field), getattr(spec, field)
-    return Change(field, before, after, needs=None if widens else "replacement")
 
 
 def _prefixed(object_type: str) -> str:
     """A content library's type is the one that is known to break with it (community.vmware#579)."""
     as_it_is = object_type.startswith("urn:") or object_type == _NEVER_PREFIXED
     return object_type if as_it_is else _TYPE_PREFIX + object_type
-
-
-def _plain(object_type: str) -> str:
-    """vCenter reads `VirtualMachine` back with or without a prefix, by its version."""
-    return object_type.removeprefix(_TYPE_PREFIX)
-
-
-def _category(record: Record) -> TagCategoryResult:
-    return with_raw(
-        TagCategoryResult(
-            id=record["id"],
-            name=record["name"],
-            description=marks.without_mark(record.get("description")),
-            cardinality=record["cardinality"].lower(),
-            object_types=tuple(map(_plain, record.get("associable_types") or ())) or None,
-        ),
-        record.copy,
-    )

@@ -1,16 +1,16 @@
-"""Tags."""
+"""Tags, and attaching them to a VM."""
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated
 
 from pyVmomi import vim
 
-from cloudsync.adapter.engine import Lock, Operation, Options, Step
+from cloudsync.adapter.engine import LATE_LANDING, Lock, Operation, Options, Step
 from cloudsync.adapter.errors import InvalidSpec, NotFound, missing
-from cloudsync.adapter.specs import Change, NameFilter, Page, reference, with_raw
-from cloudsync.vsphere import marks
-from cloudsync.vsphere.kinds.base import VSphereResult, differing
+from cloudsync.adapter.specs import Change, NameFilter, Page, reference, unwrap
+from cloudsync.vsphere.kinds.base import VSphereResult
 from cloudsync.vsphere.kinds.tagging.category import (
     CategoryReference,
     TagCategory,
@@ -19,7 +19,8 @@ from cloudsync.vsphere.kinds.tagging.category import (
 )
 from cloudsync.vsphere.kinds.tagging.label import Label, LabelSpec
 from cloudsync.vsphere.session import VSphereSession
-from cloudsync.vsphere.wire.tagging import TAG, Record
+from cloudsync.vsphere.wire.codec import Ref
+from cloudsync.vsphere.wire.tagging import ASSOCIATION, CATEGORY, TAG, Record, object_id
 
 
 class TagResult(VSphereResult):
@@ -42,6 +43,7 @@ class Tag(LabelSpec):
     _result = TagResult
     _filters = _TagFilters
     _identity = ("category", "name")
+    _layer = 1
     _path = TAG
 
     category: CategoryReference | None = None
@@ -64,8 +66,7 @@ class Tag(LabelSpec):
         cls, session: VSphereSession, op: Operation, filters: _TagFilters, cursor: None
     ) -> Page[TagResult]:
         category = await category_id(session, op, filters.category) if filters.category else None
-        records = await session.tagging.every(op, TAG, category)
-        return Page([_tag(each) for each in records if filters.admits(each["name"])])
+        return cls._page_of(await session.tagging.every(op, TAG, category), filters)
 
 
 TagReference = Annotated[Tag | TagResult | str, reference(str)]
@@ -97,22 +98,11 @@ class _Tag(Label[TagResult]):
         name = category.name or (await category._find(self.session, self.op) or {}).get("name")
         return [*own, await self._lock(TagCategory._noun, name, exclusive=False)] if name else own
 
-    async def differences(self, state: Record | None) -> Sequence[Change]:
-        return await super().differences(state) if state else self._to_create()
-
-    async def next_write(self, state: Record | None) -> Step | None:
-        spec = self.spec
+    async def complete(self, request: Record, state: Record | None) -> None:
         if state is None:
-            changes = self._to_create()
-            category = await category_id(self.session, self.op, spec.category)
-            new = {"name": spec.name, "description": self._first_description(category)}
-            body = {"create_spec": new | {"category_id": category}}
-            return self._step("create", "POST", None, body, changes)
-        changes = differing({"description": spec.description}, dict(_tag(state)))
-        body = {"update_spec": {"description": self._next_description(state)}}
-        return self._step("update", "PATCH", state, body, changes) if changes else None
+            request["category_id"] = await category_id(self.session, self.op, self.spec.category)
 
-    async def _contents(self, state: Record) -> list[str]:
+    async def contents(self, state: Record) -> list[str]:
         bearers = await self.session.tagging.bearers(self.op, state["id"])
         # Tagging is a service of its own, which can go on listing a VM that has been deleted.
         # An id in any other form may be a linked vCenter's, which we cannot ask.
@@ -120,17 +110,52 @@ class _Tag(Label[TagResult]):
         gone = await self.session.reader.absent(self.op, vms)
         return [f"tagged object {id}" for id in bearers if id not in gone]
 
-    def result(self, state: Record) -> TagResult:
-        return _tag(state)
 
+class VmTags:
+    def __init__(self, session: VSphereSession, op: Operation, wanted: object) -> None:
+        self._session = session
+        self._op = op
+        self._references, self._exactly = unwrap(wanted)
+        self._wanted: dict[str, Record] | None = None
+        self._exclusive: set[str] = set()
+        """The wanted tags' categories that allow a VM only one."""
 
-def _tag(record: Record) -> TagResult:
-    return with_raw(
-        TagResult(
-            id=record["id"],
-            name=record["name"],
-            category=record["category_id"],
-            description=marks.without_mark(record.get("description")),
-        ),
-        record.copy,
-    )
+    async def resolve(self) -> dict[str, Record]:
+        if self._wanted is None:
+            references = self._references if isinstance(self._references, tuple) else ()
+            tags = [await find_tag(self._session, self._op, each) for each in references]
+            wanted = {tag["id"]: tag for tag in tags}
+            ids = [tag["category_id"] for tag in wanted.values()]
+            for category in await self._session.tagging.each(self._op, CATEGORY, sorted(set(ids))):
+                if category["cardinality"] == "SINGLE":
+                    self._exclusive.add(category["id"])
+                    if ids.count(category["id"]) > 1:
+                        raise InvalidSpec(f"a VM can have only one tag of {category['name']!r}")
+            self._wanted = wanted
+        return self._wanted
+
+    async def steps(self, vm: Ref) -> list[Step]:
+        """A tag takes the place of any other of its category, if that allows only one."""
+        wanted = await self.resolve()
+        attached = await self._session.tagging.attached(self._op, vm)
+        missing = [tag for id, tag in wanted.items() if id not in attached]
+        others = [id for id in attached if id not in wanted] if missing or self._exactly else []
+        unwanted = [
+            tag
+            for tag in await self._session.tagging.each(self._op, TAG, others)
+            if self._exactly or tag["category_id"] in self._exclusive
+        ]
+        return [
+            *(self._step("detach", vm, tag) for tag in unwanted),
+            *(self._step("attach", vm, tag) for tag in missing),
+        ]
+
+    def _step(self, action: str, vm: Ref, tag: Record) -> Step:
+        path = f"{ASSOCIATION}/id:{tag['id']}?~action={action}"
+        body = {"object_id": object_id(vm)}
+        send = partial(self._session.rest.send, self._op, "POST", path, body)
+        if action == "attach":
+            send = partial(self._session.join, self._op, f"tag/{tag['name']}", send)
+        before, after = (None, tag["id"]) if action == "attach" else (tag["id"], None)
+        change = Change(f"tags.{tag['name']}", before, after)
+        return Step(f"{action} tag {tag['id']}", send, [change], look_for=LATE_LANDING)

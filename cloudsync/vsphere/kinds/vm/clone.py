@@ -6,12 +6,11 @@ from pyVmomi import vim
 
 from cloudsync.adapter.errors import InvalidSpec
 from cloudsync.vsphere.kinds.vm import state as vm_state
-from cloudsync.vsphere.kinds.vm.handle import VmHandle
-from cloudsync.vsphere.kinds.vm.hardware import Hardware, config_spec
+from cloudsync.vsphere.kinds.vm.handle import Edit, VmHandle, config_spec
+from cloudsync.vsphere.kinds.vm.hardware import Hardware
 from cloudsync.vsphere.kinds.vm.placement import Placement
 from cloudsync.vsphere.kinds.vm.snapshot_tree import find_snapshot
 from cloudsync.vsphere.kinds.vm.state import DEVICES, PENDING_CUSTOMIZATION
-from cloudsync.vsphere.kinds.vm_devices import Edit
 from cloudsync.vsphere.wire.clones import Order
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.encoding import render, unchecked
@@ -22,11 +21,7 @@ if TYPE_CHECKING:
     from cloudsync.vsphere.kinds.vm.spec import VirtualMachine
 
 _VAPP, _OVF_ENVIRONMENT = "config.vAppConfig", "guestinfo.ovfEnv"
-_CONFIG = (
-    *(DEVICES, PENDING_CUSTOMIZATION, "config.extraConfig", _VAPP),
-    *(vm_state.AUTO_CORES, *vm_state.SETTINGS.values()),
-)
-_SOURCE = ("snapshot", "runtime.host", "datastore", *_CONFIG)
+_CONFIG = (DEVICES, PENDING_CUSTOMIZATION, "config.extraConfig", _VAPP, vm_state.AUTO_CORES)
 
 
 async def order_clone(
@@ -35,10 +30,12 @@ async def order_clone(
     name = str(spec.name)
     folder: Ref = handle.parent
     location = await placement.location()
-    original = current = await handle.session.reader.values(handle.op, source, *_SOURCE)
+    read, config = handle.session.reader.values, (*_CONFIG, *spec._setting_paths())
+    paths = "snapshot", "runtime.host", "datastore", *config
+    original = current = await read(handle.op, source, *paths)
     if snapshot := _snapshot(spec, current.get("snapshot")):
         # The clone gets the configuration of that moment.
-        original = await handle.session.reader.values(handle.op, snapshot, *_CONFIG)
+        original = await read(handle.op, snapshot, *config)
     hardware = Hardware(handle.session, handle.op, spec, placement.near)
     edit = await hardware.plan(original, {}, running=False, linked=bool(spec.linked_clone))
     _check(spec, original, edit)
@@ -58,7 +55,8 @@ async def order_clone(
     unwanted = {vm_state.DISK_UUIDS}
     if spec.cloud_init:
         extra |= spec.cloud_init._guestinfo(name, mark)
-        # cloud-init 22.4 to 24.4 prefers an OVA's settings to ours, if it finds any.
+        # cloud-init 22.4 to 24.4 prefers an OVA's settings to ours, if it finds any (its source).
+        # Cluster API removes them in the same way (clone.go in its vSphere provider).
         unwanted.add(_OVF_ENVIRONMENT)
         edit.fields["vAppConfigRemoved"] = True if original.get(_VAPP) else None
     extra = {key: "" for key in vm_state.extra_config(original) if key in unwanted} | extra

@@ -10,11 +10,11 @@ from pyVmomi import vim
 
 from cloudsync.adapter.engine import Operation
 from cloudsync.adapter.errors import InvalidSpec, OperationFailed
-from cloudsync.adapter.specs import Change, Flag, Name, Part, unwrap
+from cloudsync.adapter.specs import At, Change, Flag, Name, Part, unwrap
 from cloudsync.adapter.wire import listing
+from cloudsync.vsphere.kinds.vm.handle import Edit
 from cloudsync.vsphere.kinds.vm.result import KB_PER_GB, DiskResult
 from cloudsync.vsphere.kinds.vm.state import controllers_by_bus, disks_by_target
-from cloudsync.vsphere.kinds.vm_devices import Edit
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.inventory import Near
 
@@ -45,10 +45,10 @@ class Disk(Part):
     """Controller and unit. A template's first disk is usually `"scsi0:0"`."""
     size_gb: Annotated[float, Strict(), Field(gt=0, lt=2**30), AfterValidator(_plain)] | None = None
     """In GB of 2³⁰ bytes, rounded up to a whole MB. Needed to add a disk, and it can only grow."""
-    thin: Flag | None = None
-    """Create-only. True by default."""
-    datastore: Name | None = None
-    """Create-only. The VM's own by default."""
+    thin: Annotated[Flag | None, At(create_only=True)] = None
+    """True by default."""
+    datastore: Annotated[Name | None, At(create_only=True)] = None
+    """The VM's own by default."""
 
     @model_validator(mode="before")
     @classmethod

@@ -1,9 +1,15 @@
-"""A VM's disk files, and which of them are its own."""
+"""A VM's disk files: which of them are its own, and which other VMs use them."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from pyVmomi import vim
+
+from cloudsync.adapter.engine import Operation
+from cloudsync.adapter.errors import OperationFailed, in_use
+from cloudsync.adapter.wire import listing
 from cloudsync.vsphere.kinds.vm.state import (
     ADDED_DISKS,
     CREATED,
@@ -14,6 +20,11 @@ from cloudsync.vsphere.kinds.vm.state import (
     VmState,
     disks_by_target,
 )
+from cloudsync.vsphere.session import VSphereSession
+from cloudsync.vsphere.wire.codec import Ref
+from cloudsync.vsphere.wire.inventory import unescape
+from cloudsync.vsphere.wire.properties import Found, Properties, Query
+from cloudsync.vsphere.wire.reading import Shape
 
 LAYOUT = "layout.disk"
 """Only the names of a VM's disk files: a small part of what its devices take to read."""
@@ -102,3 +113,71 @@ class Ownership:
         first_name = self._vm.own.get(VMX, "").rpartition("/")[2].removesuffix(".vmx")
         name = rf"({re.escape(first_name)}|{re.escape(self._vm.name)})(_\d+)?"
         return bool(re.search(rf"\] ({name}|{_UUID})/{name}(-\d{{6}})?\.vmdk$", file))
+
+
+_Users = dict[str, dict[str, str]]
+"""For each file, the VMs' labels by their ids."""
+
+
+async def other_users(
+    session: VSphereSession, op: Operation, vm: Ref, backings: Sequence[Any]
+) -> dict[str, list[str]]:
+    """For each of these files of `vm` that others use in any way, who they are.
+
+    vCenter keeps no list, so the VMs of their datastores are searched, once for concurrent calls.
+    """
+    return await _search(session, op, _ANY_USE, vm, backings)
+
+
+async def require_no_linked_clones(
+    session: VSphereSession, op: Operation, vm: Ref, backings: Sequence[Any]
+) -> None:
+    """This reads every VM's devices, since only those are sure to show a disk's parents."""
+    if users := await _search(session, op, _AS_PARENT, vm, backings):
+        clones = dict.fromkeys(label for labels in users.values() for label in labels)
+        raise in_use(
+            OperationFailed(f"its disks are used by {listing(clones)}. Delete linked clones first")
+        )
+
+
+async def disks_in_snapshot(
+    session: VSphereSession, op: Operation, snapshot: Ref
+) -> dict[str, Any]:
+    return disks_by_target((await session.reader.values(op, snapshot, DEVICES)).get(DEVICES))
+
+
+async def _search(
+    session: VSphereSession, op: Operation, shape: Shape[_Users], vm: Ref, backings: Sequence[Any]
+) -> dict[str, list[str]]:
+    found = {}
+    datastores = dict.fromkeys(getattr(each, "datastore", None) for each in backings)
+    for datastore in filter(None, datastores):
+        users = await session.reader.get(op, shape, datastore) or {}
+        for file in map(file_of, backings):
+            if others := [label for id, label in users.get(file, {}).items() if id != vm._moId]:
+                found[file] = others
+    return found
+
+
+def _shape(path: str, files_in: Callable[[Any], Iterable[str]]) -> Shape[_Users]:
+    def build(datastore: Properties, found: Found) -> _Users:
+        users: _Users = defaultdict(dict)
+        for id, vm in found.items():
+            for file in files_in(vm.get(path) or ()):
+                users[file][id] = f"VM {unescape(vm.get('name', ''))} ({id})"
+        return users
+
+    wanted = {vim.Datastore: ["name"], vim.VirtualMachine: ["name", path]}
+    return Shape(f"{path} of a datastore's VMs", Query(wanted, [(vim.Datastore, "vm")]), build)
+
+
+def _all_files(layout: Sequence[Any]) -> Iterable[str]:
+    return (file for disk in layout for file in disk.diskFile)
+
+
+def _parents(devices: Sequence[Any]) -> Iterable[str]:
+    disks = disks_by_target(devices).values()
+    return (file_of(parent) for disk in disks for parent in list(chain(disk))[1:])
+
+
+_ANY_USE, _AS_PARENT = _shape(LAYOUT, _all_files), _shape(DEVICES, _parents)

@@ -164,10 +164,10 @@ class Guest:
 class _EndOfCustomizing(VmHandle):
     """Events expire, so a rerun can tell only by this mark whether there is anything to await."""
 
-    async def next_write(self, state: VmState | None) -> Step | None:
+    async def plan(self, state: VmState | None) -> list[Step]:
         if state is None or not state.is_marked(CUSTOMIZING):
-            return None
-        return self.reconfigure(state, "mark the customization as finished", {CUSTOMIZING: ""})
+            return []
+        return [self.reconfigure(state, "mark the customization as finished", {CUSTOMIZING: ""})]
 
 
 def _running(vm: VmState | None, what: str) -> VmState:

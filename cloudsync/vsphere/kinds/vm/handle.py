@@ -1,8 +1,10 @@
 """The writes that one VM can be sent, and shutting its guest down."""
 
 import asyncio
+import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 from weakref import proxy
@@ -17,14 +19,15 @@ from cloudsync.adapter.engine import (
     format_seconds,
     now,
     read_path,
+    refused,
 )
-from cloudsync.adapter.errors import Failure, OperationFailed, Verdict
+from cloudsync.adapter.errors import CloudsyncError, Failure, OperationFailed, Verdict
 from cloudsync.adapter.specs import Change
 from cloudsync.vsphere.kinds.entity import Handle
-from cloudsync.vsphere.kinds.vm.hardware import config_spec
 from cloudsync.vsphere.kinds.vm.state import UNFINISHED, VmState
 from cloudsync.vsphere.wire import obstacles, tasks
 from cloudsync.vsphere.wire.codec import Ref
+from cloudsync.vsphere.wire.encoding import unchecked
 from cloudsync.vsphere.wire.properties import Properties, Query
 from cloudsync.vsphere.wire.reading import Shape
 
@@ -98,7 +101,8 @@ class Shutdown:
                 look_for=LATE_LANDING,
             )
         if not self._force:
-            raise OperationFailed(f"{self._given_up}, and force=False forbids cutting the power")
+            message = f"{self._given_up}, and force=False forbids cutting the power"
+            return refused(OperationFailed(message), *changes)
         return self._handle.power_off(vm, changes)
 
     async def _ask(self, vm: Ref, name: str) -> None:
@@ -150,3 +154,43 @@ def _still_running(vm: Properties | None) -> str | None:
 def _without_tools(vm: Properties | None) -> str | None:
     waits = vm and _still_running(vm) and vm.get(_TOOLS_STATUS) != "guestToolsRunning"
     return "not running" if waits else None
+
+
+@dataclass
+class Edit:
+    """One reconfigure of a VM, as its settings, disks and NICs contribute to it."""
+
+    running: bool
+    changes: list[Change] = field(default_factory=list)
+    fields: dict[str, Any] = field(default_factory=dict)
+    devices: list[Any] = field(default_factory=list)
+    extra: dict[str, str] = field(default_factory=dict)
+    added_disks: list[str] = field(default_factory=list)
+    nic_slots: list[int] = field(default_factory=list)
+    """Those that have a NIC once it has been made."""
+    refusal: CloudsyncError | None = None
+    """Why it cannot be made, although no change needs a replacement."""
+    _keys: "itertools.count[int]" = field(default_factory=lambda: itertools.count(-100, -1))
+
+    @property
+    def restarts(self) -> bool:
+        return any(change.needs == "restart" for change in self.changes)
+
+    def note(self, name: str, before: Any, after: Any, *, while_off: bool = False) -> None:
+        restarts = while_off and self.running
+        self.changes.append(Change(name, before, after, needs="restart" if restarts else None))
+
+    def refuse(self, name: str, before: Any, after: Any) -> None:
+        self.changes.append(Change(name, before, after, needs="replacement"))
+
+    def device(self, operation: str, device: Any, **more: str) -> None:
+        if operation == "add":
+            device.key = next(self._keys)
+        self.devices.append(
+            vim.vm.device.VirtualDeviceSpec(operation=operation, device=device, **more)
+        )
+
+
+def config_spec(extra: Mapping[str, str], **fields: Any) -> Any:
+    options = [unchecked(vim.option.OptionValue, key=k, value=v) for k, v in extra.items()]
+    return unchecked(vim.vm.ConfigSpec, extraConfig=options, **fields)

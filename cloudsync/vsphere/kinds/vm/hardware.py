@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from pyVmomi import vim
-
 from cloudsync.adapter.engine import Operation
 from cloudsync.adapter.errors import InvalidSpec
 from cloudsync.adapter.specs import Change, merge_entries
-from cloudsync.vsphere.kinds.base import as_read, differing
+from cloudsync.vsphere.kinds.base import as_read, settings_of
 from cloudsync.vsphere.kinds.vm.disks import Disks
+from cloudsync.vsphere.kinds.vm.handle import Edit
 from cloudsync.vsphere.kinds.vm.nics import Nics
 from cloudsync.vsphere.kinds.vm.state import (
     ADDED_DISKS,
@@ -17,35 +16,23 @@ from cloudsync.vsphere.kinds.vm.state import (
     DEVICES,
     HOT_MEMORY_LIMIT,
     HOT_MEMORY_STEP,
-    SETTINGS,
     extra_config,
 )
-from cloudsync.vsphere.kinds.vm_devices import Edit
 from cloudsync.vsphere.session import VSphereSession
-from cloudsync.vsphere.wire.encoding import unchecked
 from cloudsync.vsphere.wire.inventory import Near
 
 if TYPE_CHECKING:
     from cloudsync.vsphere.kinds.vm.spec import VirtualMachine
 
-_SPEC_FIELDS = {
-    "cpus": "numCPUs",
-    "cores_per_socket": "numCoresPerSocket",
-    "memory_mb": "memoryMB",
-    "cpu_hot_add": "cpuHotAddEnabled",
-    "memory_hot_add": "memoryHotAddEnabled",
-    "annotation": "annotation",
-}
-_ASKING = (*SETTINGS, "disks", "nics", "extra_config", "customization")
 _HOT_ADD = {"cpus": "cpu_hot_add", "memory_mb": "memory_hot_add"}
-_UNSET = {"cpu_hot_add": False, "memory_hot_add": False, "annotation": "", "cores_per_socket": 1}
 # What Tools and cloud-init keep under `guestinfo.`.
 _GUESTS_OWN = ("vmtools", "vmware", "appinfo", "detailed", "gc", "driver", "toolsinstallerrcode")
 _CLOUD_INIT = ("metadata", "userdata", "vendordata")
 
 
 def asks_for_hardware(spec: "VirtualMachine") -> bool:
-    return any(getattr(spec, name) is not None for name in _ASKING)
+    names = *settings_of(type(spec)), "disks", "nics", "extra_config", "customization"
+    return any(getattr(spec, name) is not None for name in names)
 
 
 class Hardware:
@@ -78,17 +65,18 @@ class Hardware:
         return edit
 
     def _plan_settings(self, edit: Edit, own: Mapping[str, Any]) -> None:
-        current: dict[str, Any] = {
-            name: own.get(path) or _UNSET.get(name) for name, path in SETTINGS.items()
-        }
+        settings = self._spec._read_settings(own)
+        settings["cores_per_socket"] = settings["cores_per_socket"] or 1
+        current = settings.copy()
         # ESXi then chooses them anew at each power-on. A match is worth no restart or refusal.
         matches = self._spec.cores_per_socket == current["cores_per_socket"]
         if own.get(AUTO_CORES) and not (matches and (edit.running or own.get("config.template"))):
             current["cores_per_socket"] = None
-        changes = differing({name: getattr(self._spec, name) for name in SETTINGS}, current)
+        changes = self._spec._changes(current)
+        self._spec._write_settings(edit.fields, changes)
         for change in changes:
-            edit.note(change.field, change.before, change.after, while_off=not _is_hot(change, own))
-            edit.fields[_SPEC_FIELDS[change.field]] = change.after
+            hot = _is_hot(change, settings, own)
+            edit.note(change.field, change.before, change.after, while_off=not hot)
         if edit.fields.keys() & {"numCPUs", "numCoresPerSocket"}:
             cpus = self._spec.cpus or current["cpus"] or 0
             cores = self._spec.cores_per_socket or current["cores_per_socket"] or 1
@@ -110,22 +98,15 @@ class Hardware:
             edit.extra[key] = merged.get(key, "")
 
 
-def config_spec(extra: Mapping[str, str], **fields: Any) -> Any:
-    options = [
-        unchecked(vim.option.OptionValue, key=key, value=value) for key, value in extra.items()
-    ]
-    return unchecked(vim.vm.ConfigSpec, extraConfig=options, **fields)
-
-
-def _is_hot(change: Change, own: Mapping[str, Any]) -> bool:
+def _is_hot(change: Change, settings: Mapping[str, Any], own: Mapping[str, Any]) -> bool:
     """Whether a running VM can take it."""
     if change.field not in _HOT_ADD:
         return change.field == "annotation"
     growth = change.after - (change.before or 0)
-    if growth < 0 or not own.get(SETTINGS[_HOT_ADD[change.field]]):
+    if growth < 0 or not settings[_HOT_ADD[change.field]]:
         return False
     if change.field == "cpus":
-        return not growth % (own.get(SETTINGS["cores_per_socket"]) or 1)
+        return not growth % settings["cores_per_socket"]
     fits = change.after <= (own.get(HOT_MEMORY_LIMIT) or change.after)
     return fits and not growth % (own.get(HOT_MEMORY_STEP) or 1)
 
@@ -133,7 +114,7 @@ def _is_hot(change: Change, own: Mapping[str, Any]) -> bool:
 def _same_value(key: str, have: Any, want: str) -> bool:
     if want.lower() in ("true", "false"):  # ESXi writes some of these back in capitals.
         return str(have).lower() == want.lower()
-    return bool(as_read(str(have)) == as_read(want))
+    return as_read(str(have)) == as_read(want)
 
 
 def _generated(key: str) -> bool:

@@ -9,12 +9,12 @@ from pyVmomi import vim
 
 from cloudsync.adapter.engine import Operation
 from cloudsync.adapter.errors import InvalidSpec
-from cloudsync.adapter.specs import Name, Part, unwrap
+from cloudsync.adapter.specs import At, Name, Part, unwrap
 from cloudsync.vsphere.kinds.base import resolve
 from cloudsync.vsphere.kinds.inventory.port_group import SWITCH, NetworkReference
 from cloudsync.vsphere.kinds.vm.addresses import FIRST_NIC_UNIT, VIRTUAL_SLOTS, Slot, cards_by_slot
+from cloudsync.vsphere.kinds.vm.handle import Edit
 from cloudsync.vsphere.kinds.vm.result import ADAPTERS, NicResult, adapter_name, network_name
-from cloudsync.vsphere.kinds.vm_devices import Edit
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.inventory import Near, unescape
 
@@ -42,8 +42,8 @@ class Nic(Part):
     this `mac`, or else this `network` and `adapter`. If none does, 0."""
     network: NetworkReference | None = None
     """A standard or distributed port group. Needed to add a NIC."""
-    adapter: _Adapter | None = None
-    """Immutable. A new NIC can be a `"vmxnet3"`, the default, an `"e1000e"` or an `"e1000"`."""
+    adapter: Annotated[_Adapter | None, At(immutable=True)] = None
+    """A new NIC can be a `"vmxnet3"`, the default, an `"e1000e"` or an `"e1000"`."""
     mac: Annotated[Name, Field(pattern=r"^([0-9a-fA-F]{2}:){5}[0-9a-fA-F]{2}$")] | None = None
     """vCenter chooses one by default."""
 

@@ -143,9 +143,8 @@ class Placement:
             return []
         join = self._step(Membership(self.editor, self.group, vm, True))
         if rival := cluster.rival_group(vm, self.group):
-            join = replace(
-                join, changes=[Change("vm_group", rival, self.group, needs="replacement")]
-            )
+            move = Change("vm_group", rival, self.group, needs="replacement")
+            return [replace(join, changes=[move])]
         return [join]
 
     def _step(self, membership: Membership) -> Step:
@@ -154,21 +153,16 @@ class Placement:
 
     async def _module_steps(self, vm: Ref) -> list[Step]:
         if self.spec.cluster_module is REMOVE:
-            return [
-                Step(
-                    f"leave cluster module {module.id}",
-                    partial(
-                        Module(self.session, self.op, module.id, Options()).change, "remove", vm
-                    ),
-                    [Change("cluster_module", module.id, None)],
-                )
-                for module in await modules_in(self.session, self.op, self.editor.ref)
-                if vm._moId in module.members
-            ]
+            modules = await modules_in(self.session, self.op, self.editor.ref)
+            return [self._leave(each.id, vm) for each in modules if vm._moId in each.members]
         if not self.module or vm._moId in (module := await self._read(self.module)).members:
             return []
         changes = [Change("cluster_module", None, module.id)]
         return [Step("join the cluster module", partial(self.module.change, "add", vm), changes)]
+
+    def _leave(self, id: str, vm: Ref) -> Step:
+        send = partial(Module(self.session, self.op, id, Options()).change, "remove", vm)
+        return Step(f"leave cluster module {id}", send, [Change("cluster_module", id, None)])
 
     async def _read(self, module: Module) -> ClusterModuleResult:
         if (found := await module.read()) is None:

@@ -1,30 +1,34 @@
 """What is left to do to an existing VM: configured, then placed, and only then powered on."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from cloudsync.adapter.engine import LookAgain, Operation, Options, Step
-from cloudsync.adapter.errors import CloudsyncError, Failure, OperationFailed, Verdict
+from cloudsync.adapter.engine import LookAgain, Step, refused
+from cloudsync.adapter.errors import (
+    CloudsyncError,
+    Failure,
+    OperationFailed,
+    Verdict,
+    needs_replacement,
+)
 from cloudsync.adapter.specs import Change
+from cloudsync.vsphere.kinds.tagging.tag import VmTags
 from cloudsync.vsphere.kinds.vm.customization import macs_in_bus_order
 from cloudsync.vsphere.kinds.vm.disks import lost_at_power_off
 from cloudsync.vsphere.kinds.vm.files import Ownership
-from cloudsync.vsphere.kinds.vm.handle import VmHandle, cannot_start
+from cloudsync.vsphere.kinds.vm.handle import Edit, VmHandle, cannot_start
 from cloudsync.vsphere.kinds.vm.hardware import Hardware, asks_for_hardware
 from cloudsync.vsphere.kinds.vm.placement import Placement
 from cloudsync.vsphere.kinds.vm.state import (
+    BRIEF,
     CUSTOMIZING,
     DEVICES,
     PENDING_CUSTOMIZATION,
     RESTARTING,
-    SHAPE,
     UNFINISHED,
     VmState,
 )
-from cloudsync.vsphere.kinds.vm_devices import Edit
-from cloudsync.vsphere.kinds.vm_tags import VmTags
-from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.inventory import Near
 
@@ -32,43 +36,21 @@ if TYPE_CHECKING:
     from cloudsync.vsphere.kinds.vm.spec import VirtualMachine
 
 
-@dataclass
-class _Plan:
-    """All that is left to do, so that a refusal comes before the first write. Only the first
-    step is sent: the others are worked out again from the read that follows it."""
-
-    steps: list[Step] = field(default_factory=list)
-    joins: list[Step] = field(default_factory=list)
-    """Those of the steps that write to a group or module, and not to the VM."""
-    moves: list[Change] = field(default_factory=list)
-    losses: list[Change] = field(default_factory=list)
-    refusal: CloudsyncError | None = None
-    concerns_hardware: bool = False
-
-    @property
-    def changes(self) -> list[Change]:
-        written = (change for step in self.steps for change in step.changes)
-        return [*self.moves, *written, *self.losses]
-
-
 class VmPlanner(VmHandle):
     """Its helpers are made when first needed: thousands of calls can be waiting for a clone."""
 
     spec: "VirtualMachine"
-
-    def __init__(
-        self, spec: "VirtualMachine", session: VSphereSession, op: Operation, options: Options
-    ) -> None:
-        super().__init__(spec, session, op, options)
-        self._placement: Placement | None = None
-        self._near: Near | None = None
-        """Where its bare names are looked up. `None` is the client's datacenter."""
-        self._added_disks: tuple[str, ...] = ()
-        self._disk_uuids: dict[str, str] | None = None
-        """Those of the disks that were added, from the last read that had the devices."""
-        self._placed = self._customized = False
-        self._deferred: CloudsyncError | None = None
-        """Why a change failed for which the VM was shut down. Raised once it runs again."""
+    _placement: Placement | None = None
+    _near: Near | None = None
+    """Where its bare names are looked up. `None` is the client's datacenter."""
+    _added_disks: tuple[str, ...] = ()
+    _disk_uuids: dict[str, str] | None = None
+    """Those of the disks that were added, from the last read that had the devices."""
+    _placed = _customized = False
+    _deferred: CloudsyncError | None = None
+    """Why a change failed for which the VM was shut down. Raised once it runs again."""
+    _untouched: VmState | None = None
+    """The last read, while the step since has written only to a group or module."""
 
     @cached_property
     def _hardware(self) -> Hardware:
@@ -78,69 +60,67 @@ class VmPlanner(VmHandle):
     def _tags(self) -> VmTags:
         return VmTags(self.session, self.op, self.spec.tags)
 
-    async def _plan(self, vm: VmState) -> _Plan:
-        spec, plan = self.spec, _Plan()
+    async def _steps(self, vm: VmState) -> list[Step]:
+        spec, steps = self.spec, list[Step]()
         self._settle_near(vm.parent or vm.own.get("runtime.host"))  # In a vApp it has no folder.
         finishing = spec.template is not None and vm.is_marked(UNFINISHED)
         restarting = vm.is_marked(RESTARTING) and bool(self.options.allow_restart or spec.power)
         power = spec.power or ("on" if (finishing or restarting) and not spec.is_template else None)
         placed_by = spec.cluster, spec.pool, spec.vm_group, spec.failure_domain, spec.cluster_module
-        placement = None
-        if finishing or any(placed_by) or (vm.is_template and spec.is_template is False):
+        becomes_vm, placement = vm.is_template and spec.is_template is False, None
+        if finishing or any(placed_by) or becomes_vm:
             placement = await self._place(new=finishing, current=vm.cluster)
-            plan.moves = placement.moves(vm)
-
-        if placement and vm.is_template and spec.is_template is False:
-            cluster = await placement.editor.read()
-            place = {
-                "pool": placement.pool or cluster.pool,
-                "host": vm.own.get("runtime.host") if cluster.lacks_drs else None,
-            }
-            changes = [Change("is_template", True, False)]
-            plan.steps += [
-                self.step("mark as VM", "MarkAsVirtualMachine", vm.ref, changes, **place)
-            ]
+        if moves := placement and placement.moves(vm):
+            steps.append(refused(needs_replacement(moves[0]), *moves))
+        if placement and becomes_vm:
+            steps.append(await self._mark_as_vm(vm, placement))
         if power == "off" and vm.power != "off":
-            plan.steps.append(self._shutdown.step(vm, [Change("power", vm.power, "off")]))
-        running = vm.power != "off" and power != "off"
-        nic_slots: list[int] = []
-        if self.shape is SHAPE and not self._deferred and asks_for_hardware(spec):
+            changes = [Change("power", vm.power, "off"), *lost_at_power_off(vm.own.get(DEVICES))]
+            steps.append(self._shutdown.step(vm, changes))
+        running, whole = vm.power != "off" and power != "off", self.shape is not BRIEF
+        hardware: list[Step] = []
+        edit = Edit(running)
+        if whole and not self._deferred and asks_for_hardware(spec):
             edit = await self._hardware.plan(vm.own, vm.networks, running=running)
-            plan.refusal, plan.concerns_hardware = edit.refusal, bool(edit.changes)
-            plan.steps += self._edit_steps(vm, edit, restarting)
+            hardware += self._edit_steps(vm, edit, restarting)
             self._follow_new_disks(vm, edit, finishing)
-            nic_slots = edit.nic_slots
-        restarts = any(change.needs == "restart" for change in plan.changes)
-        if vm.power != "off" and (power == "off" or restarts):
-            plan.losses = lost_at_power_off(vm.own.get(DEVICES))
-        if finishing and self.shape is SHAPE and (customize := self._customize(vm, nic_slots)):
-            plan.steps.append(customize)
-            plan.concerns_hardware = True
+        if finishing and whole and (customize := self._customize(vm, edit.nic_slots)):
+            hardware.append(customize)
+        joins = []
         # Until it runs, its place is confirmed anew before every step.
-        if placement and not plan.moves and not (self._placed and vm.power == "on"):
-            plan.joins = await placement.steps(vm.ref)
-            plan.steps += plan.joins
-            self._placed = not plan.joins
+        if placement and not moves and not (self._placed and vm.power == "on"):
+            joins = await placement.steps(vm.ref)
+            self._placed = not joins
+        steps += hardware + joins
         if spec.tags is not None:
-            plan.steps += await self._tags.steps(vm.ref)
+            steps += await self._tags.steps(vm.ref)
         if power == "on" and vm.power != "on":
             changes = [] if restarting else [Change("power", vm.power, "on")]
-            plan.steps.append(self.power_on(vm, changes, placement and placement.host))
-            plan.refusal = plan.refusal or (None if finishing else cannot_start(vm))
+            start = self.power_on(vm, changes, placement and placement.host)
+            steps.append(start if finishing else replace(start, refusal=cannot_start(vm)))
         if power == "suspended":
-            self._plan_suspension(vm, plan, restarts)
-        plan.steps += self._closing_steps(vm, finishing, restarting)
-        self._plan_template(vm, plan, running)
-        return plan
+            self._plan_suspension(vm, steps, edit.restarts)
+        steps += self._closing_steps(vm, finishing, restarting)
+        self._plan_template(vm, steps, running)
+        if not steps:
+            return [refused(self._deferred)] if self._deferred else []
+        # What to read after the first step: as little as the others need.
+        self.shape = spec._shape() if hardware or len(steps) == 1 else BRIEF
+        self._untouched = vm if self.shape is BRIEF and steps[0] in joins else None
+        return steps
 
-    def _plan_suspension(self, vm: VmState, plan: _Plan, restarts: bool) -> None:
+    async def _mark_as_vm(self, vm: VmState, placement: Placement) -> Step:
+        cluster, changes = await placement.editor.read(), [Change("is_template", True, False)]
+        host = vm.own.get("runtime.host") if cluster.lacks_drs else None
+        place = {"pool": placement.pool or cluster.pool, "host": host}
+        return self.step("mark as VM", "MarkAsVirtualMachine", vm.ref, changes, **place)
+
+    def _plan_suspension(self, vm: VmState, steps: list[Step], restarts: bool) -> None:
         if vm.power != "suspended":
             changes = [Change("power", vm.power, "suspended")]
-            plan.steps.append(self.step("suspend", "SuspendVM_Task", vm.ref, changes))
+            steps.append(self.step("suspend", "SuspendVM_Task", vm.ref, changes))
         if vm.power == "off" or restarts:
-            plan.refusal = OperationFailed(
-                'only a running VM can be suspended: ensure it with power="on" first'
-            )
+            _refuse(steps, 'only a running VM can be suspended: ensure it with power="on" first')
 
     def _follow_new_disks(self, vm: VmState, edit: Edit, finishing: bool) -> None:
         """vCenter chooses a disk's UUID, so that can be noted only after the disk is there."""
@@ -156,21 +136,18 @@ class VmPlanner(VmHandle):
         what = "create" if finishing else "restart" if restarting else "new disks"
         return [self.reconfigure(vm, f"mark the {what} as finished", extra)] if extra else []
 
-    def _plan_template(self, vm: VmState, plan: _Plan, running: bool) -> None:
+    def _plan_template(self, vm: VmState, steps: list[Step], running: bool) -> None:
         wanted = self.spec.is_template
         if wanted and not vm.is_template:
             changes = [Change("is_template", False, True)]
-            plan.steps.append(self.step("mark as template", "MarkAsTemplate", vm.ref, changes))
+            steps.append(self.step("mark as template", "MarkAsTemplate", vm.ref, changes))
             if running:
-                plan.refusal = OperationFailed(
-                    'only a VM that is off can become a template: stop it, or add power="off"'
-                )
+                cure = 'stop it, or add power="off"'
+                _refuse(steps, f"only a VM that is off can become a template: {cure}")
         elif vm.is_template and wanted is not False:
-            fixed = [each.field for each in plan.changes if not each.field.startswith("tags.")]
-            if fixed:
-                plan.refusal = OperationFailed(
-                    f"it is a template, so changing {fixed[0]} needs is_template=False"
-                )
+            fields = (field for step in steps for field in step.fields)
+            if fixed := next((each for each in fields if not each.startswith("tags.")), None):
+                _refuse(steps, f"it is a template, so changing {fixed} needs is_template=False")
 
     def _edit_steps(self, vm: VmState, edit: Edit, restarting: bool) -> list[Step]:
         if not edit.changes:
@@ -182,14 +159,16 @@ class VmPlanner(VmHandle):
         step = self.reconfigure(
             vm, "reconfigure", edit.extra, edit.changes, deviceChange=edit.devices, **edit.fields
         )
-        if restarting:
-            step = replace(step, send=partial(self._send_while_down, step))
-        if not any(change.needs == "restart" for change in edit.changes):
+        send = partial(self._send_while_down, step) if restarting else step.send
+        step = replace(step, send=send, refusal=edit.refusal)
+        if not edit.restarts:
             return [step]
+        # The first step names the costs: once the VM is off, the reconfigure has none.
+        costs = [*edit.changes, *lost_at_power_off(vm.own.get(DEVICES))]
         if restarting:
-            return [self._shutdown.step(vm, ()), step]
+            return [self._shutdown.step(vm, costs), step]
         # Should we crash while it is down, this tells a rerun to power it on again.
-        return [self.reconfigure(vm, "mark it as restarting", {RESTARTING: vm.mark}), step]
+        return [self.reconfigure(vm, "mark it as restarting", {RESTARTING: vm.mark}, costs), step]
 
     async def _send_while_down(self, step: Step) -> None:
         """A change that is refused must not leave the VM off."""
@@ -228,3 +207,8 @@ class VmPlanner(VmHandle):
             self.session, self.op, self.spec, new=new, current=current, near=self._near
         )
         return self._placement
+
+
+def _refuse(steps: list[Step], message: str) -> None:
+    """Ahead of the other refusals, whose cure would be in vain."""
+    steps.insert(0, refused(OperationFailed(message)))

@@ -12,12 +12,15 @@ from cloudsync.adapter.engine import Step
 from cloudsync.adapter.errors import OperationFailed, in_use
 from cloudsync.adapter.specs import Change
 from cloudsync.adapter.wire import listing
-from cloudsync.vsphere.kinds.disk_users import (
+from cloudsync.vsphere.kinds.vm.files import (
+    Ownership,
+    chain,
     disks_in_snapshot,
+    file_of,
     other_users,
+    place_of,
     require_no_linked_clones,
 )
-from cloudsync.vsphere.kinds.vm.files import Ownership, chain, file_of, place_of
 from cloudsync.vsphere.kinds.vm.handle import VmHandle
 from cloudsync.vsphere.kinds.vm.snapshot_tree import every_snapshot
 from cloudsync.vsphere.kinds.vm.state import DEVICES, VmState, disks_by_target

@@ -1,12 +1,14 @@
-"""A VM on the write path: how it is read, created, awaited and removed."""
+"""A VM on the write path: how it is read, created, awaited, removed, started and stopped."""
 
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from pyVmomi import vim
 
-from cloudsync.adapter.engine import LATE_LANDING, Judge, LookAgain, Step
+from cloudsync.adapter.engine import LATE_LANDING, Judge, LookAgain, Operation, Options, Step
 from cloudsync.adapter.errors import (
     Failure,
     InvalidSpec,
@@ -15,27 +17,28 @@ from cloudsync.adapter.errors import (
     Verdict,
     not_ours,
 )
-from cloudsync.adapter.specs import Change, bears_exactly, masked
-from cloudsync.vsphere.kinds.base import differing, resolve
+from cloudsync.adapter.specs import Change
+from cloudsync.vsphere.kinds.base import resolve
 from cloudsync.vsphere.kinds.entity import EntityResource
 from cloudsync.vsphere.kinds.vm.clone import order_clone
 from cloudsync.vsphere.kinds.vm.guest import Guest
+from cloudsync.vsphere.kinds.vm.handle import Shutdown, cannot_start
 from cloudsync.vsphere.kinds.vm.hardware import asks_for_hardware
 from cloudsync.vsphere.kinds.vm.plan import VmPlanner
 from cloudsync.vsphere.kinds.vm.removal import VmRemover
-from cloudsync.vsphere.kinds.vm.result import VirtualMachineResult, describe
-from cloudsync.vsphere.kinds.vm.state import BRIEF, CREATED, SHAPE, VmState, mark
+from cloudsync.vsphere.kinds.vm.result import VirtualMachineResult
+from cloudsync.vsphere.kinds.vm.state import BRIEF, CREATED, VmState, was_created_by
+from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.clones import Order
 from cloudsync.vsphere.wire.codec import Ref
 
-_NOT_OF_THE_VM = ("wait_for", "address_filter")
+if TYPE_CHECKING:
+    from cloudsync.vsphere.kinds.vm.spec import VirtualMachine
 
 
 class Vm(VmPlanner, VmRemover, EntityResource[VmState, VirtualMachineResult]):
     """A VM's spec, bound to one call."""
 
-    _untouched: VmState | None = None
-    """The last read, while the step since has written only to a group or module."""
     _clone_may_be_running = True
 
     @property
@@ -49,34 +52,24 @@ class Vm(VmPlanner, VmRemover, EntityResource[VmState, VirtualMachineResult]):
     async def settled(self, state: VmState) -> VmState | None:
         found: VmState | None = state
         # vCenter can list a VM that is still being cloned, as yet with no configuration.
-        if self.shape is SHAPE and state.is_a_shell and await self.wait_for_late_create():
+        if self.shape is not BRIEF and state.is_a_shell and await self.wait_for_late_create():
             self.ref = None
             found = await self.read()
         return found and await super().settled(found)
 
-    async def next_write(self, state: VmState | None) -> Step | None:
-        if state is None:
-            return await self._create()
+    async def plan_update(self, state: VmState) -> list[Step]:
         self._check_ours(state)
-        plan = await self._plan(state)
-        self.options.permit(plan.changes)
-        if error := plan.refusal or (not plan.steps and self._deferred):
-            raise error
-        if not plan.steps:
-            return None
-        self.shape = SHAPE if plan.concerns_hardware or len(plan.steps) == 1 else BRIEF
-        if self.shape is BRIEF and plan.steps[0] in plan.joins:
-            self._untouched = state
-        return plan.steps[0]
+        return await self._steps(state)
 
-    async def differences(self, state: VmState | None) -> Sequence[Change]:
-        if state is None:  # Nothing is looked up: what it refers to may be yet to come as well.
-            self._check_creatable()
-            shown = {f: masked(f, value) for f, value in self.spec if f not in _NOT_OF_THE_VM}
-            return differing(shown, {})
-        self._check_ours(state)
-        plan = await self._plan(state)
-        return plan.changes or [Change("pending", None, step.name) for step in plan.steps[:1]]
+    async def plan_create(self, changes: Sequence[Change]) -> list[Step]:
+        await self._find_parent(required=True)
+        source = await self._source()
+        placement = await self._place(new=True, current=None)
+        if self.spec.tags is not None:
+            await self._tags.resolve()
+        send = partial(self._clone, await order_clone(self, self.spec, source, placement))
+        waits: dict[str, Any] = {"shows_within": 30, "look_for": LATE_LANDING, "attempts": 1}
+        return [Step("clone", send, changes, creates=True, covers_rest=True, **waits)]
 
     async def next_removal(self, state: VmState) -> Step:
         self._check_ours(state)
@@ -97,7 +90,7 @@ class Vm(VmPlanner, VmRemover, EntityResource[VmState, VirtualMachineResult]):
 
     async def ready(self, state: VmState) -> VmState:
         if self.shape is BRIEF:
-            self.shape = SHAPE
+            self.shape = self.spec._shape()
             if (whole := await self.read()) is None:
                 raise NotFound("it was deleted meanwhile")
             state = whole
@@ -109,22 +102,21 @@ class Vm(VmPlanner, VmRemover, EntityResource[VmState, VirtualMachineResult]):
         return self._guest.follow(state, judge, what, last_seen)
 
     def bears_our_mark(self, state: VmState) -> bool:
-        ours = mark((state.parent or state.ref)._moId, state.name, self.options.stack)
-        return bears_exactly(state.extra.get(CREATED), ours)
+        return was_created_by(state.own, state.ref, self.options.stack)
 
     def incarnation(self, state: VmState) -> object:
         return state.ref._moId
 
     def result(self, state: VmState) -> VirtualMachineResult:
-        return describe(state, self._guest.filter)
+        return self.spec._result_of(state, self._guest.filter)
 
     def _check_ours(self, state: VmState) -> None:
         names_a_source = self.spec.name and self.spec.template
         if names_a_source and not (state.is_marked(CREATED) or self.options.adopt):
             raise not_ours(f"VM {state.ref._moId}")
 
-    def _check_creatable(self) -> None:
-        self.name_to_create()
+    def name_to_create(self) -> str:
+        name = super().name_to_create()
         if self.spec.template is None:
             raise InvalidSpec(
                 "it does not exist, and creating it needs template=. If it is in another folder, "
@@ -132,19 +124,7 @@ class Vm(VmPlanner, VmRemover, EntityResource[VmState, VirtualMachineResult]):
             )
         if self.spec.power == "suspended":
             raise InvalidSpec("it does not exist, and a VM cannot be created suspended")
-
-    async def _create(self) -> Step:
-        self._check_creatable()
-        source = await self._source()
-        placement = await self._place(new=True, current=None)
-        if self.spec.tags is not None:
-            await self._tags.resolve()
-        order = await order_clone(self, self.spec, source, placement)
-        changes = (Change("template", None, source._moId),)
-        send = partial(self._clone, order)
-        return Step(
-            "clone", send, changes, creates=True, shows_within=30, look_for=LATE_LANDING, attempts=1
-        )
+        return name
 
     async def _clone(self, order: Order) -> None:
         clones = self.session.clones
@@ -168,3 +148,37 @@ class Vm(VmPlanner, VmRemover, EntityResource[VmState, VirtualMachineResult]):
             with suppress(NotFound):  # Only a template may be in another datacenter.
                 return await find(self._near)
         return await find()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cycle:
+    down: bool
+    up: bool
+    grace: float = 0
+    force: bool = True
+
+
+class PowerChange(Vm):
+    """A restart is a shutdown and a power-on, since a reboot leaves nothing to confirm it by."""
+
+    def __init__(
+        self, spec: "VirtualMachine", session: VSphereSession, op: Operation, cycle: Cycle
+    ) -> None:
+        super().__init__(spec, session, op, Options())
+        self._cycle = cycle
+        self._going_down = cycle.down
+        self._shutdown = Shutdown(self, grace=cycle.grace, force=cycle.force)
+
+    async def plan(self, state: VmState | None) -> list[Step]:
+        if state is None:
+            raise NotFound("it does not exist")
+        self._going_down = self._going_down and state.power != "off"
+        down = [Change("power", state.power, "off")]
+        steps = [self._shutdown.step(state, down)] if self._going_down else []
+        if self._cycle.up and (steps or state.power != "on"):
+            refusal = cannot_start(state)
+            if state.is_template:
+                refusal = OperationFailed("it is a template, which cannot run")
+            start = self.power_on(state, [Change("power", "off" if steps else state.power, "on")])
+            steps.append(replace(start, refusal=refusal))
+        return steps

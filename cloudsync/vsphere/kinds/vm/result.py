@@ -75,11 +75,20 @@ class VirtualMachineResult(VSphereResult):
     """All its disks."""
     nics: tuple[NicResult, ...]
     """Its network adapters, by slot."""
+    cluster: str | None = None
+    """Its cluster's id. `None` if it has none, or if the login may not read its host."""
+    cores_per_socket: int | None = None
+    """`None` while vCenter cannot read the VM's configuration."""
+    cpu_hot_add: bool | None = None
+    """Whether CPUs can be added while it runs."""
+    memory_hot_add: bool | None = None
+    """Whether memory can be added while it runs."""
 
 
-def describe(state: VmState, only: AddressFilter | None) -> VirtualMachineResult:
+def describe(state: VmState, only: AddressFilter | None, **settings: Any) -> VirtualMachineResult:
     own, devices = state.own, state.own.get(DEVICES)
     addresses = tuple(address.text for address in state.addresses(only))
+    cluster: Any = state.cluster if isinstance(state.cluster, vim.ClusterComputeResource) else None
     return with_raw(
         VirtualMachineResult(
             id=state.ref._moId,
@@ -91,9 +100,7 @@ def describe(state: VmState, only: AddressFilter | None) -> VirtualMachineResult
             folder=state.parent and state.parent._moId,
             pool=getattr(own.get("resourcePool"), "_moId", None),
             is_template=state.is_template,
-            cpus=own.get("config.hardware.numCPU"),
-            memory_mb=own.get("config.hardware.memoryMB"),
-            annotation=own.get("config.annotation") or "",
+            cluster=cluster and cluster._moId,
             disks=tuple(
                 DiskResult(
                     target=target,
@@ -111,6 +118,7 @@ def describe(state: VmState, only: AddressFilter | None) -> VirtualMachineResult
                 )
                 for slot, card in cards_by_slot(devices).items()
             ),
+            **settings,
         ),
         state.raw_builder(),
     )

@@ -8,18 +8,19 @@ from typing import Annotated, Any
 from pydantic import Field
 from pyVmomi import vim
 
-from cloudsync.adapter.engine import Bound, Lock, Operation, Options, Resource, Step
+from cloudsync.adapter.engine import Bound, Lock, Operation, Options, Step
 from cloudsync.adapter.errors import NotFound
-from cloudsync.adapter.specs import Change, Flag, Name, NameFilter, Page, with_raw
+from cloudsync.adapter.specs import At, Change, Flag, Name, NameFilter, Page, with_raw
 from cloudsync.vsphere.kinds.base import (
     ID_PATTERN,
     EntityName,
+    VSphereResource,
     VSphereResult,
     VSphereSpec,
     XmlText,
     resolve,
 )
-from cloudsync.vsphere.kinds.disk_users import disks_in_snapshot, require_no_linked_clones
+from cloudsync.vsphere.kinds.vm.files import disks_in_snapshot, require_no_linked_clones
 from cloudsync.vsphere.kinds.vm.handle import VmHandle
 from cloudsync.vsphere.kinds.vm.snapshot_tree import (
     as_sent,
@@ -28,7 +29,7 @@ from cloudsync.vsphere.kinds.vm.snapshot_tree import (
     find_snapshot,
     name_of,
 )
-from cloudsync.vsphere.kinds.vm.spec import VirtualMachine, VmReference
+from cloudsync.vsphere.kinds.vm.spec import VM_LAYER, VirtualMachine, VmReference
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.codec import Ref
 
@@ -57,6 +58,8 @@ class Snapshot(VSphereSpec):
     _result = SnapshotResult
     _identity = ("vm", "name")
     _filters = _Filters
+    _parent = "vm"
+    _layer = VM_LAYER + 1
 
     id: Annotated[Name, Field(pattern=f"{ID_PATTERN}/{ID_PATTERN[1:]}$")] | None = None
     """The VM's id and its own, as in `vm-42/snapshot-7`, in place of `vm` and `name`."""
@@ -64,12 +67,12 @@ class Snapshot(VSphereSpec):
     """With `name`, its identity."""
     name: EntityName | None = None
     """At most 80 characters. If the VM has several of this name, give `id`."""
-    description: XmlText | None = None
-    """Create-only."""
-    memory: Flag | None = None
-    """Create-only. Keep a running VM's memory too, so that it runs on after a revert."""
-    quiesce: Flag | None = None
-    """Create-only. Have VMware Tools flush the guest's file systems first."""
+    description: Annotated[XmlText | None, At(create_only=True)] = None
+    """Free text."""
+    memory: Annotated[Flag | None, At(create_only=True)] = None
+    """Keep a running VM's memory too, so that it runs on after a revert."""
+    quiesce: Annotated[Flag | None, At(create_only=True)] = None
+    """Have VMware Tools flush the guest's file systems first."""
 
     def _bind(self, session: VSphereSession, op: Operation, options: Options) -> "SnapshotOfVm":
         return SnapshotOfVm(self, session, op, options)
@@ -108,7 +111,8 @@ class _Found:
         )
 
 
-class SnapshotOfVm(Bound[Snapshot, VSphereSession], Resource[_Found, SnapshotResult]):
+class SnapshotOfVm(Bound[Snapshot, VSphereSession], VSphereResource[_Found, SnapshotResult]):
+    spec: Snapshot
     _vm: VmHandle | None = None
     _writing = False
 
@@ -144,26 +148,13 @@ class SnapshotOfVm(Bound[Snapshot, VSphereSession], Resource[_Found, SnapshotRes
         node = find_snapshot(own.get("snapshot"), name=self.spec.name, id=id)
         return _Found(node, own["snapshot"]) if node else None
 
-    async def differences(self, state: _Found | None) -> Sequence[Change]:
-        return [] if state else [Change("name", None, self.spec.name)]
-
-    async def next_write(self, state: _Found | None) -> Step | None:
-        if state is not None:
-            return None
+    async def plan_create(self, changes: Sequence[Change]) -> list[Step]:
         spec, vm = self.spec, await self.vm()
-        if spec.name is None:
-            raise NotFound(f"there is no snapshot {spec.id}")
-        step = vm.step(
-            "create",
-            "CreateSnapshot_Task",
-            vm.ref,
-            await self.differences(None),
-            **as_sent(spec.name, spec.description),
-            memory=bool(spec.memory),
-            quiesce=bool(spec.quiesce),
-        )
+        arguments = {"memory": bool(spec.memory), "quiesce": bool(spec.quiesce)}
+        named = as_sent(str(spec.name), spec.description)
+        step = vm.step("create", "CreateSnapshot_Task", vm.ref, changes, **named, **arguments)
         # vCenter allows equal names, so a lost request that landed late would make a twin.
-        return replace(step, repeatable=False, attempts=1)
+        return [replace(step, repeatable=False, attempts=1)]
 
     async def next_removal(self, state: _Found) -> Step:
         snapshot, vm = state.node.snapshot, await self.vm()

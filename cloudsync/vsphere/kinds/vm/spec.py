@@ -1,6 +1,7 @@
 """The spec of a virtual machine."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -9,6 +10,7 @@ from pyVmomi import vim
 from cloudsync.adapter.engine import Operation, Options
 from cloudsync.adapter.specs import (
     REMOVE,
+    At,
     Children,
     Count,
     Entries,
@@ -20,13 +22,12 @@ from cloudsync.adapter.specs import (
     reference,
     unwrap,
 )
-from cloudsync.vsphere.kinds.base import XmlText
+from cloudsync.vsphere.kinds.base import ClusterFilters, Setting, XmlText, as_read, settings_of
 from cloudsync.vsphere.kinds.cluster.groups import VmGroupReference
 from cloudsync.vsphere.kinds.cluster.module import ClusterModuleReference
-from cloudsync.vsphere.kinds.entity import EntitySpec
+from cloudsync.vsphere.kinds.entity import EntitySpec, matching, page_of
 from cloudsync.vsphere.kinds.inventory.folder import FolderReference, find_folder
-from cloudsync.vsphere.kinds.inventory.resource_pool import ClusterFilters, PoolReference
-from cloudsync.vsphere.kinds.listing import matching, page_of
+from cloudsync.vsphere.kinds.inventory.resource_pool import PoolReference
 from cloudsync.vsphere.kinds.tagging.tag import TagReference, find_tag
 from cloudsync.vsphere.kinds.vm import state as vm_state
 from cloudsync.vsphere.kinds.vm.addresses import AddressFilter
@@ -36,6 +37,7 @@ from cloudsync.vsphere.kinds.vm.customization import (
     WindowsCustomization,
 )
 from cloudsync.vsphere.kinds.vm.disks import Disk
+from cloudsync.vsphere.kinds.vm.files import LAYOUT, clone_depth
 from cloudsync.vsphere.kinds.vm.nics import Nic
 from cloudsync.vsphere.kinds.vm.placement import FailureDomain
 from cloudsync.vsphere.kinds.vm.resource import Vm
@@ -43,12 +45,18 @@ from cloudsync.vsphere.kinds.vm.result import DiskResult, NicResult, VirtualMach
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.inventory import Near
+from cloudsync.vsphere.wire.reading import Shape
 from cloudsync.vsphere.wire.rounds import map_gently
 
 WaitFor = Literal["routable", "address", "power"]
 _Disk = Annotated[Disk | DiskResult, reference()]
 _Nic = Annotated[Nic | NicResult, reference()]
 _CLOUD_INIT_KEYS = ("guestinfo.userdata", "guestinfo.vendordata", "guestinfo.metadata")
+
+VM_LAYER = 1000
+"""Below it there is room for folders and pools, whose layer is their depth."""
+LAYERS_PER_LINK = 2
+"""How far above its source a linked clone is, which puts it above that one's snapshots too."""
 
 
 def _check_extra_config(entries: Any) -> Any:
@@ -68,6 +76,17 @@ def _check_tags(tags: Any) -> Any:
     return tags
 
 
+_Template = Annotated["VirtualMachine | VirtualMachineResult | str", reference(str)]
+_Disks = Annotated[Children[_Disk], distinct(lambda disk: disk.target)]
+_Nics = Annotated[Children[_Nic], distinct(lambda nic: nic._default_slot)]
+_ExtraConfig = Annotated[Entries[XmlText], AfterValidator(_check_extra_config)]
+_Tags = Annotated[Children[TagReference], BeforeValidator(_check_tags)]
+_CREATE_ONLY = At(create_only=True)
+_CORES = Setting("config.hardware.numCoresPerSocket")
+_MEMORY = Setting("config.hardware.memoryMB")
+_NOTES = Setting("config.annotation", compare=as_read, decode=lambda text: text or "")
+
+
 class _Filters(ClusterFilters):
     folder: FolderReference | None = None
     """At any depth in it."""
@@ -84,69 +103,74 @@ class VirtualMachine(EntitySpec):
     _result = VirtualMachineResult
     _filters = _Filters
     _type = vim.VirtualMachine
-    _shape = vm_state.SHAPE
+    _marked = True
+    _mark_paths = ("config.extraConfig", LAYOUT)
+    _layer = VM_LAYER
+    _cascades = True
     _scope = ("folder",)
 
     folder: FolderReference | None = None
     """With `name`, its identity. The datacenter's VM folder by default, without subfolders."""
-    template: Annotated["VirtualMachine | VirtualMachineResult | str", reference(str)] | None = None
-    """Create-only. The template or VM to clone."""
-    linked_clone: Flag | None = None
-    """Create-only. Share the disks of the template's snapshot instead of copying them."""
-    template_snapshot: Name | None = None
-    """Create-only. The snapshot to clone. For a linked clone, the current one by default."""
+    template: Annotated[_Template | None, At(create_only=True, required=True)] = None
+    """The template or VM to clone."""
+    linked_clone: Annotated[Flag | None, _CREATE_ONLY] = None
+    """Share the disks of the template's snapshot instead of copying them."""
+    template_snapshot: Annotated[Name | None, _CREATE_ONLY] = None
+    """The snapshot to clone. For a linked clone, the current one by default."""
 
-    cluster: Name | None = None
-    """Immutable. By default that of its failure domain, pool or host, or else the only one."""
-    pool: PoolReference | None = None
-    """Immutable. The cluster's root pool by default."""
-    host: Name | None = None
-    """Create-only, since DRS may move it later."""
-    datastore: Name | None = None
-    """Create-only. The template's by default."""
-    vm_group: Removable[VmGroupReference] | None = None
+    cluster: Annotated[Name | None, At(immutable=True)] = None
+    """By default that of its failure domain, pool or host, or else the only one."""
+    pool: Annotated[PoolReference | None, At(immutable=True)] = None
+    """The cluster's root pool by default."""
+    host: Annotated[Name | None, _CREATE_ONLY] = None
+    """Where it starts out. DRS may move it later."""
+    datastore: Annotated[Name | None, _CREATE_ONLY] = None
+    """The template's by default."""
+    vm_group: Annotated[Removable[VmGroupReference] | None, At()] = None
     """A group to be in. Other groups are left alone, except that `REMOVE` leaves them all."""
-    failure_domain: FailureDomain | None = None
+    failure_domain: Annotated[FailureDomain | None, At()] = None
     """A cluster and a VM group in one. A new VM with no group inherits the client's."""
-    cluster_module: Removable[ClusterModuleReference] | None = None
+    cluster_module: Annotated[Removable[ClusterModuleReference] | None, At()] = None
     """An anti-affinity module to be in. `REMOVE` leaves them all."""
 
-    cpus: Count | None = None
+    cpus: Annotated[Count | None, Setting("config.hardware.numCPU", sent_as="numCPUs")] = None
     """Virtual CPUs. A change needs a restart, unless hot add is on and it adds whole sockets."""
-    cores_per_socket: Count | None = None
+    cores_per_socket: Annotated[Count | None, _CORES] = None
     """It must divide `cpus`. A change needs a restart."""
-    memory_mb: Annotated[Count, Field(multiple_of=4)] | None = None
+    memory_mb: Annotated[Annotated[Count, Field(multiple_of=4)] | None, _MEMORY] = None
     """In MB, a multiple of 4. A change needs a restart, unless hot add can take it."""
-    cpu_hot_add: Flag | None = None
+    cpu_hot_add: Annotated[Flag | None, Setting("config.cpuHotAddEnabled", decode=bool)] = None
     """Whether CPUs can be added while it runs. A change needs a restart."""
-    memory_hot_add: Flag | None = None
+    memory_hot_add: Annotated[Flag | None, Setting("config.memoryHotAddEnabled", decode=bool)] = (
+        None
+    )
     """Whether memory can be added while it runs. A change needs a restart."""
-    disks: Annotated[Children[_Disk], distinct(lambda disk: disk.target)] | None = None
+    disks: Annotated[_Disks | None, At()] = None
     """Matched by `target`. Disks are added and grown, never shrunk or removed."""
-    nics: Annotated[Children[_Nic], distinct(lambda nic: nic._default_slot)] | None = None
+    nics: Annotated[_Nics | None, At()] = None
     """Matched by `slot`, or else by all that each says. `Exactly([...])` removes the others,
     except SR-IOV cards."""
-    extra_config: Annotated[Entries[XmlText], AfterValidator(_check_extra_config)] | None = None
+    extra_config: Annotated[_ExtraConfig | None, At()] = None
     """`Exactly` removes only keys under `guestinfo.`, and not those of Tools or cloud-init."""
-    annotation: XmlText | None = None
+    annotation: Annotated[XmlText | None, _NOTES] = None
     """Its notes. `""` clears them."""
-    tags: Annotated[Children[TagReference], BeforeValidator(_check_tags)] | None = None
+    tags: Annotated[_Tags | None, At()] = None
     """Each is a `Tag(category=, name=)`, a result, or a name that only one category has."""
 
-    cloud_init: CloudInit | None = None
-    """Create-only."""
-    customization: LinuxCustomization | WindowsCustomization | None = None
-    """Create-only. `ensure` waits for its end, unless `wait_for` is `"power"`."""
+    cloud_init: Annotated[CloudInit | None, _CREATE_ONLY] = None
+    """Data for the guest's first boot."""
+    customization: Annotated[LinuxCustomization | WindowsCustomization | None, _CREATE_ONLY] = None
+    """`ensure` waits for its end, unless `wait_for` is `"power"`."""
 
-    is_template: Flag | None = None
+    is_template: Annotated[Flag | None, At()] = None
     """Only a VM that is off can become a template."""
-    power: vm_state.Power | None = None
+    power: Annotated[vm_state.Power | None, At()] = None
     """`"on"` by default for a new VM. `"off"` asks the guest to shut down, as `VSphere.stop` does.
     Only a VM that runs can be `"suspended"`."""
-    wait_for: WaitFor | None = None
+    wait_for: Annotated[WaitFor | None, At(per_call=True)] = None
     """What a running VM must show before `ensure` returns. `"routable"` by default if the spec
     has a `template` or `power="on"`: an address with a default route."""
-    address_filter: AddressFilter | None = None
+    address_filter: Annotated[AddressFilter | None, At(per_call=True)] = None
     """The client's by default."""
 
     @model_validator(mode="after")
@@ -180,18 +204,41 @@ class VirtualMachine(EntitySpec):
         return VirtualMachine(**{name: getattr(self, name) for name in kept}, **fields)
 
     @classmethod
+    @cache
+    def _setting_paths(cls) -> tuple[str, ...]:
+        return tuple(str(at.path) for at in settings_of(cls).values())
+
+    @classmethod
+    def _shape(cls) -> Shape[vm_state.VmState]:
+        paths = *vm_state.FOR_RESULTS, *cls._setting_paths(), *vm_state.FOR_WRITES
+        return vm_state.shape("the state of a VM", *paths)
+
+    @classmethod
+    def _result_of(cls, state: Any, only: AddressFilter | None = None) -> VirtualMachineResult:
+        return describe(state, only, **cls._read_settings(state.own))
+
+    @classmethod
+    async def _marked_by(cls, session: VSphereSession, op: Operation, stack: str) -> dict[str, int]:
+        return {
+            own.ref._moId: LAYERS_PER_LINK * clone_depth(own)
+            async for own in cls._every(session, op)
+            if vm_state.was_created_by(own, own.ref, stack)
+        }
+
+    @classmethod
     async def _page(
         cls, session: VSphereSession, op: Operation, filters: _Filters, cursor: Sequence[Ref] | None
     ) -> Page[VirtualMachineResult]:
         refs = cursor or await _candidates(session, op, filters)
-        page = await page_of(session, op, vm_state.LISTED, refs)
+        shape = vm_state.shape("a page of VMs", *vm_state.FOR_RESULTS, *cls._setting_paths())
+        page = await page_of(session, op, shape, refs)
         wanted = (
             vm
             for vm in page.members
             if filters.power in (None, vm.power) and filters.is_template in (None, vm.is_template)
         )
         only = session.settings.address_filter
-        return Page(await map_gently(lambda vm: describe(vm, only), wanted), page.cursor)
+        return Page(await map_gently(lambda vm: cls._result_of(vm, only), wanted), page.cursor)
 
 
 VmReference = Annotated[VirtualMachine | VirtualMachineResult | str, reference(str)]

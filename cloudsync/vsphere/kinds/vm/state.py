@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any, Literal, Self
 
 from pyVmomi import vim
 
-from cloudsync.adapter.specs import bears, mark_for
+from cloudsync.adapter.specs import bears, bears_exactly, mark_for
 from cloudsync.vsphere.kinds.entity import Entity
 from cloudsync.vsphere.kinds.vm.addresses import Address, AddressFilter, usable_addresses
 from cloudsync.vsphere.wire import tasks
@@ -34,15 +34,6 @@ Power = Literal["on", "off", "suspended"]
 DEVICES = "config.hardware.device"
 VMX = "config.files.vmPathName"
 PENDING_CUSTOMIZATION = "config.tools.pendingCustomization"
-SETTINGS = {
-    "cpus": "config.hardware.numCPU",
-    "cores_per_socket": "config.hardware.numCoresPerSocket",
-    "memory_mb": "config.hardware.memoryMB",
-    "cpu_hot_add": "config.cpuHotAddEnabled",
-    "memory_hot_add": "config.memoryHotAddEnabled",
-    "annotation": "config.annotation",
-}
-"""Where to read each of a spec's plain fields."""
 AUTO_CORES = "config.hardware.autoCoresPerSocket"
 HOT_MEMORY_LIMIT = "config.hotPlugMemoryLimit"
 HOT_MEMORY_STEP = "config.hotPlugMemoryIncrementSize"
@@ -59,6 +50,11 @@ _BUSES = {
 @lru_cache(maxsize=256)
 def mark(folder: str, name: str, stack: str | None = None) -> str:
     return mark_for("vsphere", "vm", folder, name, stack=stack)
+
+
+def was_created_by(own: Mapping[str, Any], ref: Ref, stack: str | None) -> bool:
+    ours = mark((own.get("parent") or ref)._moId, unescape(own["name"]), stack)
+    return bears_exactly(extra_config(own).get(CREATED), ours)
 
 
 @dataclass(frozen=True)
@@ -125,7 +121,7 @@ class VmState(Entity):
         return replace(self, own={**self.own, **guest}, watched=guest)
 
     def raw_builder(self) -> Callable[[], Any]:
-        """Like `as_vendor_object`, without keeping this state's many objects alive."""
+        """For a result's `raw`, without keeping this state's many objects alive."""
         return partial(_vendor_object, self.packed, self.watched)
 
     def is_outdated_by(self, watched: Properties) -> bool:
@@ -137,7 +133,8 @@ def _vendor_object(packed: bytes, watched: Mapping[str, Any] | None) -> Any:
     return as_object_content(own.ref, {**own, **(watched or {})})
 
 
-def _shape(what: str, *paths: str) -> Shape[VmState]:
+@cache
+def shape(what: str, *paths: str) -> Shape[VmState]:
     own = ("parent", "resourcePool", "config.template", *SIGNS_OF_CHANGE, *paths)
     wanted = {vim.VirtualMachine: own, vim.HostSystem: ("name", "parent")}
     follow = [(vim.VirtualMachine, "runtime.host")]
@@ -151,14 +148,13 @@ def _shape(what: str, *paths: str) -> Shape[VmState]:
     return Shape(what, Query(wanted, follow, pack=for_results), VmState.build)
 
 
-_FOR_RESULTS = (DEVICES, "network", *GUEST, *SETTINGS.values())
-_FOR_WRITES = ("recentTask", "config.extraConfig", PENDING_CUSTOMIZATION)
-_FOR_HARDWARE = (VMX, AUTO_CORES, HOT_MEMORY_LIMIT, HOT_MEMORY_STEP)
+FOR_RESULTS = (DEVICES, "network", *GUEST)
+"""Besides the paths of its settings."""
+_PROGRESS = ("recentTask", "config.extraConfig", PENDING_CUSTOMIZATION)
+FOR_WRITES = (*_PROGRESS, VMX, AUTO_CORES, HOT_MEMORY_LIMIT, HOT_MEMORY_STEP)
 
-SHAPE = _shape("the state of a VM", *_FOR_RESULTS, *_FOR_WRITES, *_FOR_HARDWARE)
-BRIEF = _shape("the progress of a VM", "runtime.powerState", *_FOR_WRITES)
+BRIEF = shape("the progress of a VM", "runtime.powerState", *_PROGRESS)
 """Between two writes that are not about its hardware, which is most of a full read."""
-LISTED = _shape("a page of VMs", *_FOR_RESULTS)
 
 
 def extra_config(own: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,8 @@
 """Where a stack's mark goes on the kinds that have no `extraConfig`. These are stored formats."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
 
-from cloudsync.adapter.specs import bears_exactly, mark_for
+from cloudsync.adapter.specs import mark_for
 
 ATTRIBUTE = "cloudsync.mark"
 """The custom attribute of folders and resource pools."""
@@ -34,9 +32,3 @@ def check_description(description: str) -> str:
     if in_description(description):
         raise ValueError("it holds a [cloudsync-mark ...], which only cloudsync writes")
     return description
-
-
-def in_attributes(own: Mapping[str, Any], mark: str) -> bool:
-    """No other value could equal a mark, so there is no need to look up the attribute's key."""
-    values = (getattr(each, "value", None) for each in own.get("customValue") or ())
-    return any(bears_exactly(value, mark) for value in values)
