@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 
 from cloudsync.engine.batching import Leader, Member, QueuedWrite
 from cloudsync.engine.operation import Operation
-from cloudsync.engine.plan import LookAgain, Options, Step, StepAside
+from cloudsync.engine.plan import LookAgain, Options, ResourcePlan, Step, StepAside
 from cloudsync.engine.resource import Resource, State, Target, plan_for
 from cloudsync.engine.retry import Retrier
 from cloudsync.engine.session import Session
@@ -36,6 +36,7 @@ from cloudsync.locks.registry import new_holding
 from cloudsync.specs.results import Result
 
 R = TypeVar("R", bound=Result)
+Vet = Callable[[Any, ResourcePlan], None]
 
 
 async def ensure(
@@ -43,9 +44,9 @@ async def ensure(
     op: Operation,
     resource: Resource[Any, R],
     options: Options | None = None,
-    vet: Callable[[Any], None] | None = None,
+    vet: Vet | None = None,
 ) -> R:
-    """`vet` sees each state under the lock, and raises if the call must not go on."""
+    """`vet` sees each state and its plan under the lock, and raises if the call must not go on."""
     run = Run(session, op, resource, partial(_permitted_write, options or Options(), vet))
     await run.finish(deleting=False, batched=True)
     if run.state is None:
@@ -57,11 +58,12 @@ async def ensure(
 
 
 async def _permitted_write(
-    options: Options, vet: Callable[[Any], None] | None, run: "Run[Any]", state: Any
+    options: Options, vet: Vet | None, run: "Run[Any]", state: Any
 ) -> Step | None:
+    plan = await plan_for(run.target, state, options)
     if vet:
-        vet(state)
-    return (await plan_for(run.target, state, options)).next_step()
+        vet(state, plan)
+    return plan.next_step()
 
 
 async def delete(

@@ -18,7 +18,7 @@ _SECRET_KEY = re.compile(
     | (PRIVATE|API|ACCESS|SHARED)[_-]?KEY | (USER|VENDOR|CUSTOM)_?DATA
     | CONNECTION[_-]?STRING | PROTECTED_?SETTINGS | COMMAND_?TO_?EXECUTE
     | (?<![A-Z])(PASS|PWD|SCRIPT|PSK|DSN|PFX)(?![A-Z])
-    | (?-i:[a-z](Pass|Pwd|Script|Psk|Dsn)\b)
+    | (?<!BY)(?<!COM)(PASS|PWD|SCRIPT|PSK|DSN)\b
     | [A-Z0-9] (?<!PUBLIC)(?<!PUB)(?<!PARTITION)(?<!SHARD)(?<!UNIQUE)(?<!TAG) [_-]?KEY (_?BASE64)?\b
     """,
     re.IGNORECASE | re.VERBOSE,
@@ -46,13 +46,14 @@ _HARMLESS_FORM = re.compile(
 _ID = re.compile(r"\d+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _PUBLIC_KEYS = re.compile(r"((ssh|ecdsa|sk)-[\w@.-]++ [\w+/=]++( [\w@.-]++)?\s*+)+")
 
-# People do not always encode a password's "/". Without a password, a user's name is a secret only
-# over HTTP, where tokens go there. Elsewhere it is a name, as in ssh://git@host.
+# People do not always encode the "@" and "/" in a login. Without a password, a user's name is a
+# secret only over HTTP, where tokens go there. Elsewhere it is a name, as in ssh://git@host.
 _IN_URL = re.compile(
     r"""
-    (?<=://) [^/\s:@]*+ : (?!\d++/) [^\s"'<>]{0,500} (?=@)
+    (?<=://) [^/\s:]*+ : (?!\d++/) [^\s"'<>]{0,500} (?=@)
     | (?:(?<=http://)|(?<=https://)) [^/\s:@]++ (?=@)
-    | (?:(?<=[?&;]sig=)|(?<=token=)|(?<=password=)|(?<=secret=)|(?<=key=)) [^&;\s]++
+    | (?:(?<=[?&;]sig=)|(?<=signature=)|(?<=token=)|(?<=password=)|(?<=secret=)|(?<=key=))
+      [^&;\s]++
     """,
     re.IGNORECASE | re.VERBOSE,
 )

@@ -203,7 +203,10 @@ def _whole(value: Any) -> Any:
 
 
 def _read_secret(value: Any, inner: Inner) -> Hidden:
-    return Hidden(inner(value.get_secret_value() if isinstance(value, SecretStr) else value))
+    text = inner(value.get_secret_value() if isinstance(value, SecretStr) else value)
+    if _IS_MASKED.search(text):
+        raise ValueError("this is the mask of a secret, and not its value")
+    return Hidden(text)
 
 
 def _lower(value: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 from cloudsync.engine import read_path, write_path
 from cloudsync.engine.client import WRITE_TIMEOUT
 from cloudsync.engine.operation import Operation
-from cloudsync.engine.plan import Options
+from cloudsync.engine.plan import Options, ResourcePlan
 from cloudsync.engine.resource import bears_mark_of, bind
 from cloudsync.foundation.errors import AlreadyExists, NotFound
 from cloudsync.specs.marks import in_a_block
@@ -23,10 +23,14 @@ def jobs_to_apply(graph: Graph, options: Options, borrowed: Borrowed | None) -> 
     async def ensure(node: Node, session: Any, op: Operation) -> Done:
         allowed = replace(options, adopt=node.adopt)
         spec = op.call_back(node.completed, lambda source: result_of(jobs[source]), node.values)
-        if borrowed:
-            await borrowed.note(replace(node, spec=spec), session, op, allowed)
         resource = bind(spec, session, op, allowed)
-        vet = None if borrowed else partial(refuse_leftover, spec, session, op, allowed)
+
+        def vet(state: Any, plan: ResourcePlan) -> None:
+            if borrowed:
+                borrowed.note(replace(node, spec=spec), op, resource, state, plan)
+            else:
+                refuse_leftover(spec, session, op, allowed, state)
+
         result = await write_path.ensure(session, op, resource, allowed, vet)
         if result.created:
             return Done("created", result)

@@ -8,13 +8,12 @@ from typing import Any
 
 from cloudsync.engine import write_path
 from cloudsync.engine.operation import Operation
-from cloudsync.engine.plan import Options
-from cloudsync.engine.resource import bind, plan_for
+from cloudsync.engine.plan import Options, ResourcePlan
+from cloudsync.engine.resource import Resource, bind, plan_for
 from cloudsync.engine.stacking import Key
-from cloudsync.foundation.changes import Change
 from cloudsync.foundation.errors import AlreadyExists, InvalidSpec, NotFound
 from cloudsync.specs.base import Spec, spec_of
-from cloudsync.specs.merging import REMOVE, Exactly, unwrap
+from cloudsync.specs.merging import REMOVE, unwrap
 from cloudsync.specs.results import Result
 from cloudsync.stack.graph import Node
 from cloudsync.stack.scheduling import Done, Job
@@ -22,48 +21,71 @@ from cloudsync.stack.scheduling import Done, Job
 
 @dataclass
 class _Edit:
-    """A resource that the block only found, and changed."""
+    """A resource that the block only found, and added to."""
 
     node: Node
     found: Result
-    changes: dict[str, Change] = field(default_factory=dict)
-    """By field, each with the value from before the block."""
+    added: dict[str, None] = field(default_factory=dict)
+    """The entries and links that it did not have before, such as `tags.run`."""
 
 
 @dataclass
 class Borrowed:
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     """The block has the stack's key already, so its runs only wait for each other."""
-    children: dict[Key, Node] = field(default_factory=dict)
-    """Those that it made inside what is not its own, where they can carry no mark."""
     _own: set[Key] = field(default_factory=set)
+    _children: dict[Key, tuple[Node, Operation]] = field(default_factory=dict)
     _edits: dict[Key, _Edit] = field(default_factory=dict)
 
-    async def note(self, node: Node, session: Any, op: Operation, options: Options) -> None:
-        """Before the `ensure`, so that a write whose outcome is never heard of is covered too."""
+    @property
+    def children(self) -> dict[Key, Node]:
+        """Those that it made inside what is not its own, where they can carry no mark."""
+        return {key: node for key, (node, op) in self._children.items() if _may_have_written(op)}
+
+    def note(
+        self,
+        node: Node,
+        op: Operation,
+        resource: Resource[Any, Any],
+        state: Any,
+        plan: ResourcePlan,
+    ) -> None:
+        """Under the lock and before the write, so that one with no known outcome is covered too."""
         support, key = node.support, node.support.key(node.spec)
-        if key in self._own or support.parent(node.spec) in self._own:
-            return
-        resource = bind(node.spec, session, op, options)
-        state = await resource.read()
-        if state is None or resource.bears_our_mark(state):
+        if state is not None and resource.bears_our_mark(state):
             self._own.add(key)
-            if state is None and not support.can_be_marked(node.spec):
-                self.children[key] = node
+        made = key in self._own or support.parent(node.spec) in self._own
+        if made or plan.refusal or op.writes.may_have_created or self._made(key):
             return
-        found, edits = resource.result(state), []
-        for change in (await plan_for(resource, state, options)).changes:
+        if state is None:
+            if not support.can_be_marked(node.spec):
+                self._children[key] = node, op
+            return
+        found, added = resource.result(state), []
+        for change in plan.changes:
             if child := support.inline_child(node.spec, found, change):
-                self.children[support.key(child)] = Node(node.client, support, child)
-            elif not change.needs:  # The ensure refuses those in its own words.
-                _undoing(node.spec, found, [change])
-                edits.append(change)
-        for change in edits:
-            self._edits.setdefault(key, _Edit(node, found)).changes.setdefault(change.field, change)
+                self._children[support.key(child)] = Node(node.client, support, child), op
+            elif change.before is None and _without(node.spec, found, [change.field]):
+                added.append(change.field)
+            else:
+                # To put an old value back can fail, or undo the work of a block that overlaps.
+                raise AlreadyExists(
+                    f"the block did not create it, and could not undo its change to {change.field}."
+                    " Make that change outside the block, or add the resource with existing=True"
+                )
+        if added:
+            self._edits.setdefault(key, _Edit(node, found)).added |= dict.fromkeys(added)
 
     def jobs_to_restore(self, timeout: float) -> dict[Node, Job]:
         edits = {replace(edit.node): edit for edit in self._edits.values()}
         return {n: Job(n, "restore", partial(_restore, e), timeout, []) for n, e in edits.items()}
+
+    def _made(self, key: Key) -> bool:
+        return key in self._children and self._children[key][1].writes.may_have_created
+
+
+def _may_have_written(op: Operation) -> bool:
+    return bool(op.abandoned or op.writes.sent or op.writes.may_have_created)
 
 
 async def _restore(edit: _Edit, session: Any, op: Operation) -> Done:
@@ -76,42 +98,25 @@ async def _restore(edit: _Edit, session: Any, op: Operation) -> Done:
     if state is None:
         return Done("absent")
     moved_on = {change.field for change in (await plan_for(ours, state, Options())).changes}
-    changes = [change for change in edit.changes.values() if change.field not in moved_on]
-    resource = bind(_undoing(edit.node.spec, edit.found, changes), session, op, Options())
+    undoing = _without(edit.node.spec, edit.found, [f for f in edit.added if f not in moved_on])
+    resource = bind(undoing, session, op, Options())
     result = await write_path.ensure(session, op, resource, vet=_refuse_to_create)
     return Done("changed" if result.changes else "unchanged", result)
 
 
-def _refuse_to_create(state: object) -> None:
+def _refuse_to_create(state: object, plan: ResourcePlan) -> None:
     if state is None:
         raise NotFound("it was deleted meanwhile")
 
 
-def _undoing(spec: Spec, found: Result, changes: Sequence[Change]) -> Spec:
-    """The spec that puts back what these changes replace."""
-    undone = spec_of(found)
-    for change in changes:
-        name, _, key = change.field.partition(".")
-        given = unwrap(getattr(spec, name, None))[0]
-        value = REMOVE if change.before is None else change.before
-        if key and isinstance(given, Mapping):
-            restored = _with(undone, name, {**(getattr(undone, name) or {}), key: value})
-        elif key or given is None or _with(undone, name, Exactly(())):
-            restored = None  # A list that merges would keep what the block adds to it.
-        else:
-            restored = _with(undone, name, value)
-        if restored is None:
-            raise AlreadyExists(
-                f"the block did not create it, and could not undo its change to {change.field}. "
-                "Make that change outside the block, or add the resource with existing=True"
-            )
-        undone = restored
-    return undone
-
-
-def _with(spec: Spec, name: str, value: object) -> Spec | None:
-    """`None` if the field does not take the value, as when that is the mask of a secret."""
+def _without(spec: Spec, found: Result, fields: Sequence[str]) -> Spec | None:
+    """The spec that removes these entries and links, unless one of them cannot be removed."""
+    update: dict[str, Any] = {}
+    for name, _, key in (each.partition(".") for each in fields):
+        if key and not isinstance(unwrap(getattr(spec, name, None))[0], Mapping):
+            return None
+        update[name] = {**update.get(name, {}), key: REMOVE} if key else REMOVE
     try:
-        return spec.model_copy(update={name: value})
+        return spec_of(found).model_copy(update=update)
     except InvalidSpec:
         return None

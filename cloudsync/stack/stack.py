@@ -168,7 +168,7 @@ class Stack:
     ) -> AsyncIterator[StackResult]:
         """Apply the stack for a block, and destroy it with `prune=True` however the block ends.
 
-        That deletes what blocks of this name created, and takes back what this one did to resources
+        That deletes what blocks of this name created, and takes back what this one added to those
         that it only found. If a lasting run has used the name, it raises `AlreadyExists` on entry.
 
         A cancellation, which is what Ctrl-C is under `asyncio.run`, waits for that. What is left of

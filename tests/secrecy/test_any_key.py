@@ -55,11 +55,16 @@ async def test_a_removed_entry_is_not_shown_either(nebula):
     ]
 
 
-@pytest.mark.parametrize("context", [{"DB_PASSWORD": "x"}, {"DATABASE_URL": URL}])
+@pytest.mark.parametrize("context", [{"DB_PASSWORD": "x"}, {"DBPASS": "x"}, {"DATABASE_URL": URL}])
 async def test_a_results_mask_is_not_written_back_as_the_value(nebula, context):
     made = await nebula.ensure(opennebula.VirtualMachine(**SMALL, context=context))
     with pytest.raises(InvalidSpec, match="the mask of a secret"):
         opennebula.VirtualMachine(name="copy", context={key: made.context[key] for key in context})
+
+
+def test_nor_is_it_taken_for_a_secret_field():
+    with pytest.raises(InvalidSpec, match="the mask of a secret"):
+        azure.VirtualNetworkGatewayConnection(group="g", name="c", shared_key="***")
 
 
 def test_tags_show_unless_they_are_secret():
@@ -73,6 +78,8 @@ def test_tags_show_unless_they_are_secret():
     ("text", "shown"),
     [
         ("amqp://u:p@ss/w@host/v", "amqp://***@host/v"),
+        ("smtp://me@example.com:p@host", "smtp://***@host"),
+        ("https://host/a?X-Amz-Signature=f0", "https://host/a?X-Amz-Signature=***"),
         ("redis://:p@host", "redis://***@host"),
         ("git clone https://tok@host/a; ls", "git clone https://***@host/a; ls"),
         ("https://host/a?sv=1&sig=abc%3D&sp=r", "https://host/a?sv=1&sig=***&sp=r"),

@@ -5,11 +5,11 @@ import asyncio
 import pytest
 
 from cloudsync import AlreadyExists, Exactly, StackFailed, opennebula
-from cloudsync.azure import NetworkSecurityGroup, Route, RouteTable, Subnet
+from cloudsync.azure import ManagedDisk, Route, RouteTable, Subnet
 from cloudsync.stack.running import StackRun
 from cloudsync.testing import Fault
 from cloudsync.vsphere import Folder, VirtualMachine, VmGroup
-from tests.azure.support import rule
+from tests.azure.support import rule, subnets
 from tests.stack.support import GROUP, IP, NETWORK, NSG, RULE, SUBNET, but, left, stack_of
 from tests.support import no_writes, of
 
@@ -130,22 +130,41 @@ async def test_and_a_rule_in_an_opennebula_group(nebula):
     assert [each["RANGE"] for each in (await nebula.get(group())).rules] == ["443", "80"]
 
 
-async def test_links_tags_and_values_are_put_back(arm, azure, network):
+async def test_links_and_tags_that_it_added_go(arm, azure, network):
     await azure.ensure(bare := Subnet(network=NETWORK, name="s", prefix="10.0.0.0/24"))
-    await azure.ensure(but(GROUP, tags={"stage": "prod", "by": "a"}))
-    await azure.ensure(theirs := NetworkSecurityGroup(group="rg", name="theirs"))
-    await azure.ensure(narrow := rule("ssh", 100, security_group=theirs, source="10.0.0.0/8"))
-    tags = {"stage": "test", "run": "7", "by": "b"}
-    async with stack_of(azure, SUBNET, but(GROUP, tags=tags), but(narrow, source="*")).temporary():
+    await azure.ensure(but(GROUP, tags={"stage": "prod"}))
+    tags = {"stage": "prod", "run": "7", "by": "b"}
+    async with stack_of(azure, SUBNET, but(GROUP, tags=tags)).temporary() as result:
         await azure.ensure(but(GROUP, tags={"by": "c"}))
-    stored = {id.rpartition("/")[2]: arm.resource(id) for id in arm.resources()}
-    assert stored["rg"]["tags"] == {"stage": "prod", "by": "c"}
-    assert stored["ssh"]["properties"]["sourceAddressPrefix"] == "10.0.0.0/8"
-    assert ("nsg" in stored, (await azure.get(bare)).security_group) == (False, None)
+    assert arm.resource(result[GROUP].id)["tags"] == {"stage": "prod", "by": "c"}
+    assert ("nsg" in left(arm), (await azure.get(bare)).security_group) == (False, None)
 
 
-async def test_a_change_that_it_could_not_take_back_is_not_made(arm, azure, group):
-    await azure.ensure(but(NSG, rules=[rule("old", 300)]))
-    with no_writes(arm), pytest.raises(StackFailed, match="could not undo its change to rules.old"):
-        async with stack_of(azure, but(NSG, rules=Exactly([]))).temporary():
+@pytest.mark.parametrize(
+    ("spec", "field", "value"),
+    [
+        (but(NSG, rules=[rule("old", 300)]), "rules", Exactly([])),
+        (but(RULE, source="10.0.0.0/8"), "source", "203.0.113.1"),
+        (NETWORK, "address_space", ["10.0.0.0/16", "10.1.0.0/16"]),
+        (ManagedDisk(group="rg", name="d", size_gb=32), "size_gb", 64),
+        (but(GROUP, tags={"stage": "prod"}), "tags", {"stage": "test"}),
+    ],
+    ids=["rules", "source", "address_space", "size_gb", "tags"],
+)
+async def test_it_changes_no_value_of_what_it_only_found(arm, azure, spec, field, value):
+    await stack_of(azure, spec, GROUP, name="another").apply()
+    with no_writes(arm), pytest.raises(StackFailed, match=f"could not undo its change to {field}"):
+        async with stack_of(azure, but(spec, **{field: value})).temporary():
             pass
+
+
+async def test_a_child_that_another_makes_while_it_waits_for_the_lock_stays(arm, azure, network):
+    first, shared = subnets(NETWORK, 2)
+    busy = asyncio.create_task(azure.ensure(first))
+    await asyncio.sleep(0.5)
+    lasting = asyncio.create_task(stack_of(azure, shared, name="prod").apply())
+    await asyncio.sleep(0.5)
+    async with stack_of(azure, shared).temporary() as result:
+        assert ((await lasting)[shared].created, result[shared].created) == (True, False)
+    await busy
+    assert shared.name in left(arm)
