@@ -2,20 +2,20 @@
 
 from cloudsync.adapter.wire import publish
 from cloudsync.opennebula.client import OpenNebula
-from cloudsync.opennebula.context import Expand
-from cloudsync.opennebula.kinds.devices import AttachedDisk, AttachedNic, Disk, Nic
-from cloudsync.opennebula.kinds.image import Image, ImageResult
-from cloudsync.opennebula.kinds.network import VirtualNetwork, VirtualNetworkResult
-from cloudsync.opennebula.kinds.ranges import AddressRange
-from cloudsync.opennebula.kinds.security_group import (
+from cloudsync.opennebula.kinds.compute.devices import AttachedDisk, AttachedNic, Disk, Nic
+from cloudsync.opennebula.kinds.compute.snapshot import Snapshot, SnapshotResult
+from cloudsync.opennebula.kinds.compute.template import Template, TemplateResult
+from cloudsync.opennebula.kinds.compute.vm import VirtualMachine, VirtualMachineResult
+from cloudsync.opennebula.kinds.compute.vm_group import Role, VmGroup, VmGroupResult
+from cloudsync.opennebula.kinds.networking.network import VirtualNetwork, VirtualNetworkResult
+from cloudsync.opennebula.kinds.networking.ranges import AddressRange
+from cloudsync.opennebula.kinds.networking.security_group import (
     SecurityGroup,
     SecurityGroupResult,
     SecurityRule,
 )
-from cloudsync.opennebula.kinds.snapshot import Snapshot, SnapshotResult
-from cloudsync.opennebula.kinds.template import Template, TemplateResult
-from cloudsync.opennebula.kinds.vm_group import Role, VmGroup, VmGroupResult
-from cloudsync.opennebula.kinds.vm_spec import VirtualMachine, VirtualMachineResult
+from cloudsync.opennebula.kinds.storage.image import Image, ImageResult
+from cloudsync.opennebula.wire.context import Expand
 
 __all__ = [
     "AddressRange",

@@ -16,12 +16,12 @@ from cloudsync.adapter.engine import (
 )
 from cloudsync.adapter.errors import Failure, InvalidSetting, Verdict
 from cloudsync.adapter.specs import to_mask
-from cloudsync.opennebula.documents import Document
-from cloudsync.opennebula.object_types import MANAGED
+from cloudsync.opennebula.kinds.spec import owned_specs
 from cloudsync.opennebula.session import OpenNebulaSession
-from cloudsync.opennebula.states import Phase, status
-from cloudsync.opennebula.templates import sendable, settings_in
-from cloudsync.opennebula.wire import is_read
+from cloudsync.opennebula.wire.documents import Document
+from cloudsync.opennebula.wire.protocol import is_read
+from cloudsync.opennebula.wire.states import Phase, status
+from cloudsync.opennebula.wire.templates import sendable, settings_in
 
 _PASSWORDS = {
     ("one.user.allocate", 1),
@@ -74,7 +74,7 @@ async def call(
         return await retrying(op, partial(session.wire.send, op, method, *params))
     target = _Call(session, op, method, params, idempotent)
     try:
-        await write_path.perform(session, op, target, target.next_write)
+        await write_path.perform(session, op, target, target.step)
     finally:
         if method in ("one.vm.rename", "one.vm.chown", "one.vm.chmod"):
             session.vms.forget_names()
@@ -96,14 +96,14 @@ class _Call(Target[Document]):
         self._send = partial(session.wire.send, op, method, *params)
         wait = LATE_LANDING if idempotent else 0
         self._step = Step(method, self._attempt, repeatable=idempotent, look_for=wait)
-        self._noun = next((kind for kind in MANAGED if kind.prefix == method.split(".")[1]), None)
+        self._type = {x._api.prefix: x._api for x in owned_specs()}.get(method.split(".")[1])
         self._id = next(iter(params[1:] if method == "one.vm.action" else params), None)
         self._was_busy = False
 
     async def locks(self, *, deleting: bool) -> Sequence[Lock]:
-        if self._noun and (found := await self._object()):
+        if self._type and (found := await self._object()):
             self._op.concerns(str(found.id))
-            return [self._session.lock_on(self._noun, found.number("UID"), found.name)]
+            return [self._session.lock_on(self._type, found.number("UID"), found.name)]
         await self._session.user(self._op)  # So that a wrong address is not an unknown outcome.
         return []
 
@@ -113,18 +113,21 @@ class _Call(Target[Document]):
 
     async def settled(self, state: Document) -> Document | None:
         self._was_busy = False
-        if self._noun and status(state).phase is Phase.BUSY:
+        if self._type and status(state).phase is Phase.BUSY:
             return await self._session.watcher.until_idle(
-                self._op, self._noun, state, wait="blocked"
+                self._op, self._type, state, wait="blocked"
             )
         return state
 
-    async def next_write(self, state: Document | None) -> Step:
+    async def plan(self, state: Document | None) -> list[Step]:
+        return [self._step]
+
+    async def step(self, state: Document | None) -> Step:
         return self._step
 
     async def _object(self) -> Document | None:
-        if self._noun and type(self._id) is int:
-            return await self._session.read(self._op, self._noun, self._id)
+        if self._type and type(self._id) is int:
+            return await self._session.read(self._op, self._type, self._id)
         return None
 
     async def _attempt(self) -> None:

@@ -10,15 +10,15 @@ from cloudsync.adapter.engine import (
 )
 from cloudsync.adapter.errors import InvalidSpec, missing
 from cloudsync.adapter.wire import Endpoint, listing
-from cloudsync.opennebula.admission import Admission
-from cloudsync.opennebula.documents import Document
-from cloudsync.opennebula.object_types import USER, VISIBLE, VM, Kind
-from cloudsync.opennebula.passwords import Passwords
-from cloudsync.opennebula.reading import VmReads
-from cloudsync.opennebula.watcher import Watcher
-from cloudsync.opennebula.wire import Wire
+from cloudsync.opennebula.wire.admission import Admission
+from cloudsync.opennebula.wire.documents import Document
+from cloudsync.opennebula.wire.objects import USER, VISIBLE, VM, ObjectType
+from cloudsync.opennebula.wire.passwords import Passwords
+from cloudsync.opennebula.wire.protocol import Wire
+from cloudsync.opennebula.wire.reading import VmReads
+from cloudsync.opennebula.wire.watcher import Watcher
 
-_CONNECTIONS = 6  # oned has 15 slots by default, for all of its clients together.
+_CONNECTIONS = 6  # All clients share oned's MAX_CONN, by default 15 (OpenNebulaTemplate.cc).
 _ADMINS = 0
 
 
@@ -64,13 +64,13 @@ class OpenNebulaSession(Session):
         me = await self.user(op)
         return me.id if key is None or key == me.name else (await self.find(op, USER, key)).id
 
-    async def read(self, op: Operation, kind: Kind, id: int) -> Document | None:
+    async def read(self, op: Operation, kind: ObjectType, id: int) -> Document | None:
         if kind is VM:
             return await self.vms.by_id(op, id)
         return await self.wire.shared_read(op, kind.method("info"), id)
 
     async def find(
-        self, op: Operation, kind: Kind, key: int | str, *, whose: int = VISIBLE
+        self, op: Operation, kind: ObjectType, key: int | str, *, whose: int = VISIBLE
     ) -> Document:
         """The one object with this id or name."""
         if isinstance(key, int):
@@ -86,12 +86,12 @@ class OpenNebulaSession(Session):
             raise ambiguous(kind, matches)
         return matches[0]
 
-    def lock_on(self, kind: Kind, owner: int, name: str) -> Lock:
+    def lock_on(self, kind: ObjectType, owner: int, name: str) -> Lock:
         address, path = f"{self.url.host}:{self.url.port}", f"{kind.prefix}/{owner}/{name}"
         return nameless_cloud_lock("opennebula", address, path, f"{kind.label} {name}")
 
 
-def ambiguous(kind: Kind, matches: list[Document]) -> InvalidSpec:
+def ambiguous(kind: ObjectType, matches: list[Document]) -> InvalidSpec:
     newest_first = sorted(matches, key=lambda match: -match.id)
     candidates = listing(f"{match.id} (owner {match.text('UNAME')})" for match in newest_first)
     return InvalidSpec(

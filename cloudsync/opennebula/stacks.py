@@ -1,42 +1,19 @@
 """What a stack needs to know of OpenNebula."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from cloudsync.adapter.engine import Key, Operation, StackSupport
-from cloudsync.adapter.specs import Change, Part, Spec, unwrap
-from cloudsync.opennebula.documents import Document
+from cloudsync.adapter.specs import Change, Spec, references_in
 from cloudsync.opennebula.kinds import listing
-from cloudsync.opennebula.kinds.admitted import AdmittedRule
-from cloudsync.opennebula.kinds.image import Image
-from cloudsync.opennebula.kinds.network import VirtualNetwork
-from cloudsync.opennebula.kinds.security_group import SecurityGroup
-from cloudsync.opennebula.kinds.snapshot import Snapshot
-from cloudsync.opennebula.kinds.spec import Filters, OwnedSpec
-from cloudsync.opennebula.kinds.template import Template
-from cloudsync.opennebula.kinds.vm_group import VmGroup
-from cloudsync.opennebula.kinds.vm_spec import VirtualMachine, identity_of
-from cloudsync.opennebula.marks import claim, is_in_account
+from cloudsync.opennebula.kinds.compute.snapshot import Snapshot
+from cloudsync.opennebula.kinds.compute.vm import identity_of
+from cloudsync.opennebula.kinds.listing import Filters
+from cloudsync.opennebula.kinds.marks import claim, is_in_account
+from cloudsync.opennebula.kinds.networking.network import parent_of
+from cloudsync.opennebula.kinds.networking.security_group import AdmittedRule, SecurityGroup
+from cloudsync.opennebula.kinds.spec import owned_specs
 from cloudsync.opennebula.session import OpenNebulaSession
-
-# Each uses only those below it. A reservation is one above other networks.
-_LAYERS: dict[type[OwnedSpec], int] = {
-    SecurityGroup: 0,
-    VmGroup: 0,
-    Image: 0,
-    VirtualNetwork: 1,
-    Template: 3,
-    VirtualMachine: 4,
-}
-_REFERENCES: dict[str, type[OwnedSpec]] = {
-    "clone_from": Image,
-    "image": Image,
-    "network": VirtualNetwork,
-    "reserve_from": VirtualNetwork,
-    "security_groups": SecurityGroup,
-    "template": Template,
-    "vm_group": VmGroup,
-}
 
 
 class OpenNebulaStacks(StackSupport[OpenNebulaSession]):
@@ -72,11 +49,13 @@ class OpenNebulaStacks(StackSupport[OpenNebulaSession]):
     def mentions(self, spec: Any) -> Iterable[Key]:
         if isinstance(spec, Snapshot):
             return [self.parent(spec)]
+        keys = (
+            self._called(to, value) if isinstance(value, str) else (self.account, to._noun, value)
+            for _, to, value in references_in(spec)
+            if not isinstance(value, Spec)
+        )
         # A copy that has its source's name does not need other users' copies.
-        return [key for key in self._named_in(spec) if key not in self.aliases(spec)]
-
-    def can_be_marked(self, spec: Any) -> bool:
-        return isinstance(spec, OwnedSpec)
+        return [key for key in keys if key not in self.aliases(spec)]
 
     def parent(self, spec: Any) -> Key | None:
         return self.key(identity_of(spec._vm())) if isinstance(spec, Snapshot) else None
@@ -86,43 +65,23 @@ class OpenNebulaStacks(StackSupport[OpenNebulaSession]):
         adds_a_rule = isinstance(spec, SecurityGroup) and field == "rules" and change.after
         return AdmittedRule(id=f"{found.id}/{rule}") if adds_a_rule else None
 
-    def cascades(self, spec: Any) -> bool:
-        """A VM takes its snapshots along, and a network its held addresses."""
-        return isinstance(spec, VirtualMachine | VirtualNetwork)
-
     def layer(self, spec: Any) -> int:
-        reserves = getattr(spec, "reserve_from", None) is not None
-        layers = (layer for kind, layer in _LAYERS.items() if isinstance(spec, kind))
-        return next(layers, max(_LAYERS.values()) + 1) + reserves
+        """A reservation uses its parent network, so it is one layer above."""
+        return super().layer(spec) + (getattr(spec, "reserve_from", None) is not None)
 
     async def members(
         self, session: OpenNebulaSession, op: Operation, stack: str
     ) -> Sequence[tuple[Spec, int]]:
         me, found = await session.user_id(op), list[tuple[Spec, int]]()
         first_with: dict[str, Key] = {}
-        for kind, layer in _LAYERS.items():
+        for kind in sorted(owned_specs(), key=lambda kind: kind._layer):
             async for each in listing.each(session, op, kind._api, Filters()):
                 if (mark := claim(kind._api, each, stack)) and is_in_account(kind._api, each, me):
                     key = super().id_key(spec := kind(id=each.id), each.id)
                     self._twin_of[key] = first_with.setdefault(mark, key)
-                    found.append((spec, layer + _is_reservation(each)))
+                    found.append((spec, kind._layer + (parent_of(each) is not None)))
         return found
 
     def _called(self, kind: type[Spec], name: str) -> Key:
         """A plain name is sought among all users' objects."""
         return self.account, kind._noun, name
-
-    def _named_in(self, part: Part) -> Iterator[Key]:
-        for field, given in part:
-            value = unwrap(given)[0]
-            for each in value if isinstance(value, tuple) else [value]:
-                if isinstance(each, Part) and not isinstance(each, Spec):
-                    yield from self._named_in(each)
-                elif field in _REFERENCES and isinstance(each, str):
-                    yield self._called(_REFERENCES[field], each)
-                elif field in _REFERENCES and isinstance(each, int):
-                    yield self.key(_REFERENCES[field](id=each))
-
-
-def _is_reservation(found: Document) -> bool:
-    return bool(found.text("PARENT_NETWORK_ID"))

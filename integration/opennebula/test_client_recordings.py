@@ -23,8 +23,8 @@ from cloudsync.opennebula import (
     VirtualMachine,
     VirtualNetwork,
 )
-from cloudsync.opennebula.replies import value_in
-from cloudsync.opennebula.wire import is_read
+from cloudsync.opennebula.wire.protocol import is_read
+from cloudsync.opennebula.wire.replies import value_in
 from cloudsync.testing.faults import Reply
 from cloudsync.testing.opennebula.syntax import parse
 from integration.scripted import Scripted

@@ -13,7 +13,7 @@ from lxml import etree
 
 from cloudsync import RetryPolicy, Runtime
 from cloudsync.opennebula import AddressRange, OpenNebula
-from cloudsync.opennebula.wire import is_read
+from cloudsync.opennebula.wire.protocol import is_read
 from cloudsync.testing.faults import Reply
 from cloudsync.testing.server import Call, Simulator
 

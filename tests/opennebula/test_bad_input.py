@@ -11,9 +11,9 @@ from cloudsync import CloudsyncError, ConnectionFailed, InvalidSetting, OutcomeU
 from cloudsync.http.failures import Failure, Verdict
 from cloudsync.http.transport import Garbled, Reply
 from cloudsync.opennebula import Image, OpenNebula, VirtualMachine
-from cloudsync.opennebula.classifier import classify
-from cloudsync.opennebula.documents import vendor_object
-from cloudsync.opennebula.replies import document_in, value_in
+from cloudsync.opennebula.wire.classifier import classify
+from cloudsync.opennebula.wire.documents import vendor_object
+from cloudsync.opennebula.wire.replies import document_in, value_in
 from cloudsync.testing import Fault
 from tests.engine.damage import DTDS, damaged
 from tests.opennebula.support import refusal, response, web

@@ -3,7 +3,7 @@
 import pytest
 
 from cloudsync.http.failures import Verdict
-from cloudsync.opennebula.classifier import classify
+from cloudsync.opennebula.wire.classifier import classify
 
 CURL = "libcurl failed to execute the HTTP POST transaction, explaining:  "
 

@@ -8,7 +8,8 @@ from itertools import accumulate
 import pytest
 
 from cloudsync import AuthenticationFailed
-from cloudsync.opennebula import VirtualMachine, reading
+from cloudsync.opennebula import VirtualMachine
+from cloudsync.opennebula.wire import reading
 from cloudsync.testing import Fault, OpenNebulaSimulator
 from tests.opennebula.support import RUNNING, call, live, verbs, web
 from tests.support import now, of, sent

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cloudsync.opennebula import Expand, VirtualMachine
-from cloudsync.opennebula.context import holds
-from cloudsync.opennebula.documents import Document
-from cloudsync.opennebula.templates import settings_in
+from cloudsync.opennebula.wire.context import holds
+from cloudsync.opennebula.wire.documents import Document
+from cloudsync.opennebula.wire.templates import settings_in
 
 VM = Document.parse(b"<VM><NAME>web</NAME></VM>")
 ANY = "$USER[KEY]"

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 import pytest
 
 from cloudsync import REMOVE, DeadlineExceeded, Exactly, NeedsReplacement, OperationFailed
+from cloudsync.engine import write_path
 from cloudsync.opennebula import (
     AddressRange,
     Disk,
@@ -147,13 +148,12 @@ async def test_a_delete_says_which_terminating_vm_it_waits_for(oned, nebula):
     ],
 )
 async def test_the_names_of_locks(oned, nebula, monkeypatch, kind, prefix):
-    registry, names = nebula.runtime.locks, []
-    holding = registry._holding
+    names, holding = [], write_path.new_holding
 
-    def spy(locks, op):
+    def spy(registry, locks, op):
         names.extend(lock.key.name for lock in locks)
-        return holding(locks, op)
+        return holding(registry, locks, op)
 
-    monkeypatch.setattr(registry, "_holding", spy)
+    monkeypatch.setattr(write_path, "new_holding", spy)
     await nebula.delete(kind(name="Thing", owner="alice"))
     assert names == [f"opennebula:*/{prefix}/2/Thing"]

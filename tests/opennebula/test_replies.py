@@ -6,8 +6,8 @@ import pytest
 
 from cloudsync.http.failures import Failure, Verdict
 from cloudsync.http.transport import Reply
-from cloudsync.opennebula import replies
-from cloudsync.opennebula.documents import Document
+from cloudsync.opennebula.wire import replies
+from cloudsync.opennebula.wire.documents import Document
 from tests.opennebula.support import response
 
 LOOKS_LIKE_A_VM = "</VM><VM><ID>7</ID><![CDATA[" * 20

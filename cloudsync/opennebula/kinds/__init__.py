@@ -1,1 +1,1 @@
-"""One file for each kind of OpenNebula resource."""
+"""What all kinds of resource share, and a folder for each family of them."""

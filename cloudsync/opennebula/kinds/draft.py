@@ -1,14 +1,16 @@
 """An object's template as a spec wants it, and how that differs from what is stored."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from cloudsync.adapter.errors import InvalidSpec
-from cloudsync.adapter.specs import REMOVE, Change, Remove, merge_entries
-from cloudsync.opennebula.documents import names_in
+from cloudsync.adapter.specs import At, Change, differences, merge_entries
+from cloudsync.opennebula.kinds.fields import plain_fields
 from cloudsync.opennebula.kinds.spec import OwnedSpec
-from cloudsync.opennebula.literals import Wanted, as_sent
-from cloudsync.opennebula.templates import (
+from cloudsync.opennebula.wire.context import Wanted, as_sent
+from cloudsync.opennebula.wire.documents import Document
+from cloudsync.opennebula.wire.templates import (
     INTERNAL,
     Template,
     Vector,
@@ -25,36 +27,53 @@ class Draft:
         self.before = before
         self.after = dict(before)
         self.changes: list[Change] = []
+        self.immutable: list[Change] = []
+        """Changes that need a replacement, and so are not in `after`."""
 
     def put(self, key: str, values: Sequence[str | Vector], *changes: Change) -> None:
         self.after[key] = list(values)
         self.changes += changes
 
-    def set_text(self, field: str, key: str, wanted: str | Remove | None) -> None:
-        text = "" if wanted is REMOVE else wanted
-        if text is not None and text != (have := text_of(self.before, key)):
-            self.put(key, [text], Change(field, have or None, text or None))
+    def merge_plain(self, spec: OwnedSpec, state: Document | None) -> None:
+        """The fields that have a `Key`. Once it exists, `update` can write only attributes."""
+        api, plain = spec._api, plain_fields(type(spec))
+
+        def have(field: str, _: At) -> Any:
+            at = plain[field]
+            return at.value(state.text(at.place(api)) if state else text_of(self.before, at.key))
+
+        for change in differences(spec, have, creating=state is None):
+            at = plain[change.field]
+            if change.after == "":
+                continue  # oned fills in its own.
+            if isinstance(change.after, list):  # As the spec and the result have them.
+                change = replace(change, before=tuple(change.before), after=tuple(change.after))
+            if change.needs:
+                self.immutable.append(change)
+            elif state is None or at.is_attribute(api):
+                text = "" if change.after is None else at.write(change.after)
+                self.put(at.key, [text] if text or at.key in self.before else [], change)
+        for at in plain.values() if state is None else ():
+            if at.default is not None:
+                self.after.setdefault(at.key, [at.write(at.default)])
 
     def merge_attributes(self, spec: OwnedSpec) -> None:
         # `Exactly` is about what `attributes` alone can say: not sections, nor other fields' keys.
-        sections = [key for key in self.after if vectors(self.after, key)]
-        spared = {*spec._structured, *spec._filled_in, *spec._shorthands.values()}
-        spared |= {*sections, *_FROM_ONED}
+        plain = plain_fields(type(spec)).values()
+        read_only = [*spec._in_results, *(at.key for at in plain if not at.shorthand)]
+        spared = {*spec._structured, *spec._filled_in, *read_only, *(at.key for at in plain)}
+        spared |= {*_FROM_ONED, *(key for key in self.after if vectors(self.after, key))}
         merged, changes = merge_entries(
             "attributes",
             {key: values[0] if len(values) == 1 else values for key, values in self.after.items()},
             spec.attributes,
             generated=lambda key: key in spared or key.startswith(INTERNAL),
         )
-        for key in spec._in_results:
+        for key in read_only:
             if any(change.field == f"attributes.{key}" for change in changes):
                 raise InvalidSpec(f"attributes: {key} cannot be set here")
         self.after = {key: v if isinstance(v, list) else [v] for key, v in merged.items()}
         self.changes += changes
-        have = names_in(text_of(self.before, "LABELS"))
-        if spec.labels is not None and set(spec.labels) != set(have):
-            labels = tuple(dict.fromkeys(spec.labels))
-            self.put("LABELS", [",".join(labels)], Change("labels", have, labels))
 
     def merge_section(
         self,

@@ -1,16 +1,16 @@
 """Finding, locking and waiting for any owned object."""
 
 from collections.abc import Awaitable, Iterable, Sequence
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, Literal, TypeVar, cast
 
 from cloudsync.adapter.engine import Bound, Judge, Lock, Operation, Options, Resource, WaitKind
 from cloudsync.adapter.errors import NotFound
-from cloudsync.opennebula.documents import Document
+from cloudsync.opennebula.kinds.marks import Identity, claim
 from cloudsync.opennebula.kinds.spec import OwnedResult, OwnedSpec, key_of
-from cloudsync.opennebula.marks import Identity, claim
-from cloudsync.opennebula.object_types import MANAGED, MINE, VISIBLE, Kind
 from cloudsync.opennebula.session import OpenNebulaSession, ambiguous
-from cloudsync.opennebula.states import Phase, status
+from cloudsync.opennebula.wire.documents import Document
+from cloudsync.opennebula.wire.objects import MINE, VISIBLE, ObjectType
+from cloudsync.opennebula.wire.states import Phase, status
 
 S = TypeVar("S", bound=OwnedSpec)
 R = TypeVar("R", bound=OwnedResult)
@@ -24,6 +24,8 @@ class Finder(Bound[S, OpenNebulaSession], Resource[Document, R], Generic[S, R]):
         self.kind = spec._api
         self.id = spec.id
         self.has_written = False
+        self.verb: Literal["read", "write", "delete"] = "read"
+        """What the call is for. Only one that will write asks for `locks`."""
         self.twin: Document | None = None
         """A second one, from a create that landed late. It has never been in use."""
         self._owner: int | None = None
@@ -32,6 +34,7 @@ class Finder(Bound[S, OpenNebulaSession], Resource[Document, R], Generic[S, R]):
         self._described: tuple[Document, R] | None = None
 
     async def locks(self, *, deleting: bool) -> Sequence[Lock]:
+        self.verb = "delete" if deleting else "write"
         if self.spec.name is not None:
             return [self.session.lock_on(self.kind, await self.owner(), self.spec.name)]
         if not (found := await self.read()):
@@ -69,7 +72,7 @@ class Finder(Bound[S, OpenNebulaSession], Resource[Document, R], Generic[S, R]):
         return found
 
     async def observe(self) -> Document | None:
-        self.session.wire.rounds.onlookers.add(self.op)
+        self.session.wire.rounds.readers.add(self.op)
         return await self.read()
 
     async def look_up(self, name: str) -> Document | None:
@@ -139,7 +142,12 @@ class Finder(Bound[S, OpenNebulaSession], Resource[Document, R], Generic[S, R]):
             self._described = state, cast(R, self.spec._describe(state))
         return self._described[1]
 
-    async def resolve(self, kind: Kind, reference: Any) -> Document:
+    async def visible(self, kind: ObjectType, id: int = -1) -> list[Document]:
+        """All that we may see, or only the one with this id, from a listing that calls share."""
+        pool = await self.session.wire.pool(self.op, *kind.listing(VISIBLE, id, id))
+        return [each for namesakes in pool.values() for each in namesakes]
+
+    async def resolve(self, kind: ObjectType, reference: Any) -> Document:
         """A spec's name is among its owner's objects; a plain name is among all that we see."""
         key, whose, owner = key_of(reference), VISIBLE, None
         if isinstance(reference, OwnedSpec):
@@ -148,7 +156,7 @@ class Finder(Bound[S, OpenNebulaSession], Resource[Document, R], Generic[S, R]):
         try:
             return await self.session.find(self.op, kind, key, whose=whose)
         except NotFound:
-            if not (self.options.stack and kind in MANAGED and isinstance(key, str)):
+            if not (self.options.stack and kind.owned and isinstance(key, str)):
                 raise
             # A plan can meet what a run that was cut short has not yet named.
             identity = Identity(kind, await self.session.user_id(self.op, owner), key)
@@ -157,7 +165,7 @@ class Finder(Bound[S, OpenNebulaSession], Resource[Document, R], Generic[S, R]):
                 raise
             return unnamed[0]
 
-    async def resolve_ids(self, kind: Kind, references: Iterable[Any]) -> set[int]:
+    async def resolve_ids(self, kind: ObjectType, references: Iterable[Any]) -> set[int]:
         return {(await self.resolve(kind, each)).id for each in references}
 
 

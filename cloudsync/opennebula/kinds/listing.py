@@ -1,23 +1,45 @@
 """Listing any kind of object."""
 
+import difflib
+import warnings
 from collections.abc import AsyncIterator
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 from cloudsync.adapter.engine import Operation, retrying
-from cloudsync.opennebula.documents import Document
-from cloudsync.opennebula.kinds.describing import labels_of
-from cloudsync.opennebula.object_types import GROUP, VISIBLE, VM, Kind
-from cloudsync.opennebula.reading import PAGE
+from cloudsync.adapter.specs import Name, NameFilter
+from cloudsync.opennebula.kinds.fields import IdOrName
 from cloudsync.opennebula.session import OpenNebulaSession
-from cloudsync.opennebula.states import Phase, is_in_state, status
+from cloudsync.opennebula.wire.documents import Document, names_in
+from cloudsync.opennebula.wire.objects import GROUP, VISIBLE, VM, ObjectType
+from cloudsync.opennebula.wire.reading import PAGE
+from cloudsync.opennebula.wire.states import NAMES, Phase, is_in_state, status
 
-if TYPE_CHECKING:
-    from cloudsync.opennebula.kinds.spec import Filters
+
+def _known_state(name: str) -> str:
+    """Results call a state that we do not know `STATE <number>` or `LCM_STATE <number>`."""
+    if name.upper() not in NAMES and "STATE " not in name.upper():
+        like = difflib.get_close_matches(name.upper(), NAMES) or ["RUNNING", "POWEROFF"]
+        message = f"nothing in OpenNebula is in state {name!r}. Did you mean {' or '.join(like)}?"
+        warnings.warn(message, stacklevel=1)
+    return name
+
+
+class Filters(NameFilter):
+    owner: IdOrName | None = None
+    group: IdOrName | None = None
+    label: Name | None = None
+    state: Annotated[Name, AfterValidator(_known_state)] | None = None
 
 
 async def page(
-    session: OpenNebulaSession, op: Operation, kind: Kind, filters: "Filters", ids: list[int] | None
+    session: OpenNebulaSession,
+    op: Operation,
+    kind: ObjectType,
+    filters: Filters,
+    ids: list[int] | None,
 ) -> tuple[list[Document], list[int] | None]:
     """Some members, oldest first, and the ids of the rest.
 
@@ -35,7 +57,7 @@ async def page(
 
 
 async def each(
-    session: OpenNebulaSession, op: Operation, kind: Kind, filters: "Filters"
+    session: OpenNebulaSession, op: Operation, kind: ObjectType, filters: Filters
 ) -> AsyncIterator[Document]:
     rest: list[int] | None = None
     while True:
@@ -47,7 +69,7 @@ async def each(
 
 
 async def _choose(
-    session: OpenNebulaSession, op: Operation, kind: Kind, filters: "Filters"
+    session: OpenNebulaSession, op: Operation, kind: ObjectType, filters: Filters
 ) -> list[Document]:
     whose = VISIBLE if filters.owner is None else await session.user_id(op, filters.owner)
     group = filters.group
@@ -62,16 +84,17 @@ async def _choose(
 
     if kind is VM:
         await retrying(op, partial(session.wire.each_vm, op, consider, *kind.listing(whose)))
-    elif pool := await session.wire.read(op, *kind.listing(whose)):
-        for member in pool.members().values():
+    else:
+        for member in (await session.wire.members(op, kind, whose=whose)).values():
             consider(member)
     return [chosen[id] for id in sorted(chosen)]
 
 
-def _matches(kind: Kind, member: Document, filters: "Filters") -> bool:
+def _matches(kind: ObjectType, member: Document, filters: Filters) -> bool:
+    labels = f"{kind.attributes_at}/LABELS"
     return (
         status(member).phase is not Phase.GONE
         and filters.admits(member.name)
         and (filters.state is None or is_in_state(member, filters.state.upper()))
-        and (filters.label is None or filters.label in labels_of(kind, member))
+        and (filters.label is None or filters.label in names_in(member.text(labels)))
     )

@@ -1,32 +1,23 @@
-"""The writes that all owned objects have. A kind adds its own."""
+"""The plan of any owned object. It is complete for a kind whose fields all have a `Key`."""
 
-from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from cloudsync.adapter.engine import LATE_LANDING, Step
-from cloudsync.adapter.errors import (
-    Failure,
-    NeedsReplacement,
-    NeedsRestart,
-    NotFound,
-    OperationFailed,
-    Reason,
-)
-from cloudsync.adapter.specs import Change, secrets_in
-from cloudsync.opennebula import templates, versions
-from cloudsync.opennebula.documents import Document
-from cloudsync.opennebula.kinds import unusable_images
-from cloudsync.opennebula.kinds.describing import RIGHTS, permissions_of
+from cloudsync.adapter.engine import LATE_LANDING, Step, refused
+from cloudsync.adapter.errors import Failure, NotFound, OperationFailed, needs_replacement
+from cloudsync.adapter.specs import Change, kind_of, require, secrets_in
 from cloudsync.opennebula.kinds.draft import Draft
-from cloudsync.opennebula.kinds.finding import Finder, R, S
-from cloudsync.opennebula.kinds.spec import refers_to
+from cloudsync.opennebula.kinds.finding import R, S
+from cloudsync.opennebula.kinds.marks import MARK, mark_on
+from cloudsync.opennebula.kinds.spec import RIGHTS, permissions_of, refers_to
 from cloudsync.opennebula.kinds.usage import Usage, User, still_used
-from cloudsync.opennebula.kinds.writes import Write
-from cloudsync.opennebula.marks import MARK, mark_on
-from cloudsync.opennebula.object_types import GROUP, READ_LAG, USER
-from cloudsync.opennebula.states import Phase, status, summary
+from cloudsync.opennebula.wire import templates
+from cloudsync.opennebula.wire.classifier import NO_SUCH_METHOD, hint_for_missing
+from cloudsync.opennebula.wire.documents import Document
+from cloudsync.opennebula.wire.objects import GROUP, READ_LAG, USER
+from cloudsync.opennebula.wire.states import Phase, status, summary
+from cloudsync.opennebula.wire.templates import Template
 
 ONLY_ONCE: dict[str, Any] = {"repeatable": False, "look_for": 30, "attempts": 1}
 """For a write that makes a duplicate when it is sent twice."""
@@ -34,21 +25,43 @@ ONLY_ONCE: dict[str, Any] = {"repeatable": False, "look_for": 30, "attempts": 1}
 _UNCHANGED = -1
 
 
-class OwnedResource(Finder[S, R]):
-    @abstractmethod
-    async def create(self, name: str) -> Step: ...
+@dataclass(frozen=True)
+class Call(Step):
+    states: Sequence[str] = ()
+    """The states of a VM in which oned takes it, unless it takes it in all."""
+    in_the_way: Sequence[User] = ()
+    """The users that are the whole reason for its refusal."""
 
-    @abstractmethod
-    async def writes_for(self, state: Document) -> Iterable[Write | None]:
-        """All of its own writes that are still needed, in order."""
+    def unless_used(self, users: Sequence[User], what: str) -> Self:
+        return replace(self, refusal=still_used(users, what), in_the_way=users) if users else self
+
+    def then(self, wait: Callable[[], Awaitable[object]]) -> Self:
+        async def send() -> None:
+            await self.send()
+            await wait()
+
+        return replace(self, send=send)
+
+
+def cannot_change(field: str, have: object, want: object) -> Step:
+    change = Change(field, have, want, needs="replacement")
+    return refused(needs_replacement(change), change)
+
+
+class OwnedResource(Usage[S, R]):
+    async def add_to(self, draft: Draft, state: Document | None) -> None:
+        """Lay the fields that have no `Key` over its template."""
+
+    async def create(self, name: str) -> Step:
+        return await self.allocate(name, await self.draft(None))
+
+    async def steps_for(self, state: Document, draft: Draft) -> Iterable[Step | None]:
+        """What is still needed apart from its owner, group and permissions, in order."""
+        return [self.update(state, draft)]
 
     def is_created_bare(self) -> bool:
         """Whether its create takes no template, and so cannot write a mark."""
         return False
-
-    def users(self, state: Document) -> Sequence[User]:
-        """What oned lists as using it."""
-        return ()
 
     def removal(self, state: Document) -> Step:
         """For when nothing uses it."""
@@ -57,7 +70,7 @@ class OwnedResource(Finder[S, R]):
     def refusal_to_delete(self, users: Sequence[User]) -> OperationFailed:
         return still_used(users)
 
-    def remove_twin(self, twin: Document) -> Write:
+    def remove_twin(self, twin: Document) -> Step:
         return self.step(f"remove the twin {twin.id}", "delete", twin.id)
 
     async def next_removal(self, state: Document) -> Step:
@@ -65,40 +78,36 @@ class OwnedResource(Finder[S, R]):
             return self.remove_twin(self.twin)
         users = list(self.users(state))
         if self.options.stack:
-            users += await self._usage.referrers(state)
-        if users:
-            await self._usage.wait_for_leavers(state, users)
-            raise self.refusal_to_delete(users)
-        return self.removal(state)
+            users += await self.unlisted_users(state)
+        if not users:
+            return self.removal(state)
+        if wait := await self.wait_for_leavers(state, users):
+            return wait
+        raise self.refusal_to_delete(users)
 
-    async def next_write(self, state: Document | None) -> Step | None:
-        """Everything is checked before the first write, so that a bad spec changes nothing."""
+    async def plan(self, state: Document | None) -> list[Step]:
         if state is None:
-            return await self._creation()
-        writes = await self._whole_plan(state)
-        for write in writes:
-            if isinstance(write.refusal, NeedsReplacement | NeedsRestart):
-                raise write.refusal  # It can say more than `permit` would.
-        self.options.permit(change for write in writes for change in write.changes)
-        if refusal := next((write.refusal for write in writes if write.refusal), None):
-            if isinstance(refusal, OperationFailed) and refusal.reason is Reason.IN_USE:
-                await self._usage.wait_for_leavers(state, self.users(state))
-            raise refusal
-        return self.pick(state, writes)
+            return [await self._creation()]
+        handing_over, draft = await self.hand_over(state), await self.draft(state)
+        fixed = [cannot_change(each.field, each.before, each.after) for each in draft.immutable]
+        # Permissions go last, because they can take away our own right to do the rest.
+        wanted = [*handing_over, *fixed, *await self.steps_for(state, draft), self._chmod(state)]
+        steps = [step for step in wanted if step]
+        # A refusal is not final while all who cause it are on their way out.
+        blocked = [step for step in steps if isinstance(step, Call) and step.in_the_way]
+        users = list(dict.fromkeys(user for step in blocked for user in step.in_the_way))
+        if users and (wait := await self.wait_for_leavers(state, users, all_of_them=True)):
+            return [wait, *(replace(x, refusal=None) if x in blocked else x for x in steps)]
+        return steps
 
-    def pick(self, state: Document, writes: Sequence[Write]) -> Write | None:
-        return next(iter(writes), None)
-
-    async def differences(self, state: Document | None) -> Sequence[Change]:
-        steps = [await self._creation()] if state is None else await self._whole_plan(state)
-        changes = [change for step in steps for change in step.changes]
-        if state is not None and steps and not changes:
-            return [Change("pending", None, steps[0].name)]
-        return changes
+    def change(self, field: str, have: object, want: object = None) -> Change | None:
+        """Compare a field as it is declared. `want` is the spec's value, or else its wire form."""
+        want = getattr(self.spec, field) if want is None else want
+        return kind_of(self.spec).fields[field].change(field, have, want)
 
     def step(
         self, name: str, verb: str, *params: object, changes: Sequence[Change] = (), **options: Any
-    ) -> Write:
+    ) -> Call:
         """One call, and the wait for whatever work it starts."""
 
         async def send() -> None:
@@ -108,7 +117,7 @@ class OwnedResource(Finder[S, R]):
             await self.after(verb, id if options.get("creates") else self.id)
 
         options.setdefault("look_for", LATE_LANDING)
-        return Write(name, send, changes, shows_within=READ_LAG, **options)
+        return Call(name, send, changes, shows_within=READ_LAG, **options)
 
     async def send(self, method: str, *params: object) -> Any:
         self.has_written = True
@@ -122,10 +131,8 @@ class OwnedResource(Finder[S, R]):
             # Only administrators are told that a lock is the reason.
             if error.code == "AUTHORIZATION" and state and state.all("LOCK"):
                 error.message += f" It has a lock, which {self.kind.method('unlock')} removes."
-            elif error.code == versions.NO_SUCH_METHOD:
-                error.message += versions.hint_for_missing(method)
-            elif ids := unusable_images.blamed_in(error.message):
-                error.message += await unusable_images.account(self.session, self.op, ids)
+            elif error.code == NO_SUCH_METHOD:
+                error.message += hint_for_missing(method)
             raise
 
     async def after(self, verb: str, id: int | None) -> None:
@@ -140,29 +147,34 @@ class OwnedResource(Finder[S, R]):
         message = f"{self.kind.label} {state.id} is in state {summary(state)}"
         return OperationFailed(message, code=status(state).name)
 
-    def draft(self, state: Document | None) -> Draft:
-        """The template that is stored, or an empty one, with the spec's attributes and labels."""
+    async def draft(self, state: Document | None, inherited: Template | None = None) -> Draft:
+        """The spec over its stored template, or for a create over what it `inherited`, if any."""
         draft = Draft(state.template(self.kind.attributes_at) if state else {})
-        draft.merge_attributes(self.spec)
+        if self.spec.attributes is not None:
+            draft.merge_attributes(self.spec)
+        if inherited:
+            draft.before, draft.after = inherited, inherited | draft.after
+        draft.merge_plain(self.spec, state)
+        await self.add_to(draft, state)
         return draft
 
-    async def allocate(self, name: str, draft: Draft, *params: object) -> Write:
+    async def allocate(self, name: str, draft: Draft, *params: object) -> Call:
         if self.options.stack:
             draft.put(MARK, [await self.mark(str(self.spec.name))])
         text = templates.write({"NAME": [name], **draft.after})
         return self.step("create", "allocate", text, *params, changes=draft.changes, creates=True)
 
-    def update(self, state: Document, draft: Draft) -> Write | None:
+    def update(self, state: Document, draft: Draft, **options: Any) -> Call | None:
         if not (edit := templates.update(draft.before, draft.after)):
             return None
-        return self.step("update", "update", state.id, *edit, changes=draft.changes)
+        return self.step("update", "update", state.id, *edit, changes=draft.changes, **options)
 
-    def note(self, state: Document, name: str, key: str, value: str, **options: Any) -> Write:
+    def note(self, state: Document, name: str, key: str, value: str, **options: Any) -> Call:
         """Set one attribute for our own use."""
         text = templates.write({key: [value]})
         return self.step(name, "update", state.id, text, templates.APPEND, **options)
 
-    async def hand_over(self, state: Document) -> list[Write]:
+    async def hand_over(self, state: Document) -> list[Step]:
         spec, changes, owner, group = self.spec, [], _UNCHANGED, _UNCHANGED
         if spec.owner is not None and await self.owner() != state.number("UID"):
             user = await self.resolve(USER, spec.owner)
@@ -172,7 +184,7 @@ class OwnedResource(Finder[S, R]):
             group = found.id
             changes.append(Change("group", state.text("GNAME"), found.name))
         chown = self.step("chown", "chown", state.id, owner, group, changes=changes)
-        writes = [chown] if changes else []
+        writes: list[Step] = [chown] if changes else []
         if spec.name is not None and state.name in await self.interim_names(spec.name):
             mark, renaming = await self.mark(spec.name), [Change("name", state.name, spec.name)]
             if self.bears_our_mark(state) and mark_on(self.kind, state) != mark:
@@ -180,34 +192,33 @@ class OwnedResource(Finder[S, R]):
             writes.append(self.step("rename", "rename", state.id, spec.name, changes=renaming))
         return [self.remove_twin(self.twin), *writes] if self.twin else writes
 
-    @cached_property
-    def _usage(self) -> Usage:
-        return Usage(self.session, self.op, self.kind, self.options.stack)
-
     async def _creation(self) -> Step:
-        if self.spec.name is None:
-            raise NotFound(f"there is no {self.kind.label} {self.spec.id}")
-        for kind, reference in ((USER, self.spec.owner), (GROUP, self.spec.group)):
-            if reference is not None:
-                await self.resolve(kind, reference)
-        interim = await self.interim_names(self.spec.name)
-        needs_one = self.is_created_bare() or await self.is_for_another()
-        return await self.create(interim[0] if interim and needs_one else self.spec.name)
+        """Its changes include what later steps will set, since only a read can work those out."""
+        spec, later = self.spec, []
+        if spec.name is None:
+            raise NotFound(f"there is no {self.kind.label} {spec.id}")
+        require(spec)
+        for field, kind in (("owner", USER), ("group", GROUP)):
+            if (reference := getattr(spec, field)) is not None:
+                later.append(Change(field, None, (await self.resolve(kind, reference)).name))
+        name, interim = spec.name, await self.interim_names(spec.name)
+        if interim and (self.is_created_bare() or await self.is_for_another()):
+            name = interim[0]
+        step = await self.create(name)
+        changes = [*step.changes, *later, self.change("permissions", None)]
+        return replace(step, changes=[change for change in changes if change], covers_rest=True)
 
-    async def _whole_plan(self, state: Document) -> list[Write]:
-        # Permissions go last, because they can take away our own right to do the rest.
-        writes = [*await self.hand_over(state), *await self.writes_for(state), self._chmod(state)]
-        return [write for write in writes if write]
-
-    def _chmod(self, state: Document) -> Write | None:
-        have, want = permissions_of(state), self.spec.permissions
-        if want is None or want == have:
+    def _chmod(self, state: Document) -> Call | None:
+        have = self.spec.permissions and permissions_of(state)
+        if not (change := self.change("permissions", have)):
             return None
         # Naming an admin bit needs the admin right, even if it stays as it is.
         bits = [
             _UNCHANGED if int(old) & worth == int(new) & worth else int(bool(int(new) & worth))
-            for old, new in zip(have, want, strict=True)
+            for old, new in zip(change.before, change.after, strict=True)
             for worth in RIGHTS.values()
         ]
-        changes = [Change("permissions", have, want)]
-        return self.step("chmod", "chmod", state.id, *bits, changes=changes)
+        return self.step("chmod", "chmod", state.id, *bits, changes=[change])
+
+
+AnyResource = OwnedResource[Any, Any]

@@ -1,119 +1,49 @@
 """What OpenNebula's specs and results have in common."""
 
-import difflib
-import re
-import warnings
-from abc import abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, Strict, model_validator
+from pydantic import Field, model_validator
 
-from cloudsync.adapter.engine import Operation, Options, Resource
 from cloudsync.adapter.specs import (
+    At,
     Entries,
-    Exactly,
-    FrozenMapping,
-    Name,
-    NameFilter,
     Page,
     Result,
     Spec,
-    Text,
     Values,
-    reference,
+    kinds_under,
+    names_a_secret,
     unwrap,
+    with_raw,
 )
-from cloudsync.opennebula import states
-from cloudsync.opennebula.documents import Document, names_in
+from cloudsync.adapter.wire import MASK
 from cloudsync.opennebula.kinds import listing
-from cloudsync.opennebula.object_types import Kind
-from cloudsync.opennebula.session import OpenNebulaSession
-from cloudsync.opennebula.templates import INTERNAL, storable
+from cloudsync.opennebula.kinds.fields import (
+    Id,
+    IdOrName,
+    Key,
+    ListedName,
+    ObjectName,
+    Permissions,
+    Stored,
+    keys,
+    plain_fields,
+)
+from cloudsync.opennebula.kinds.listing import Filters
+from cloudsync.opennebula.wire.documents import Document, name_list, names_in, vendor_object
+from cloudsync.opennebula.wire.objects import ObjectType
+from cloudsync.opennebula.wire.states import status
+from cloudsync.opennebula.wire.templates import INTERNAL
 
-BY_ID_OR_NAME = reference(int, str)
+RIGHTS = {"U": 4, "M": 2, "A": 1}
 
-_FORBIDDEN = re.compile(r"""[&|:\\";/'#{}$<>\n\t]""")
-
-
-def _name(name: str) -> str:
-    if found := _FORBIDDEN.search(name):
-        raise ValueError(f"OpenNebula does not allow {found[0]!r} in a name")
-    if len(name.encode()) > 128:
-        raise ValueError("OpenNebula allows at most 128 bytes in a name")
-    return storable(name)
-
-
-def _without_comma(text: str) -> str:
-    if "," in text:
-        raise ValueError(f"OpenNebula would split {text!r} at the comma")
-    return storable(text)
-
-
-def _octal(text: object) -> object:
-    if not (isinstance(text, str) and re.fullmatch(r"[0-7]{3}", text)):
-        raise ValueError(f"expected three octal digits such as '640', got {text!r}")
-    return text
-
-
-def _known_state(name: str) -> str:
-    """Results call a state that we do not know `STATE <number>` or `LCM_STATE <number>`."""
-    if name.upper() not in states.NAMES and "STATE " not in name.upper():
-        like = difflib.get_close_matches(name.upper(), states.NAMES) or ["RUNNING", "POWEROFF"]
-        message = f"nothing in OpenNebula is in state {name!r}. Did you mean {' or '.join(like)}?"
-        warnings.warn(message, stacklevel=1)
-    return name
-
-
-Id = Annotated[int, Strict(), Field(ge=0, lt=2**31)]
-Stored = Annotated[Text, AfterValidator(storable)]
-Word = Annotated[Name, AfterValidator(storable)]
-ListedName = Annotated[Name, AfterValidator(_without_comma)]
-IdOrName = Annotated[Id | Name, reference(int, str)]
-
-
-def not_empty_since(reason: str) -> AfterValidator:
-    """For a limit that oned takes as no limit when it is empty, as a computed one can be."""
-
-    def check(value: Any) -> Any:
-        if not value:
-            raise ValueError(f"it is empty, and {reason}")
-        return value
-
-    return AfterValidator(check)
-
-
-ANY_HOST = not_empty_since("that would allow any host. If that is meant, give REMOVE")
-
-
-def keys(*, allowed: Collection[str] = (), ignored: Collection[str] = ()) -> AfterValidator:
-    """Upper-cases a mapping's keys, as oned will, and refuses those that it would not know.
-
-    The `ignored` ones are oned's to set, and a result has them.
-    """
-
-    def check(wanted: Any) -> Any:
-        entries, exactly = unwrap(wanted)
-        upper = FrozenMapping(
-            {k.upper(): v for k, v in entries.items() if k.upper() not in ignored}
-        )
-        for key in upper:
-            if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", key):
-                raise ValueError(f"a key must be made of letters, digits and '_', got {key!r}")
-            if key.startswith(INTERNAL):
-                raise ValueError(f"{key} cannot be set here")
-            if allowed and key not in allowed:
-                raise ValueError(f"unknown key {key!r}: use one of {', '.join(allowed)}")
-        return Exactly(upper) if exactly else upper
-
-    return AfterValidator(check)
+_LABELS = Key("LABELS", compare=frozenset, read=names_in, write=name_list, shorthand=True)
 
 
 class OpenNebulaSpec(Spec):
-    @abstractmethod
-    def _bind(
-        self, session: OpenNebulaSession, op: Operation, options: Options
-    ) -> Resource[Any, Result]: ...
+    """The base of all of this cloud's specs."""
 
 
 class OwnedResult(Result):
@@ -133,46 +63,59 @@ class OwnedResult(Result):
     """Those with one plain value. Values under keys that name a secret are masked."""
 
 
-class Filters(NameFilter):
-    owner: IdOrName | None = None
-    group: IdOrName | None = None
-    label: Name | None = None
-    state: Annotated[Name, AfterValidator(_known_state)] | None = None
-
-
 class OwnedSpec(OpenNebulaSpec):
     """An object with an owner. It is known by its id, or by its name among that owner's."""
 
-    _api: ClassVar[Kind]
+    _api: ClassVar[ObjectType]
     _scope = ("owner",)
     _filters = Filters
+    _marked = True
     _structured: ClassVar[Collection[str]] = ()
-    """The keys that other fields stand for, or that are oned's. `attributes` keeps off them."""
+    """The keys that are oned's or that its own code writes. `attributes` cannot have them."""
     _in_results: ClassVar[Collection[str]] = ()
-    """Those of them that a result's `attributes` has. A spec may repeat them as they are stored."""
+    """As those, but a result's `attributes` has them, so a spec may repeat them as they are."""
     _filled_in: ClassVar[Collection[str]] = ()
     """The attributes that oned adds by itself, and that `Exactly` therefore spares."""
-    _shorthands: ClassVar[Mapping[str, str]] = {"labels": "LABELS"}
-    """The fields that stand for one attribute each, which may be given either way."""
 
     id: Id | None = None
     """In place of `name`. It also reaches other users' objects."""
-    name: Annotated[Name, AfterValidator(_name)] | None = None
+    name: ObjectName | None = None
     """At most 128 bytes. oned refuses quotes, slashes, braces and a few more signs."""
     owner: IdOrName | None = None
     """With `name`, whose object is meant: by default your own. With `id`, who is to own it."""
-    group: IdOrName | None = None
+    group: Annotated[IdOrName | None, At()] = None
     """The group that it belongs to. By default its creator's primary one."""
-    permissions: Annotated[str, BeforeValidator(_octal)] | None = None
+    permissions: Annotated[Permissions | None, At()] = None
     """Octal digits for owner, group and others, such as `"640"`: use 4, manage 2, admin 1."""
-    labels: Values[ListedName] | None = None
+    labels: Annotated[Values[ListedName] | None, _LABELS] = None
     """They replace those that it has. None may have a comma."""
-    attributes: Annotated[Entries[Stored], keys()] | None = None
+    attributes: Annotated[Annotated[Entries[Stored], keys()] | None, At()] = None
     """Free-form keys in its template, or in a VM's user template."""
 
     @classmethod
-    @abstractmethod
-    def _describe(cls, state: Document) -> OwnedResult: ...
+    def _details(cls, state: Document) -> dict[str, Any]:
+        """The fields of its result that no `Key` gives."""
+        return {}
+
+    @classmethod
+    def _describe(cls, state: Document) -> Result:
+        plain = {
+            name: value
+            for name, at in plain_fields(cls).items()
+            if (value := at.value(state.text(at.place(cls._api)))) is not None
+        }
+        build: Callable[..., Result] = cls._result
+        result = build(
+            **{"labels": (), **plain, **cls._details(state)},
+            id=state.id,
+            name=state.name,
+            state=status(state).name,
+            owner=state.text("UNAME"),
+            group=state.text("GNAME"),
+            permissions=permissions_of(state),
+            attributes=shown(state, cls._api.attributes_at),
+        )
+        return with_raw(result, partial(vendor_object, state.xml()))
 
     @classmethod
     async def _page(cls, session: Any, op: Any, filters: Any, cursor: Any) -> Page[Any]:
@@ -181,16 +124,23 @@ class OwnedSpec(OpenNebulaSpec):
 
     @model_validator(mode="after")
     def _check_common(self) -> Self:
-        entries: Mapping[str, Any] = unwrap(self.attributes or {})[0]
-        for key in ("NAME", *self._structured):
+        if not (entries := unwrap(self.attributes or {})[0]):
+            return self
+        plain = plain_fields(type(self))
+        elsewhere = (at.key for at in plain.values() if not at.is_attribute(self._api))
+        for key in ("NAME", *self._structured, *elsewhere):
             if key in entries and key not in self._in_results:
                 raise ValueError(f"attributes: {key} cannot be set here")
-        for field, key in self._shorthands.items():
-            given, text = getattr(self, field), entries.get(key)
-            same = names_in(text) if field == "labels" and isinstance(text, str) else text
-            if key in entries and given not in (None, same):
-                raise ValueError(f"give either {field}= or the attribute {key}, not both")
+        for field, at in plain.items():
+            if at.shorthand and at.key in entries:
+                same = at.read(text) if isinstance(text := entries[at.key], str) else text
+                if getattr(self, field) not in (None, same):
+                    raise ValueError(f"give either {field}= or the attribute {at.key}, not both")
         return self
+
+
+def owned_specs() -> list[type[OwnedSpec]]:
+    return [kind.spec for kind in kinds_under(OwnedSpec) if issubclass(kind.spec, OwnedSpec)]
 
 
 def key_of(reference: Any) -> int | str:
@@ -204,3 +154,20 @@ def key_of(reference: Any) -> int | str:
 def refers_to(reference: Any, id: str, name: str) -> bool:
     key = key_of(reference)
     return str(key) == id if isinstance(key, int) else key == name
+
+
+def shown(state: Document, path: str) -> dict[str, str]:
+    """The plain values under `path`, without our own and with secrets masked."""
+    return {
+        key: MASK if names_a_secret(key) else value
+        for key, (value, *more) in state.template(path).items()
+        if isinstance(value, str) and not more and not key.startswith(INTERNAL)
+    }
+
+
+def permissions_of(state: Document) -> str:
+    bits = state.vector("PERMISSIONS")
+    return "".join(
+        str(sum(worth for right, worth in RIGHTS.items() if bits.get(f"{who}_{right}") == "1"))
+        for who in ("OWNER", "GROUP", "OTHER")
+    )

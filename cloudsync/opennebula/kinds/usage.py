@@ -5,42 +5,25 @@ released. And oned keeps no account of what templates, networks and rules refer 
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
-from cloudsync.adapter.engine import Operation, StepAside, now, poll_gap
+from cloudsync.adapter.engine import Step, StepAside, now, poll_gap
 from cloudsync.adapter.errors import OperationFailed, in_use
 from cloudsync.adapter.wire import listing
-from cloudsync.opennebula.documents import Document, ids_in
-from cloudsync.opennebula.marks import claim
-from cloudsync.opennebula.object_types import (
-    IMAGE,
-    NETWORK,
-    READ_LAG,
-    SECURITY_GROUP,
-    TEMPLATE,
-    VISIBLE,
-    VM,
-    VM_GROUP,
-    Kind,
-)
-from cloudsync.opennebula.session import OpenNebulaSession
-from cloudsync.opennebula.states import Phase, status
-from cloudsync.opennebula.templates import Vector
+from cloudsync.opennebula.kinds.finding import Finder, R, S
+from cloudsync.opennebula.kinds.marks import claim
+from cloudsync.opennebula.wire.documents import Document
+from cloudsync.opennebula.wire.objects import IMAGE, READ_LAG, SECURITY_GROUP, VM, ObjectType
+from cloudsync.opennebula.wire.states import Phase, status
+from cloudsync.opennebula.wire.templates import Vector
 
 _TERMINATING = ("SHUTDOWN", "EPILOG", "CLEANUP_DELETE")
-_PREFIXES = {IMAGE: "IMAGE", NETWORK: "NETWORK", VM_GROUP: "VMGROUP"}
-_REFERRERS = {
-    IMAGE: [TEMPLATE],
-    NETWORK: [TEMPLATE, SECURITY_GROUP],
-    SECURITY_GROUP: [TEMPLATE, NETWORK],
-    VM_GROUP: [TEMPLATE],
-}
 
 
 class User(NamedTuple):
-    kind: Kind
+    kind: ObjectType
     id: int
     role: str | None = None
 
@@ -52,82 +35,91 @@ def still_used(users: Sequence[object], what: str = "it") -> OperationFailed:
     return in_use(OperationFailed(f"{what} is still used by {listing(map(str, users))}"))
 
 
-class Usage:
-    def __init__(
-        self, session: OpenNebulaSession, op: Operation, kind: Kind, stack: str | None
-    ) -> None:
-        self._session = session
-        self._op = op
-        self._noun = kind
-        self._stack = stack
-        self._began: float | None = None
-        self._give_up_at = 0.0
+class Usage(Finder[S, R]):
+    referrers: ClassVar[Sequence[ObjectType]] = ()
+    """The types of object that can refer to it without keeping oned from deleting it."""
+    referred_to_as: ClassVar[str] = ""
+    """How the keys that do so begin: `IMAGE` for `IMAGE_ID`, `IMAGE_UNAME` and so on."""
+    _began: float | None = None
+    _give_up_at = 0.0
 
-    async def referrers(self, state: Document) -> list[User]:
-        """Those that oned would let it be deleted from under."""
-        found = []
-        for kind in _REFERRERS.get(self._noun, ()):
-            pool = await self._session.wire.pool(self._op, *kind.listing(VISIBLE))
-            for each in (each for namesakes in pool.values() for each in namesakes):
-                # Otherwise a network and its group that has a rule about it would keep each other.
-                own_rule = kind is SECURITY_GROUP and self._is_ours(kind, each)
-                if self._refers(each, state) and not own_rule:
-                    found.append(User(kind, each.id))
-        return found
+    def users(self, state: Document) -> Sequence[User]:
+        """What oned lists as using it."""
+        return ()
 
-    async def wait_for_leavers(self, state: Document, users: Sequence[User]) -> None:
-        """Before a refusal. Raises `StepAside` for as long as there is cause to look again."""
+    def is_referred_to(self, state: Document, user: Document) -> bool:
+        parts = [user.vector("TEMPLATE"), *user.vectors("TEMPLATE/*")]
+        return any(_names(part, self.referred_to_as, user, state) for part in parts)
+
+    async def unlisted_users(self, state: Document) -> list[User]:
+        return [
+            User(kind, each.id)
+            for kind in self.referrers
+            for each in await self.visible(kind)
+            if self.is_referred_to(state, each)
+            # Otherwise a network and its group that has a rule about it would keep each other.
+            and not (kind is SECURITY_GROUP and self._is_in_our_stack(kind, each))
+        ]
+
+    async def wait_for_leavers(
+        self, state: Document, users: Sequence[User], *, all_of_them: bool = False
+    ) -> Step | None:
+        """A step that pauses with no lock held, for as long as some of them may yet let go."""
         if self._began is None:
             self._began, self._give_up_at = now(), now() + READ_LAG
         seen_at = now()  # The reads below can take long, and `state` is no newer for it.
         ids = [user.id for user in users if user.kind is VM]
-        vms = await self._session.vms.some(self._op, ids, whole=True)
+        vms = await self.session.vms.some(self.op, ids, whole=True)
         at_work, leaving = [], []
         for user in users:
-            found = vms.get(user.id) if user.kind is VM else await self._own_kin(user)
-            if found is None:
-                continue
-            if self._is_at_work(user.kind, found):
+            found = vms.get(user.id) if user.kind is VM else await self._read_in_a_stack(user)
+            if found and _is_at_work(user.kind, found):
                 at_work.append(user)
-            elif self._is_ours(user.kind, found) or self._has_let_go(user.kind, found, state):
+            elif found and self._may_let_go(user.kind, found, state):
                 leaving.append(user)
-        if at_work and len(at_work) + len(leaving) == len(users):
+        everyone = len(at_work) + len(leaving) == len(users)
+        if at_work and everyone:
             self._give_up_at = now() + READ_LAG
-        if (at_work or leaving) and seen_at < self._give_up_at:
-            raise StepAside(partial(self._pause, at_work + leaving, now() - self._began))
+        if (at_work or leaving) and (everyone or not all_of_them) and seen_at < self._give_up_at:
+            pause = partial(self._pause, at_work + leaving, now() - self._began)
+            return waiting("wait for its users to let go", pause)
+        return None
 
-    async def _own_kin(self, user: User) -> Document | None:
+    async def _read_in_a_stack(self, user: User) -> Document | None:
         """From a listing, which leaves out what we may not see where `info` would refuse."""
-        if not self._stack:
+        if not self.options.stack:
             return None
-        pool = await self._session.wire.read(
-            self._op, *user.kind.listing(VISIBLE, user.id, user.id)
-        )
-        return pool.members().get(user.id) if pool else None
+        return (await self.session.wire.members(self.op, user.kind, [user.id])).get(user.id)
 
     async def _pause(self, users: Sequence[User], waited: float) -> None:
-        with self._op.waiting("blocked", f"{listing(map(str, users))} to let go of it"):
-            await asyncio.sleep(poll_gap(self._op.policy, waited))
+        with self.op.waiting("blocked", f"{listing(map(str, users))} to let go of it"):
+            await asyncio.sleep(poll_gap(self.op.policy, waited))
 
-    def _is_at_work(self, kind: Kind, found: Document) -> bool:
-        """A VM that is being deleted, or a clone that is being copied, lets go when that ends."""
-        if kind is VM:
-            return status(found).name in _TERMINATING
-        return kind is IMAGE and status(found).phase is Phase.BUSY
+    def _is_in_our_stack(self, kind: ObjectType, found: Document) -> bool:
+        return bool(self.options.stack and claim(kind, found, self.options.stack))
 
-    def _is_ours(self, kind: Kind, found: Document) -> bool:
-        """If it names the object by number, the stack may not know to delete it first."""
-        return bool(self._stack and claim(kind, found, self._stack))
+    def _may_let_go(self, kind: ObjectType, found: Document, state: Document) -> bool:
+        # If it names the object by number, the stack may not know to deal with it first.
+        if self.verb != "read" and self._is_in_our_stack(kind, found):
+            return True
+        gone = status(found).phase is Phase.GONE
+        return kind is VM and (gone or not self.is_referred_to(state, found))
 
-    def _has_let_go(self, kind: Kind, found: Document, state: Document) -> bool:
-        return kind is VM and (status(found).phase is Phase.GONE or not self._refers(found, state))
 
-    def _refers(self, user: Document, state: Document) -> bool:
-        parts = [user.vector("TEMPLATE"), *user.vectors("TEMPLATE/*")]
-        if self._noun is SECURITY_GROUP:
-            parts += user.vectors("AR_POOL/AR")
-            return any(state.id in ids_in(part.get("SECURITY_GROUPS", "")) for part in parts)
-        return any(_names(part, _PREFIXES[self._noun], user, state) for part in parts)
+def waiting(name: str, wait: Callable[[], Awaitable[object]]) -> Step:
+    """A step that writes nothing: it waits with no lock held, and the call then starts over."""
+
+    async def send() -> None:
+        raise StepAside(wait)
+
+    return Step(name, send)
+
+
+def _is_at_work(kind: ObjectType, found: Document) -> bool:
+    """A VM that is being deleted, or a clone that is being copied, lets go when that ends."""
+    if kind is VM:
+        return status(found).name in _TERMINATING
+    return kind is IMAGE and status(found).phase is Phase.BUSY
 
 
 def _names(part: Vector, key: str, user: Document, state: Document) -> bool:

@@ -1,0 +1,1 @@
+"""VMs, and what they are made from and placed by."""

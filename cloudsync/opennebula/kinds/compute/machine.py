@@ -1,0 +1,172 @@
+"""What a VM and a template both describe."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias, cast
+
+from pydantic import AfterValidator, BeforeValidator, Field, Strict, model_validator
+
+from cloudsync.adapter.specs import (
+    REMOVE,
+    At,
+    Children,
+    Count,
+    Entries,
+    Removable,
+    distinct,
+    names_a_secret,
+    to_mask,
+    unwrap,
+)
+from cloudsync.opennebula.kinds.compute.devices import Disk, GivenDisk, GivenNic, Nic
+from cloudsync.opennebula.kinds.compute.vm_group import VmGroupReference
+from cloudsync.opennebula.kinds.fields import (
+    ANY_HOST,
+    Key,
+    ListedName,
+    Stored,
+    count_in,
+    keys,
+    number_in,
+)
+from cloudsync.opennebula.kinds.spec import OwnedResult, OwnedSpec
+from cloudsync.opennebula.wire.context import ContextValue, check, encode
+from cloudsync.opennebula.wire.documents import Document
+
+# What `updateconf` takes in these sections (VirtualMachineTemplate.cc). It ignores any other key.
+OS_KEYS = (
+    *("ARCH", "MACHINE", "KERNEL", "INITRD", "BOOTLOADER", "BOOT", "KERNEL_CMD", "ROOT"),
+    *("SD_DISK_BUS", "UUID", "FIRMWARE", "FIRMWARE_FORMAT"),
+)
+GRAPHICS_KEYS = ("TYPE", "LISTEN", "PASSWD", "KEYMAP", "COMMAND")
+FIXED_KEYS = {
+    "OS": ("FIRMWARE_SECURE", "HVM", "KERNEL_DS", "INITRD_DS"),
+    "GRAPHICS": ("PORT", "RANDOM_PASSWD"),
+}
+"""What only a create and a template take."""
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, bool):
+        return "YES" if value else "NO"
+    return str(value) if isinstance(value, int) else value
+
+
+def _check_console(graphics: Any) -> Any:
+    for key in ("PASSWD", "LISTEN"):
+        if unwrap(graphics)[0].get(key) == "":
+            raise ValueError(f"{key} is empty, which sets no limit. If that is meant, give REMOVE")
+    return graphics
+
+
+if TYPE_CHECKING:
+    _Setting: TypeAlias = str | int
+else:
+    _Setting = Annotated[Stored, BeforeValidator(_as_text)]
+
+
+_KEYS = {"OS": (*OS_KEYS, *FIXED_KEYS["OS"]), "GRAPHICS": (*GRAPHICS_KEYS, *FIXED_KEYS["GRAPHICS"])}
+_Share = Annotated[float, Strict(), Field(ge=0.01, allow_inf_nan=False)]
+_Context = Annotated[Entries[ContextValue], keys(ignored=["DISK_ID"]), AfterValidator(check)]
+_Os = Annotated[Entries[_Setting], keys(allowed=_KEYS["OS"])]
+_Graphics = Annotated[
+    Entries[_Setting], keys(allowed=_KEYS["GRAPHICS"]), AfterValidator(_check_console)
+]
+_Disks = Annotated[Children[GivenDisk], distinct(lambda disk: disk.target)]
+_Nics = Annotated[Children[GivenNic], distinct(lambda nic: nic.address)]
+_CPU = Key("TEMPLATE/CPU", read=number_in, compare=lambda share: round(share, 2))
+_REQUIREMENTS = Key("SCHED_REQUIREMENTS", shorthand=True)
+
+
+def size_at(key: str, *, immutable: bool = False) -> Key:
+    return Key(f"TEMPLATE/{key}", read=count_in, immutable=immutable)
+
+
+class MachineResult(OwnedResult):
+    max_vcpu: int | None = None
+    """How far it can grow while it runs."""
+    max_memory_mb: int | None = None
+    """How far it can grow while it runs."""
+    os: Mapping[str, str] = Field(default_factory=dict, repr=False)
+    """The keys that a spec can set."""
+    graphics: Mapping[str, str] = Field(default_factory=dict, repr=False)
+    """The keys that a spec can set, apart from those about its password."""
+    requirements: str | None = Field(default=None, repr=False)
+    """Which hosts the scheduler may choose."""
+    vm_group: int | str | None = None
+    """Its VM group's id, or its name if that is all that a template has."""
+    role: str | None = None
+    """Its role in that group."""
+
+
+class Machine(OwnedSpec):
+    _structured = ("CONTEXT", "OS", "GRAPHICS", "DISK", "NIC", "VMGROUP")
+
+    cpu: Annotated[_Share | None, _CPU] = None
+    """Its share of the host's CPUs. A new one's is `vcpu` by default."""
+    vcpu: Annotated[Count | None, size_at("VCPU")] = None
+    """How many CPUs the guest sees. One by default."""
+    memory_mb: Annotated[Count | None, size_at("MEMORY")] = None
+    """Its memory in MiB."""
+    max_vcpu: Annotated[Count | None, size_at("VCPU_MAX")] = None
+    """How far a VM can grow while it runs."""
+    max_memory_mb: Annotated[Count | None, size_at("MEMORY_MAX")] = None
+    """How far a VM can grow while it runs."""
+    context: Annotated[_Context | None, At()] = None
+    """What the guest is told, such as `SSH_PUBLIC_KEY`. Keys merge; text is literal unless it is
+    an `Expand`. A VM that was made without a context cannot be given one.
+    """
+    os: Annotated[_Os | None, At()] = None
+    """Such as `{"arch": "x86_64", "boot": "disk0"}`. A change applies from the next boot. On a VM,
+    `firmware_secure`, `hvm`, `kernel_ds` and `initrd_ds` are immutable.
+    """
+    graphics: Annotated[_Graphics | None, At()] = None
+    """Such as `{"type": "vnc", "listen": "0.0.0.0"}`. A change applies from the next boot. On a VM,
+    `port` and `random_passwd` are immutable.
+    """
+    requirements: Annotated[Removable[Annotated[Stored, ANY_HOST]] | None, _REQUIREMENTS] = None
+    """Which hosts the scheduler may choose, such as `'CLUSTER_ID="100"'`. Any, with `REMOVE`."""
+    disks: Annotated[_Disks | None, At()] = None
+    """Each is a `Disk` or an image's reference. Those that are missing are attached."""
+    nics: Annotated[_Nics | None, At()] = None
+    """Each is a `Nic` or a network's reference. Those that are missing are attached."""
+    vm_group: Annotated[Removable[VmGroupReference] | None, At()] = None
+    """The VM group to be in, which needs `role`."""
+    role: Annotated[ListedName | None, At()] = None
+    """Its role in `vm_group`."""
+
+    @model_validator(mode="after")
+    def _check_machine(self) -> Self:
+        if (self.vm_group is None or self.vm_group is REMOVE) != (self.role is None):
+            raise ValueError("vm_group= and role= go together")
+        for field in ("vcpu", "memory_mb"):
+            if (getattr(self, field) or 0) > (getattr(self, f"max_{field}") or math.inf):
+                raise ValueError(f"{field} is more than max_{field}")
+        return self
+
+    @property
+    def _disks(self) -> tuple[Sequence[Disk], bool]:
+        """And whether they are to be the only ones."""
+        return cast("tuple[Sequence[Disk], bool]", unwrap(self.disks or ()))
+
+    @property
+    def _nics(self) -> tuple[Sequence[Nic], bool]:
+        return cast("tuple[Sequence[Nic], bool]", unwrap(self.nics or ()))
+
+    def _encoded_secrets(self) -> Iterable[str]:
+        return to_mask(encode(self.context))
+
+    @classmethod
+    def _details(cls, state: Document) -> dict[str, Any]:
+        sections = {
+            name.lower(): {
+                key: value
+                for key, value in state.vector(f"TEMPLATE/{name}").items()
+                if value and key in known and not names_a_secret(key)
+            }
+            for name, known in _KEYS.items()
+        }
+        member = state.vector("TEMPLATE/VMGROUP")
+        id = count_in(member.get("VMGROUP_ID", ""))
+        group = member.get("VMGROUP_NAME") if id is None else id
+        return {**sections, "vm_group": group, "role": member.get("ROLE")}

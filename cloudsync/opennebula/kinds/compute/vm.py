@@ -1,0 +1,343 @@
+"""Virtual machines. `vm_base.py` says why one is created on hold."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from cloudsync.adapter.engine import Operation, Options, Step
+from cloudsync.adapter.errors import Failure, InvalidSpec, NotFound, OperationFailed, not_ours
+from cloudsync.adapter.specs import AnyCase, At, Change, Count, Removable
+from cloudsync.opennebula.kinds.compute.devices import AttachedDisk, AttachedNic
+from cloudsync.opennebula.kinds.compute.machine import Machine, MachineResult, size_at
+from cloudsync.opennebula.kinds.compute.overlay import change_of_group, overlay, sections_for
+from cloudsync.opennebula.kinds.compute.pairing import groups_on
+from cloudsync.opennebula.kinds.compute.template import TemplateReference
+from cloudsync.opennebula.kinds.compute.vm_devices import (
+    device_steps,
+    note_those_to_close,
+    warn_if_unenforced,
+)
+from cloudsync.opennebula.kinds.compute.vm_group import VmGroupReference
+from cloudsync.opennebula.kinds.compute.vm_power import INTENT, Power, VmPower
+from cloudsync.opennebula.kinds.compute.vm_settings import (
+    VmSettings,
+    check_sections,
+    refuse_creators_values,
+)
+from cloudsync.opennebula.kinds.draft import Draft
+from cloudsync.opennebula.kinds.fields import (
+    BY_ID_OR_NAME,
+    IdOrName,
+    ListedName,
+    count_in,
+    number_in,
+)
+from cloudsync.opennebula.kinds.marks import MARK, Identity, has_mark, mark_on
+from cloudsync.opennebula.kinds.resource import Call
+from cloudsync.opennebula.kinds.spec import shown
+from cloudsync.opennebula.kinds.storage.image import why_unusable
+from cloudsync.opennebula.kinds.usage import waiting
+from cloudsync.opennebula.session import OpenNebulaSession
+from cloudsync.opennebula.wire import templates
+from cloudsync.opennebula.wire.context import stage
+from cloudsync.opennebula.wire.documents import Document
+from cloudsync.opennebula.wire.objects import HOST, TEMPLATE, VM
+from cloudsync.opennebula.wire.states import Phase, status, summary
+from cloudsync.opennebula.wire.templates import Vector
+
+_POWER = {"RUNNING": "on", "POWEROFF": "off", "HOLD": "off", "UNDEPLOYED": "undeployed"}
+# Its host may not suit the new role, and it would then be left in neither.
+_ONLY_JOINS_OR_LEAVES = At(immutable=lambda old, new: old is not None and new is not None)
+_ON_HOLD = True
+# A resent create is harmless, since its twin stays on hold. So it is not looked for for long.
+_CREATE = {"creates": True, "look_for": 5, "attempts": 1}
+_GRACE = 300
+"""How long a guest that writes to a disk which outlives its VM gets to shut down."""
+
+
+class VirtualMachineResult(MachineResult):
+    """A VM as it was last seen."""
+
+    host: str | None
+    """Where it runs, or last ran."""
+    address: str | None
+    """The first NIC's leased address."""
+    addresses: tuple[str, ...]
+    """Each leased address once: the NICs' in order, then aliases' and PCI NICs'."""
+    cpu: float
+    """Its share of the host's CPUs."""
+    vcpu: int
+    """How many CPUs the guest sees."""
+    memory_mb: int
+    """Its memory in MiB."""
+    disks: tuple[AttachedDisk, ...]
+    """Its disks, without the context's."""
+    nics: tuple[AttachedNic, ...]
+    """Its NICs, without aliases."""
+    context: Mapping[str, str] = Field(repr=False)
+    """As it is stored. Values under keys that name a secret are masked."""
+    power: Power | None = None
+    """`None` in a state that no spec asks for, such as `BOOT`. A VM on hold is `"off"`."""
+
+
+class VirtualMachine(Machine):
+    """A virtual machine. Creating one needs `template`, or `memory_mb` with `cpu` or `vcpu`.
+
+    With a spec that could create it, `ensure` returns once a new VM runs. Any other spec starts
+    the VM, or waits for it to boot, only if it has `power="on"`.
+    """
+
+    _noun = "VM"
+    _api = VM
+    _result = VirtualMachineResult
+    _layer = 4
+    _cascades = True
+
+    max_vcpu: Annotated[Count | None, size_at("VCPU_MAX", immutable=True)] = None
+    """How far it can grow while it runs."""
+    max_memory_mb: Annotated[Count | None, size_at("MEMORY_MAX", immutable=True)] = None
+    """How far it can grow while it runs."""
+    vm_group: Annotated[Removable[VmGroupReference] | None, _ONLY_JOINS_OR_LEAVES] = None
+    """The VM group to be in, which needs `role`. To move it, first leave with `REMOVE`."""
+    role: Annotated[ListedName | None, _ONLY_JOINS_OR_LEAVES] = None
+    """Its role in `vm_group`."""
+    template: Annotated[TemplateReference | None, At(create_only=True)] = None
+    """What to make it from. The other fields merge with what it says."""
+    host: Annotated[IdOrName | None, At(create_only=True)] = None
+    """For administrators. Deploy it there, in place of asking the scheduler."""
+    power: Annotated[AnyCase[Power] | None, At()] = None
+    """A new VM is started by default. One that is created off stays on hold, on no host."""
+
+    def _bind(self, session: OpenNebulaSession, op: Operation, options: Options) -> "Vm":
+        return Vm(self, session, op, options)
+
+    @property
+    def _could_create(self) -> bool:
+        return self.template is not None or bool(self.memory_mb and (self.cpu or self.vcpu))
+
+    @classmethod
+    def _details(cls, state: Document) -> dict[str, Any]:
+        nics = state.vectors("TEMPLATE/NIC")
+        others = state.vectors("TEMPLATE/NIC_ALIAS") + state.vectors("TEMPLATE/PCI")
+        addresses = list(dict.fromkeys(each for nic in nics + others for each in _leased(nic)))
+        return super()._details(state) | {
+            "host": state.text("HISTORY_RECORDS/HISTORY[last()]/HOSTNAME") or None,
+            "address": next(iter(addresses), None),
+            "addresses": addresses,
+            "cpu": number_in(state.text("TEMPLATE/CPU")) or 0,
+            "vcpu": state.number("TEMPLATE/VCPU") or 1,
+            "memory_mb": state.number("TEMPLATE/MEMORY"),
+            "disks": [
+                AttachedDisk(
+                    id=disk.number("DISK_ID"),
+                    target=disk.text("TARGET"),
+                    image=disk.number("IMAGE_ID") if disk.text("IMAGE_ID") else None,
+                    size_mb=count_in(disk.text("SIZE")) or 0,
+                )
+                for disk in state.all("TEMPLATE/DISK")
+            ],
+            "nics": [
+                AttachedNic(
+                    id=int(nic["NIC_ID"]),
+                    network=int(nic["NETWORK_ID"]) if nic.get("NETWORK_ID") else None,
+                    mac=nic.get("MAC", ""),
+                    address=next(iter(_leased(nic)), None),
+                    security_groups=tuple(sorted(groups_on(nic))),
+                )
+                for nic in nics
+            ],
+            "context": shown(state, "TEMPLATE/CONTEXT"),
+            "power": _POWER.get(status(state).name),
+        }
+
+
+def _leased(nic: Mapping[str, str]) -> list[str]:
+    return [nic[key] for key in ("IP", "IP6", "IP6_GLOBAL", "IP6_ULA") if nic.get(key)]
+
+
+VmReference = Annotated[VirtualMachine | VirtualMachineResult | int | str, BY_ID_OR_NAME]
+
+
+def identity_of(vm: object, power: Power | None = None) -> VirtualMachine:
+    """A spec for the VM that a reference means, which says nothing else but `power`."""
+    if isinstance(vm, VirtualMachine) and vm.id is None:
+        return VirtualMachine(name=vm.name, owner=vm.owner, power=power)
+    if isinstance(vm, VirtualMachine | VirtualMachineResult):
+        return VirtualMachine(id=vm.id, power=power)
+    if isinstance(vm, str):
+        return VirtualMachine(name=vm, power=power)
+    if isinstance(vm, int):
+        return VirtualMachine(id=vm, power=power)
+    raise InvalidSpec(f"expected an OpenNebula VM's spec, result, id or name, got {type(vm)}")
+
+
+class Vm(VmPower, VmSettings):
+    must_exist = False
+    _grace_is_over = False
+
+    async def settled(self, state: Document) -> Document | None:
+        overdue = status(state).name == "SHUTDOWN" and self._grace_is_over
+        return state if overdue else await super().settled(state)
+
+    async def plan(self, state: Document | None) -> list[Step]:
+        steps = await super().plan(state)
+        if state and steps:
+            steps = self._in_order(state, steps)
+            for refusal in filter(None, [step.refusal for step in steps]):
+                await self._name_failed_images(state, refusal)
+        return steps
+
+    async def send(self, method: str, *params: object) -> Any:
+        try:
+            return await super().send(method, *params)
+        except Failure as failure:
+            blamed = re.findall(r"Cannot acquire image ([0-9]{1,9}),", failure.error.message)
+            failure.error.message += await why_unusable(self, list(map(int, blamed)))
+            raise
+
+    async def add_to(self, draft: Draft, state: Document | None) -> None:
+        if state is None:
+            await overlay(self, draft, None)
+
+    async def create(self, name: str) -> Step:
+        spec = self.spec
+        if self.must_exist:
+            raise NotFound("it does not exist")
+        if not spec._could_create:
+            raise InvalidSpec(
+                "it does not exist, and creating it needs memory_mb= with cpu= or vcpu=, "
+                "or template=. Another user's VM is meant only with owner= or id="
+            )
+        if spec.host is not None:
+            await self.resolve(HOST, spec.host)
+        source = None if spec.template is None else await self.resolve(TEMPLATE, spec.template)
+        draft = await self.draft(None, source.template("TEMPLATE") if source else None)
+        if source:
+            draft.changes.insert(0, Change("template", None, source.id))
+        check_sections(draft, has_nics=bool(draft.after.get("NIC")))
+        if await self.is_for_another():
+            refuse_creators_values(draft)
+        note_those_to_close(draft)
+        draft.put(MARK, [await self.mark(name)])
+        if spec.power in ("off", "undeployed"):
+            draft.put(INTENT, ["off"])
+        else:
+            draft.changes.append(Change("state", None, "RUNNING"))
+        params: tuple[object, ...]
+        if source:
+            # Each key that is sent replaces the template's whole, so each carries what it had.
+            extra = templates.write(templates.changed(draft.before, draft.after))
+            verb, params = TEMPLATE.method("instantiate"), (source.id, name, _ON_HOLD, extra)
+        else:
+            verb, params = "allocate", (templates.write({"NAME": [name], **draft.after}), _ON_HOLD)
+        return self.step("create on hold", verb, *params, changes=draft.changes, **_CREATE)
+
+    async def hand_over(self, state: Document) -> list[Step]:
+        spec = self.spec
+        sources = (spec.template, *(disk.image for disk in spec._disks[0]))
+        if spec._could_create or any(source is not None for source in sources):
+            self._check_ours(state)
+        writes = await super().hand_over(state)
+        if self.spec.owner is not None and self.is_ours(state):
+            owner = await self.owner()
+            if not has_mark(state, owner):
+                rest = mark_on(VM, state).split(":")[2:]
+                new = ":".join([Identity(VM, owner, state.name).mark(), *rest])
+                writes.insert(0, self.note(state, "mark it", MARK, new))
+        return writes
+
+    async def steps_for(self, state: Document, draft: Draft) -> list[Step | None]:
+        sections = await sections_for(self, state)
+        draft.after = stage(draft.after, sections["CONTEXT"])
+        return [
+            *self.before_changes(state),
+            self.update(state, draft),
+            await self._change_vm_group(state),
+            *await device_steps(self, state),
+            *await self.configure(state, sections),
+            *await self.after_changes(state),
+        ]
+
+    def _in_order(self, vm: Document, steps: list[Step]) -> list[Step]:
+        """Those that the VM's state allows come first. The others wait for a change of power."""
+        now, target = status(vm), self.wanted_power(vm)
+        later = [x for x in steps if isinstance(x, Call) and x.states and now.name not in x.states]
+        first = [step for step in steps if step not in later]
+        starts = target == "on" or (target is None and now.phase is Phase.QUEUED)
+        stops = target in ("off", "undeployed") and now.name in ("RUNNING", "UNKNOWN")
+        coming = "RUNNING" if starts else "POWEROFF" if stops else None
+        if not first and now.phase is Phase.QUEUED:
+            first = [waiting("wait for it to run", partial(self.boot, vm))]
+        return first + [x if first and coming in x.states else _ruled_out(vm, x) for x in later]
+
+    async def next_removal(self, state: Document) -> Step:
+        self._check_ours(state)
+        if self.twin:
+            return self.remove_twin(self.twin)
+        return self._shut_down(state) or self._terminate(state, "terminate")
+
+    async def ready(self, state: Document) -> Document:
+        spec = self.spec
+        if self._deferred:
+            raise self._deferred
+        if any(nic.security_groups for nic in spec._nics[0]):
+            warn_if_unenforced(state)
+        by_default = spec.power is None and spec._could_create and not self.is_unreleased(state)
+        return await self.boot(state) if spec.power == "on" or by_default else state
+
+    def _check_ours(self, vm: Document) -> None:
+        if self.spec.name and not (self.is_ours(vm) or self.options.adopt):
+            raise not_ours(f"VM {vm.id}")
+
+    async def _change_vm_group(self, vm: Document) -> Step | None:
+        stored = vm.vector("TEMPLATE/VMGROUP")
+        have: Vector = {key: stored[key] for key in ("VMGROUP_ID", "ROLE") if key in stored}
+        if not (change := await change_of_group(self, have)):
+            return None
+        if change.after is None:
+            return self.step("leave its VM group", "vmgroupdel", vm.id, changes=[change])
+        params = vm.id, int(change.after["VMGROUP_ID"]), change.after["ROLE"]
+        return self.step("join a VM group", "vmgroupadd", *params, changes=[change])
+
+    def _shut_down(self, vm: Document) -> Step | None:
+        """`None` if the VM may now be terminated without asking its guest."""
+        if not any(disk.get("PERSISTENT") == "YES" for disk in vm.vectors("TEMPLATE/DISK")):
+            return None
+        if status(vm).name == "EPILOG_FAILURE":
+            # oned would now drop the host's files, which can be the only ones with the last writes.
+            raise OperationFailed(
+                f"VM {vm.id} is in state {summary(vm)}, so its persistent disks may not be saved. "
+                'recover(vm) tries again, and recover(vm, how="success") gives them up',
+                code="EPILOG_FAILURE",
+            )
+        if self._grace_is_over or status(vm).name not in ("RUNNING", "UNKNOWN"):
+            return None
+
+        def is_over(seen: Document, moved: bool, waited: float) -> bool:
+            """Also if the driver gives up and the VM runs on."""
+            if status(seen).name == "SHUTDOWN" or not moved:
+                return waited >= _GRACE
+            return status(seen).phase is not Phase.BUSY
+
+        async def wait() -> None:
+            await self.follow(vm, is_over, f"the guest of VM {vm.id} to shut down")
+            self._grace_is_over = True
+
+        return self.step("shut down and terminate", "action", "terminate", vm.id).then(wait)
+
+    def remove_twin(self, twin: Document) -> Step:
+        return self._terminate(twin, f"remove the held twin {twin.id}")
+
+    def _terminate(self, vm: Document, name: str) -> Step:
+        write = self.step(name, "action", "terminate-hard", vm.id)
+        return self.awaited(vm, write, lambda seen: status(seen).phase is Phase.GONE)
+
+
+def _ruled_out(vm: Document, step: Call) -> Step:
+    what, states = next(iter(step.fields), "its context"), ", ".join(step.states[:5])
+    message = f"{what} cannot change in state {summary(vm)}. It can in {states}"
+    return replace(step, refusal=step.refusal or OperationFailed(message, code=status(vm).name))

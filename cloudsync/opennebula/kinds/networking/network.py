@@ -1,0 +1,219 @@
+"""Virtual networks, and reservations from them."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import model_validator
+
+from cloudsync.adapter.engine import Operation, Options, Step, refused
+from cloudsync.adapter.errors import InvalidSpec, not_empty
+from cloudsync.adapter.specs import At, Change, Children, Count, Values, distinct, require, unwrap
+from cloudsync.opennebula.kinds.draft import Draft
+from cloudsync.opennebula.kinds.fields import BY_ID_OR_NAME, Key, Stored, shrinks
+from cloudsync.opennebula.kinds.networking import ranges
+from cloudsync.opennebula.kinds.networking.ranges import AddressRange, Ipv4
+from cloudsync.opennebula.kinds.networking.rollout import RolledOut
+from cloudsync.opennebula.kinds.networking.security_group import SecurityGroupReference
+from cloudsync.opennebula.kinds.resource import ONLY_ONCE, cannot_change
+from cloudsync.opennebula.kinds.spec import OwnedResult, OwnedSpec
+from cloudsync.opennebula.kinds.usage import User
+from cloudsync.opennebula.session import OpenNebulaSession
+from cloudsync.opennebula.wire import templates
+from cloudsync.opennebula.wire.documents import Document, id_list, ids_in
+from cloudsync.opennebula.wire.objects import NETWORK, SECURITY_GROUP, TEMPLATE
+from cloudsync.opennebula.wire.states import Phase, status
+
+_DEFAULT_CLUSTER = -1
+# The attributes that oned takes to the NICs of running VMs (VirtualNetwork.cc).
+_REACH_VMS = {
+    *("PHYDEV", "MTU", "VLAN_ID", "QINQ_TYPE", "CVLANS", "VLAN_TAGGED_ID", "OUTER_VLAN_ID"),
+    *("INBOUND_AVG_BW", "INBOUND_PEAK_BW", "INBOUND_PEAK_KB", "SPOOFCHK", "TRUST"),
+    *("OUTBOUND_AVG_BW", "OUTBOUND_PEAK_BW", "OUTBOUND_PEAK_KB"),
+}
+# oned reads these only in a create, and then keeps them as flags outside the template.
+_FLAGS = {
+    "AUTOMATIC_VLAN_ID": "VLAN_ID_AUTOMATIC",
+    "AUTOMATIC_OUTER_VLAN_ID": "OUTER_VLAN_ID_AUTOMATIC",
+}
+_Ranges = Annotated[Children[AddressRange], distinct(lambda each: each.first)]
+
+
+class VirtualNetworkResult(OwnedResult):
+    """A virtual network or reservation as it was last seen."""
+
+    bridge: str
+    """The bridge on the hosts."""
+    ranges: tuple[AddressRange, ...]
+    """Its IPv4 ranges."""
+    held: tuple[str, ...]
+    """The addresses that no VM is to get."""
+    security_groups: tuple[int, ...]
+    """The ids of the groups that new NICs get."""
+    reserved_from: int | None
+    """For a reservation, its parent's id."""
+    reserve_from: int | None = None
+    """The same, under the spec's name for it."""
+    size: int | None = None
+    """For a reservation, how many addresses it has."""
+    driver: str | None = None
+    """Its `VN_MAD`."""
+
+
+class VirtualNetwork(OwnedSpec):
+    """A virtual network. With `reserve_from` and `size`, a reservation of another's addresses."""
+
+    _noun = "network"
+    _api = NETWORK
+    _result = VirtualNetworkResult
+    _layer = 1
+    _cascades = True
+    _structured = ("AR",)
+    _in_results = ("VN_MAD", "SECURITY_GROUPS", "VNET_UPDATE")
+    _filled_in = ("BRIDGE_TYPE", "PHYDEV", "VLAN_ID", "OUTER_VLAN_ID")
+
+    bridge: Annotated[Stored | None, Key("BRIDGE")] = None
+    """The bridge on the hosts. oned names one by default."""
+    driver: Annotated[Stored | None, Key("./VN_MAD", immutable=True, default="fw")] = None
+    """`VN_MAD`, by default `"fw"`: a bridge that enforces security groups."""
+    ranges: Annotated[_Ranges | None, At()] = None
+    """Its IPv4 ranges. They merge with those that it has, by first address."""
+    held: Annotated[Annotated[Children[Ipv4], distinct(str)] | None, At()] = None
+    """Addresses that no VM is to get. They merge with those that are held already."""
+    security_groups: Annotated[Values[SecurityGroupReference] | None, At()] = None
+    """All that new NICs get. oned's default group, which admits everything, is 0."""
+    reserve_from: Annotated[
+        Annotated["VirtualNetwork | VirtualNetworkResult | int | str", BY_ID_OR_NAME] | None,
+        At(immutable=True),
+    ] = None
+    """The network that a reservation takes its addresses from."""
+    size: Annotated[Count | None, At(immutable=shrinks)] = None
+    """How many addresses a reservation has. It can only grow."""
+
+    @model_validator(mode="after")
+    def _check_reservation(self) -> Self:
+        reserves = self.reserve_from is not None or self.size is not None
+        if reserves and (self.ranges is not None or self.driver or self.bridge):
+            raise ValueError("a reservation takes its ranges, driver and bridge from its parent")
+        return self
+
+    def _bind(self, session: OpenNebulaSession, op: Operation, options: Options) -> "_Network":
+        return _Network(self, session, op, options)
+
+    @classmethod
+    def _details(cls, state: Document) -> dict[str, Any]:
+        parent = parent_of(state)
+        return {
+            "bridge": state.text("BRIDGE"),
+            "ranges": ranges.ranges_of(state),
+            "held": ranges.held_in(state),
+            "security_groups": sorted(ids_in(state.text("TEMPLATE/SECURITY_GROUPS"))),
+            "reserved_from": parent,
+            "reserve_from": parent,
+            "size": None if parent is None else _size_of(state),
+        }
+
+
+NetworkReference = Annotated[VirtualNetwork | VirtualNetworkResult | int | str, BY_ID_OR_NAME]
+
+
+class _Network(RolledOut[VirtualNetwork, VirtualNetworkResult]):
+    referrers = (TEMPLATE, SECURITY_GROUP)
+    referred_to_as = "NETWORK"
+    _reaches_vms = False
+
+    async def add_to(self, draft: Draft, state: Document | None) -> None:
+        if self.spec.security_groups is None:
+            return
+        have = ids_in(templates.text_of(draft.before, "SECURITY_GROUPS"))
+        want = await self.resolve_ids(SECURITY_GROUP, self.spec.security_groups)
+        if not want and (have or state is None):
+            raise InvalidSpec(
+                "security_groups: it is empty, and a NIC with no group admits everything. "
+                "Name a group with no rules to admit nothing, or 0 to admit everything"
+            )
+        if change := self.change("security_groups", sorted(have), sorted(want)):
+            draft.put("SECURITY_GROUPS", [id_list(want)], change)
+
+    async def create(self, name: str) -> Step:
+        spec, draft = self.spec, await self.draft(None)
+        draft.changes += [
+            Change(f"held.{each}", False, True) for each in unwrap(spec.held or ())[0]
+        ]
+        if spec.reserve_from is not None or spec.size is not None:
+            require(spec, "reserve_from", "size")
+            parent = await self.resolve(NETWORK, spec.reserve_from)
+            text = templates.write({"NAME": [name], "SIZE": [str(spec.size)]})
+            changes = [Change("reserve_from", None, parent.id), Change("size", None, spec.size)]
+            changes += draft.changes
+            return self.step("reserve", "reserve", parent.id, text, changes=changes, creates=True)
+        ranges.check(spec.ranges, spec.held, ())
+        wanted = unwrap(spec.ranges or ())[0]
+        changes = [Change(f"ranges.{each.first}", None, each.size) for each in wanted]
+        draft.put("AR", [each._vector() for each in wanted], *changes)
+        return await self.allocate(name, draft, _DEFAULT_CLUSTER)
+
+    async def steps_for(self, state: Document, draft: Draft) -> list[Step | None]:
+        steps = [await self._reservation(state), *_take_flags(state, draft)]
+        update = self.update(state, draft)
+        self._reaches_vms |= any(draft.before.get(k) != draft.after.get(k) for k in _REACH_VMS)
+        # A change that running VMs could not take is mended by another change to the network.
+        mended = update and status(state).name == "UPDATE_FAILURE"
+        if status(state).phase is Phase.FAILED and not mended:
+            steps.append(refused(self.failed(state), Change("state", status(state).name, "READY")))
+        return [*steps, update, *ranges.plan(self, state, self.spec.ranges, self.spec.held)]
+
+    async def ready(self, state: Document) -> Document:
+        given: Mapping[str, Any] = unwrap(self.spec.attributes or {})[0]
+        if self._reaches_vms or any(given.get(key) is not None for key in _REACH_VMS):
+            return await self.until_applied(state, "attributes")
+        return state
+
+    async def _reservation(self, state: Document) -> Step | None:
+        parent = parent_of(state)
+        if self.spec.reserve_from is not None:
+            wanted = (await self.resolve(NETWORK, self.spec.reserve_from)).id
+            if wanted != parent:
+                return cannot_change("reserve_from", parent, wanted)
+        if not (change := self.change("size", _size_of(state))):
+            return None
+        if parent is None:
+            raise InvalidSpec("size= is for reservations. This network has ranges of its own")
+        more = {"NETWORK_ID": [str(state.id)], "SIZE": [str(change.after - change.before)]}
+        params = parent, templates.write(more)
+        return self.step("reserve more", "reserve", *params, changes=[change], **ONLY_ONCE)
+
+    def is_created_bare(self) -> bool:
+        return self.spec.reserve_from is not None
+
+    def users(self, state: Document) -> list[User]:
+        return ranges.users_of(state.all("AR_POOL/AR/LEASES/LEASE"))
+
+    def removal(self, state: Document) -> Step:
+        leases = state.all("AR_POOL/AR/LEASES/LEASE")
+        if leases and not self.options.cascade:
+            raise not_empty([f"the held address {x.text('IP') or x.text('MAC')}" for x in leases])
+        if leases:
+            mac = leases[0].text("MAC")
+            text = templates.write({"LEASES": [{"MAC": mac}]})
+            return self.step(f"release {mac}", "release", state.id, text)
+        return super().removal(state)
+
+
+def _take_flags(network: Document, draft: Draft) -> list[Step]:
+    """Takes them out of the draft, where they would differ for ever, and compares them."""
+    refusals = []
+    for key, flag in _FLAGS.items():
+        if (want := templates.text_of(draft.after, key)) and key not in draft.before:
+            del draft.after[key]
+            draft.changes = [each for each in draft.changes if each.field != f"attributes.{key}"]
+            if (have := network.number(flag) == 1) != (want.upper() == "YES"):
+                refusals.append(cannot_change(f"attributes.{key}", "YES" if have else "NO", want))
+    return refusals
+
+
+def _size_of(network: Document) -> int:
+    return sum(network.numbers("AR_POOL/AR/SIZE"))
+
+
+def parent_of(network: Document) -> int | None:
+    return network.number("PARENT_NETWORK_ID") if network.text("PARENT_NETWORK_ID") else None

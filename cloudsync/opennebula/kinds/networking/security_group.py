@@ -1,0 +1,268 @@
+"""Security groups."""
+
+import ipaddress
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias, cast
+
+from pydantic import BeforeValidator, Field, Strict, model_validator
+
+from cloudsync.adapter.engine import Lock, Operation, Options, Resource, Step
+from cloudsync.adapter.specs import (
+    AnyCase,
+    At,
+    Change,
+    Children,
+    Cidr,
+    Part,
+    Result,
+    Values,
+    unwrap,
+)
+from cloudsync.opennebula.kinds.draft import Draft
+from cloudsync.opennebula.kinds.fields import BY_ID_OR_NAME, not_empty_since
+from cloudsync.opennebula.kinds.networking.rollout import RolledOut, vms_of
+from cloudsync.opennebula.kinds.spec import OpenNebulaSpec, OwnedResult, OwnedSpec
+from cloudsync.opennebula.kinds.usage import User
+from cloudsync.opennebula.session import OpenNebulaSession
+from cloudsync.opennebula.wire.documents import Document, ids_in, names_in
+from cloudsync.opennebula.wire.objects import NETWORK, SECURITY_GROUP, TEMPLATE, VM
+from cloudsync.opennebula.wire.templates import Vector, vectors
+
+if TYPE_CHECKING:  # Networks refer to security groups too. pydantic finds these in the package.
+    from cloudsync.opennebula.kinds.networking.network import VirtualNetwork, VirtualNetworkResult
+
+_MEANING = (
+    "RULE_TYPE",
+    "PROTOCOL",
+    "RANGE",
+    "IP",
+    "SIZE",
+    "NETWORK_ID",
+    "ICMP_TYPE",
+    "ICMPV6_TYPE",
+)
+_PORTS_IN_A_RULE = 15
+_ONLY_THOSE_THAT_FAILED = True
+
+
+def _port(value: Any) -> str:
+    found = re.fullmatch(r"(\d{1,5})(?:[-:](\d{1,5}))?", str(value), re.ASCII)
+    ends = [int(end) for end in found.groups() if end] if found else []
+    if not ends or ends != sorted(ends) or ends[-1] > 65535:
+        raise ValueError(f"expected a port such as 22, or a range such as '80-90', got {value!r}")
+    return "-".join(map(str, ends))
+
+
+def _fields_of(stored: Vector) -> dict[str, Any]:
+    """From a rule as a result has it."""
+    rule = {key: value for key, value in stored.items() if value}
+    fields: dict[str, Any] = {"direction": rule.get("RULE_TYPE"), "protocol": rule.get("PROTOCOL")}
+    if "RANGE" in rule:
+        fields["ports"] = names_in(rule["RANGE"])
+    numbers = {"NETWORK_ID": "network", "ICMP_TYPE": "icmp_type", "ICMPV6_TYPE": "icmp_type"}
+    fields |= {field: int(rule[key]) for key, field in numbers.items() if key in rule}
+    blocks = []
+    if "IP" in rule:
+        first = ipaddress.ip_address(rule["IP"])
+        last = first + int(rule.get("SIZE", 1)) - 1
+        blocks = list(ipaddress.summarize_address_range(first, last))
+        fields["addresses"] = str(blocks[0])
+    if len(blocks) > 1 or "MAC" in rule:
+        raise ValueError("a SecurityRule cannot say these addresses, which are no CIDR range")
+    return fields
+
+
+class SecurityRule(Part):
+    """Traffic to admit. A rule has no name, so all of its fields together tell it from others."""
+
+    direction: AnyCase[Literal["inbound", "outbound"]]
+    """As seen from the VM."""
+    protocol: AnyCase[Literal["tcp", "udp", "icmp", "icmpv6", "ipsec", "all"]]
+    """Only `"tcp"` and `"udp"` take `ports`."""
+    ports: (
+        Annotated[
+            Values[Annotated[int | str, BeforeValidator(_port)]],
+            not_empty_since("OpenNebula would admit every port. If that is meant, leave it out"),
+        ]
+        | None
+    ) = None
+    """Such as `[22, "8000-8100"]`. All, if it is left out."""
+    addresses: Cidr | None = None
+    """The other side. Anywhere, unless this or `network` is given."""
+    network: (
+        Annotated["VirtualNetwork | VirtualNetworkResult | int | str", BY_ID_OR_NAME] | None
+    ) = None
+    """The other side, as all the addresses of a network. In place of `addresses`."""
+    icmp_type: Annotated[int, Strict(), Field(ge=0, le=255)] | None = None
+    """For `"icmp"` and `"icmpv6"`, such as 8 for a ping. All by default."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_result(cls, value: Any) -> Any:
+        return _fields_of(value) if isinstance(value, dict) and "RULE_TYPE" in value else value
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.ports and self.protocol not in ("tcp", "udp"):
+            raise ValueError("ports= is only for tcp and udp")
+        if sum(1 + str(port).count("-") for port in self.ports or ()) > _PORTS_IN_A_RULE:
+            raise ValueError(f"a rule takes {_PORTS_IN_A_RULE} ports, and a range counts as two")
+        if self.icmp_type is not None and not self.protocol.startswith("icmp"):
+            raise ValueError("icmp_type= is only for icmp and icmpv6")
+        if self.addresses and self.network is not None:
+            raise ValueError("give either addresses= or network=, not both")
+        if self.addresses and ipaddress.ip_network(self.addresses).num_addresses >= 2**32:
+            raise ValueError("a rule takes under 2**32 addresses. For anywhere, give none")
+        return self
+
+
+if TYPE_CHECKING:
+    _GivenRule: TypeAlias = SecurityRule | Vector
+else:
+    _GivenRule = SecurityRule
+
+
+class SecurityGroupResult(OwnedResult):
+    """A security group as it was last seen."""
+
+    rules: tuple[dict[str, str], ...]
+    """In oned's own terms, which can say more than a `SecurityRule`."""
+    vms: tuple[int, ...]
+    """The ids of the VMs that use it."""
+
+
+class SecurityGroup(OwnedSpec):
+    """A security group. With `rules`, `ensure` returns once its running VMs have them."""
+
+    _noun = "security group"
+    _api = SECURITY_GROUP
+    _result = SecurityGroupResult
+    _structured = ("RULE",)
+
+    rules: Annotated[Children[_GivenRule] | None, At()] = None
+    """They are added to those that it has. `Exactly` also removes the rest."""
+
+    def _bind(self, session: OpenNebulaSession, op: Operation, options: Options) -> "_Group":
+        return _Group(self, session, op, options)
+
+    @classmethod
+    def _details(cls, state: Document) -> dict[str, Any]:
+        return {"rules": state.vectors("TEMPLATE/RULE"), "vms": vms_of(state)}
+
+
+SecurityGroupReference = Annotated[SecurityGroup | SecurityGroupResult | int | str, BY_ID_OR_NAME]
+
+
+class _Group(RolledOut[SecurityGroup, SecurityGroupResult]):
+    referrers = (TEMPLATE, NETWORK)
+    _applied = False
+
+    async def steps_for(self, state: Document, draft: Draft) -> list[Step]:
+        # An update goes out to all of its VMs, those that failed before among them.
+        if update := self.update(state, draft):
+            return [update]
+        failed = state.numbers("ERROR_VMS/ID")
+        if self.spec.rules is None or not failed or self._applied:
+            return []
+        changes = [Change("vms_without_the_rules", failed, [])]
+        return [self.step("commit", "commit", state.id, _ONLY_THOSE_THAT_FAILED, changes=changes)]
+
+    async def after(self, verb: str, id: int | None) -> None:
+        self._applied |= verb in ("update", "commit")
+
+    async def ready(self, state: Document) -> Document:
+        return state if self.spec.rules is None else await self.until_applied(state, "rules")
+
+    def users(self, state: Document) -> list[User]:
+        return [User(VM, id) for id in vms_of(state)]
+
+    def is_referred_to(self, state: Document, user: Document) -> bool:
+        parts = [user.vector("TEMPLATE"), *user.vectors("TEMPLATE/*"), *user.vectors("AR_POOL/AR")]
+        return any(state.id in ids_in(part.get("SECURITY_GROUPS", "")) for part in parts)
+
+    async def add_to(self, draft: Draft, state: Document | None) -> None:
+        rules, exactly = cast("tuple[Sequence[SecurityRule], bool]", unwrap(self.spec.rules or ()))
+        wanted = {rule_summary(vector): vector for vector in [await self._vector(x) for x in rules]}
+        have = {rule_summary(vector): vector for vector in vectors(draft.before, "RULE")}
+        dropped = [key for key in have if exactly and key not in wanted]
+        added = {key: vector for key, vector in wanted.items() if key not in have}
+        if added or dropped:
+            draft.put(
+                "RULE",
+                [vector for key, vector in (have | added).items() if key not in dropped],
+                *(Change(f"rules.{key}", True, False) for key in dropped),
+                *(Change(f"rules.{key}", False, True) for key in added),
+            )
+
+    async def _vector(self, rule: SecurityRule) -> Vector:
+        vector = {"RULE_TYPE": rule.direction.upper(), "PROTOCOL": rule.protocol.upper()}
+        if rule.ports:
+            vector["RANGE"] = ",".join(map(str, rule.ports)).replace("-", ":")
+        if rule.addresses:
+            block = ipaddress.ip_network(rule.addresses)
+            vector |= {"IP": str(block.network_address), "SIZE": str(block.num_addresses)}
+        if rule.network is not None:
+            vector["NETWORK_ID"] = str((await self.resolve(NETWORK, rule.network)).id)
+        if rule.icmp_type is not None:
+            vector[f"{rule.protocol.upper()}_TYPE"] = str(rule.icmp_type)
+        return vector
+
+
+def rule_summary(rule: Vector) -> str:
+    """Equal for rules that admit the same, however they are spelt."""
+    rule = rule | {"RANGE": ",".join(sorted(names_in(rule.get("RANGE", ""))))}
+    words = (
+        rule[key] if key in _MEANING[:2] else f"{key}={rule[key]}"
+        for key in _MEANING
+        if rule.get(key)
+    )
+    return " ".join(words).lower()
+
+
+class _RuleResult(Result):
+    id: str
+
+
+class AdmittedRule(OpenNebulaSpec):
+    """One rule of a group by itself, so that a temporary stack can take it out again."""
+
+    _noun = "rule"
+    _layer = 5
+    _result = _RuleResult
+
+    id: str
+    """Its group's id, a slash and its summary."""
+    name: None = None
+
+    def _bind(self, session: OpenNebulaSession, op: Operation, options: Options) -> "_Rule":
+        return _Rule(self.id, session, op)
+
+
+class _Rule(Resource[Document, Result]):
+    """Its state is its group's, for as long as the group has it."""
+
+    def __init__(self, id: str, session: OpenNebulaSession, op: Operation) -> None:
+        group, _, self._summary = id.partition("/")
+        self._id = id
+        self._group = SecurityGroup(id=int(group))._bind(session, op, Options())
+
+    async def locks(self, *, deleting: bool) -> Sequence[Lock]:
+        return await self._group.locks(deleting=False)
+
+    async def read(self) -> Document | None:
+        group = await self._group.read()
+        summaries = map(rule_summary, group.vectors("TEMPLATE/RULE")) if group else ()
+        return group if self._summary in summaries else None
+
+    async def plan(self, state: Document | None) -> list[Step]:
+        return []
+
+    async def next_removal(self, state: Document) -> Step | None:
+        draft = Draft(state.template("TEMPLATE"))
+        rules = vectors(draft.before, "RULE")
+        draft.put("RULE", [rule for rule in rules if rule_summary(rule) != self._summary])
+        return self._group.update(state, draft)
+
+    def result(self, state: Document) -> Result:
+        return _RuleResult(id=self._id, name=self._summary)

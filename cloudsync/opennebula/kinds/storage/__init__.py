@@ -1,0 +1,1 @@
+"""What datastores hold."""

@@ -1,0 +1,183 @@
+"""Images."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import AfterValidator, model_validator
+
+from cloudsync.adapter.engine import LookAgain, Operation, Options, Step, refused
+from cloudsync.adapter.errors import InvalidSpec, OperationFailed
+from cloudsync.adapter.specs import AnyCase, At, Change, Count, Flag, Hidden, require
+from cloudsync.opennebula.kinds.draft import Draft
+from cloudsync.opennebula.kinds.fields import BY_ID_OR_NAME, IdOrName, Key, Word
+from cloudsync.opennebula.kinds.finding import Finder
+from cloudsync.opennebula.kinds.resource import OwnedResource, cannot_change
+from cloudsync.opennebula.kinds.spec import OwnedResult, OwnedSpec, refers_to
+from cloudsync.opennebula.kinds.usage import User
+from cloudsync.opennebula.session import OpenNebulaSession
+from cloudsync.opennebula.wire.documents import Document
+from cloudsync.opennebula.wire.objects import DATASTORE, IMAGE, TEMPLATE, VM
+from cloudsync.opennebula.wire.states import Phase, status, summary
+
+_SOURCE_S_DATASTORE = -1
+_NEVER_PERSISTENT = ("cdrom", "kernel", "ramdisk", "context")
+
+ImageType = Literal[
+    "os", "cdrom", "datablock", "kernel", "ramdisk", "context", "backup", "filesystem"
+]
+"""In the order of oned's numbers."""
+_TYPES: dict[str, str] = {str(number): name for number, name in enumerate(get_args(ImageType))}
+_TYPE = Key("./TYPE", immutable=True, read=lambda text: _TYPES.get(text, text), write=str.upper)
+_PERSISTENT = Key(
+    "./PERSISTENT", read=lambda text: text == "1", write=lambda on: "YES" if on else ""
+)
+
+
+def _hidden_if_signed(path: str) -> str:
+    """A URL can carry a login, or a token in its query."""
+    return Hidden(path) if re.match(r"\w+://([^/]*@|.*\?)", path) else path
+
+
+_Source = Annotated[Word, AfterValidator(_hidden_if_signed)]
+
+
+class ImageResult(OwnedResult):
+    """An image as it was last seen."""
+
+    datastore: int
+    """Its datastore's id."""
+    type: str
+    """In lower case, such as `"os"` or `"datablock"`."""
+    persistent: bool
+    """Whether a VM uses the image itself, and so keeps what it writes there."""
+    size_mb: int
+    """Its size in MiB."""
+
+
+class Image(OwnedSpec):
+    """A disk image. Creating one needs `clone_from`, or `datastore` with `path` or `size_mb`."""
+
+    _noun = "image"
+    _api = IMAGE
+    _result = ImageResult
+    _structured = ("PATH", "SOURCE")
+    _filled_in = ("DEV_PREFIX",)
+
+    clone_from: Annotated[
+        Annotated["Image | ImageResult | int | str", BY_ID_OR_NAME] | None, At(create_only=True)
+    ] = None
+    """The image to copy."""
+    path: Annotated[_Source | None, At(create_only=True)] = None
+    """A file or URL that the front end can read."""
+    size_mb: Annotated[Count | None, Key("./SIZE", read=int, immutable=True)] = None
+    """The size of an empty image."""
+    format: Annotated[Word | None, Key("./FORMAT", create_only=True)] = None
+    """An empty image's, such as `"qcow2"`."""
+    type: Annotated[AnyCase[ImageType] | None, _TYPE] = None
+    """By default `"datablock"` if it is empty, and as the source if it is a clone."""
+    datastore: Annotated[IdOrName | None, At(immutable=True)] = None
+    """A clone's is by default its source's."""
+    persistent: Annotated[Flag | None, _PERSISTENT] = None
+    """A clone's is by default as its source's. It cannot change while a VM uses the image."""
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if sum(each is not None for each in (self.clone_from, self.path, self.size_mb)) > 1:
+            raise ValueError("give only one of clone_from=, path= and size_mb=")
+        if self.format is not None and self.size_mb is None:
+            raise ValueError("format= goes with size_mb=: other images keep their source's")
+        if self.persistent and self.type in _NEVER_PERSISTENT:
+            raise ValueError(f"an image of type {self.type!r} cannot be persistent")
+        return self
+
+    def _bind(self, session: OpenNebulaSession, op: Operation, options: Options) -> "_Image":
+        return _Image(self, session, op, options)
+
+    @classmethod
+    def _details(cls, state: Document) -> dict[str, Any]:
+        return {"datastore": state.number("DATASTORE_ID")}
+
+
+ImageReference = Annotated[Image | ImageResult | int | str, BY_ID_OR_NAME]
+
+
+class _Image(OwnedResource[Image, ImageResult]):
+    referrers = (TEMPLATE,)
+    referred_to_as = "IMAGE"
+
+    async def create(self, name: str) -> Step:
+        spec = self.spec
+        if spec.clone_from is not None:
+            return await self._clone(name)
+        if spec.path is None and spec.size_mb is None:
+            raise InvalidSpec(
+                "it does not exist, and creating it needs clone_from=, path= or size_mb="
+            )
+        require(spec, "datastore")
+        datastore, draft = await self.resolve(DATASTORE, spec.datastore), await self.draft(None)
+        if spec.path:
+            draft.put("PATH", [spec.path])  # Not among the changes: a URL can hold a login.
+        elif spec.type is None:
+            draft.put("TYPE", ["DATABLOCK"])
+        return await self.allocate(name, draft, datastore.id)
+
+    async def _clone(self, name: str) -> Step:
+        source, datastore = await self.resolve(IMAGE, self.spec.clone_from), _SOURCE_S_DATASTORE
+        if refusal := refusal_of(source):
+            raise refusal
+        if self.spec.type not in (None, type_of(source)):
+            raise InvalidSpec(f"type: a clone has its source's, which is {type_of(source)!r}")
+        if self.spec.datastore is not None:
+            datastore = (await self.resolve(DATASTORE, self.spec.datastore)).id
+        changes = [Change("clone_from", None, source.id), *(await self.draft(None)).changes]
+        params = source.id, name, datastore
+        step = self.step("clone", "clone", *params, changes=changes, creates=True)
+
+        async def wait_for_source() -> None:
+            await self.session.watcher.until_idle(self.op, IMAGE, source, wait="blocked")
+            raise LookAgain
+
+        return replace(step, send=wait_for_source) if status(source).phase is Phase.BUSY else step
+
+    async def steps_for(self, state: Document, draft: Draft) -> list[Step | None]:
+        spec, have = self.spec, self.result(state)
+        steps: list[Step | None] = []
+        if status(state).phase is Phase.FAILED:
+            # No write mends it: enabling it would only hide that its data is missing.
+            steps.append(refused(self.failed(state), Change("state", have.state, "READY")))
+        datastore = str(have.datastore), state.text("DATASTORE")
+        if spec.datastore is not None and not refers_to(spec.datastore, *datastore):
+            steps.append(cannot_change("datastore", have.datastore, spec.datastore))
+        if change := self.change("persistent", have.persistent):
+            step = self.step(
+                "set persistent", "persistent", state.id, change.after, changes=[change]
+            )
+            steps.append(step.unless_used(self.users(state), "persistent cannot change: it"))
+        return [*steps, self.update(state, draft)]
+
+    def is_created_bare(self) -> bool:
+        return self.spec.clone_from is not None
+
+    def users(self, state: Document) -> list[User]:
+        vms = [User(VM, id) for id in state.numbers("VMS/ID")]
+        return vms + [User(IMAGE, id, "the clone") for id in state.numbers("CLONES/ID")]
+
+
+def type_of(image: Document) -> str:
+    return _TYPES.get(image.text("TYPE"), image.text("TYPE"))
+
+
+def refusal_of(image: Document | None) -> OperationFailed | None:
+    if image is None or status(image).name not in ("ERROR", "DISABLED"):
+        return None
+    message = f"image {image.id} ({image.name}) is in state {summary(image)}"
+    return OperationFailed(message, code=status(image).name)
+
+
+async def why_unusable(resource: Finder[Any, Any], ids: Collection[int]) -> str:
+    """The end of a message, on those of these images that cannot be used. oned does not say."""
+    images = await resource.session.wire.members(resource.op, IMAGE, ids) if ids else {}
+    refusals = (refusal_of(images.get(id)) for id in sorted(set(ids)))
+    return "".join(f"; {refusal.message}" for refusal in refusals if refusal)

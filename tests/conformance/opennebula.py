@@ -1,0 +1,153 @@
+from cloudsync.opennebula import (
+    AddressRange,
+    Disk,
+    Image,
+    Role,
+    SecurityGroup,
+    SecurityRule,
+    Snapshot,
+    SnapshotResult,
+    Template,
+    VirtualMachine,
+    VirtualNetwork,
+    VmGroup,
+)
+from cloudsync.opennebula.kinds.networking.security_group import AdmittedRule
+from cloudsync.opennebula.kinds.spec import OpenNebulaSpec
+from cloudsync.specs.base import kind_of, spec_of
+from cloudsync.testing import OpenNebulaSimulator
+from cloudsync.testing.opennebula import images, networks, security_groups, vm_groups, vm_templates
+from cloudsync.testing.opennebula.documents import to_plain
+from tests.conformance.samples import Cloud, Sample
+from tests.opennebula.support import call
+
+RECORDS = {
+    Image: images.Image,
+    SecurityGroup: security_groups.SecurityGroup,
+    Template: vm_templates.VmTemplate,
+    VirtualNetwork: networks.Network,
+    VmGroup: vm_groups.VmGroup,
+}
+
+
+def stored(server, spec):
+    vms = [vm for vm in server.vms() if vm["STATE"] != "6"]
+    if isinstance(spec, Snapshot):
+        found = [each for vm in vms for each in vm["TEMPLATE"].get("SNAPSHOT", ())]
+    elif isinstance(spec, VirtualMachine):
+        found = vms
+    else:
+        found = [to_plain(each.document()) for each in server._db.all(RECORDS[kind_of(spec).spec])]
+    return [each for each in found if each["NAME"] == spec.name]
+
+
+async def plant(server, result):
+    if isinstance(result, SnapshotResult):
+        return None
+    spec = type(spec_of(result))(name=result.name)
+    await call(server, spec._api.method("update"), result.id, 'BACKUP=[AT="night"]', 1)
+    return lambda: stored(server, spec)[0][spec._api.attributes_at]["BACKUP"] == {"AT": "night"}
+
+
+OWNED = {"attributes": {"TEAM": "a"}, "group": "users", "permissions": "640", "labels": ["prod"]}
+MACHINE = {
+    **OWNED,
+    "cpu": 0.5,
+    "vcpu": 2,
+    "memory_mb": 128,
+    "max_vcpu": 8,
+    "max_memory_mb": 1024,
+    "context": {"ROLE": "db"},
+    "os": {"arch": "aarch64"},
+    "graphics": {"keymap": "de"},
+    "requirements": 'CLUSTER_ID="0"',
+    "disks": [Disk(target="vdb", size_mb=64)],
+    "nics": ["public"],
+    "vm_group": "tiers",
+    "role": "web",
+}
+SIZED = {"vcpu": 1, "memory_mb": 64, "max_vcpu": 4, "max_memory_mb": 512}
+TIERS = VmGroup(name="tiers", roles=[Role(name="web"), Role(name="db")])
+MEMBERSHIP = {"vm_group": {"role": "web"}, "role": {"vm_group": "tiers"}}
+VM = VirtualMachine(
+    name="web", **SIZED, context={"ROLE": "web"}, graphics={"type": "vnc"}, permissions="660"
+)
+CLONE = Image(name="disk", clone_from="ubuntu", labels=["copy"])
+RESERVATION = VirtualNetwork(name="net", reserve_from="public", size=2)
+BY_NAME = "a template can name a device's source by name and owner, or name none"
+AS_TEXT = "a template keeps `$` variables unexpanded, and a spec would take them as literal text"
+
+CLOUD = Cloud(
+    base=OpenNebulaSpec,
+    server=OpenNebulaSimulator,
+    samples=[
+        Sample(
+            spec=Image(name="disk", datastore="default", size_mb=64, format="raw"),
+            needs=[Image(name="other", datastore="default", size_mb=8)],
+            others={
+                **OWNED,
+                "clone_from": "other",
+                "path": "/var/tmp/b.img",
+                "size_mb": 128,
+                "format": "qcow2",
+                "type": "os",
+                "datastore": "images",
+                "persistent": True,
+            },
+            instead={
+                "clone_from": CLONE,
+                "path": Image(name="disk", datastore="default", path="/var/tmp/a.img"),
+            },
+        ),
+        Sample(
+            spec=VirtualNetwork(
+                name="net", ranges=[AddressRange(first="10.9.0.1", size=9)], group="FOOBA"
+            ),
+            needs=[
+                SecurityGroup(name="closed"),
+                VirtualNetwork(name="other", ranges=[AddressRange(first="10.8.0.1", size=9)]),
+            ],
+            others={
+                **OWNED,
+                "bridge": "br9",
+                "driver": "bridge",
+                "ranges": [AddressRange(first="10.9.1.1", size=4)],
+                "held": ["10.9.0.2"],
+                "security_groups": ["closed"],
+                "reserve_from": "other",
+                "size": 4,
+            },
+            instead={"reserve_from": RESERVATION, "size": RESERVATION},
+        ),
+        Sample(
+            spec=SecurityGroup(name="firewall"),
+            others={**OWNED, "rules": [SecurityRule(direction="inbound", protocol="icmp")]},
+        ),
+        Sample(
+            spec=TIERS,
+            others={
+                **OWNED,
+                "roles": [Role(name="web", policy="affined"), Role(name="db"), Role(name="cache")],
+                "affined": [["web", "db"]],
+                "anti_affined": [["web", "db"]],
+            },
+        ),
+        Sample(
+            spec=Template(name="base", **SIZED),
+            needs=[TIERS],
+            others=MACHINE,
+            along_with=MEMBERSHIP,
+            not_in_results={"disks": BY_NAME, "nics": BY_NAME, "context": AS_TEXT},
+        ),
+        Sample(
+            spec=VM,
+            needs=[TIERS, Template(name="base", **SIZED)],
+            others={**MACHINE, "template": "base", "host": "host1", "power": "off"},
+            along_with=MEMBERSHIP,
+        ),
+        Sample(spec=Snapshot(vm="web", name="before"), needs=[VM], others={}),
+    ],
+    stored=stored,
+    plant=plant,
+    without_samples={AdmittedRule: "it only stands for a rule that a temporary stack takes out"},
+)
