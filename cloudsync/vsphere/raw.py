@@ -9,7 +9,7 @@ from cloudsync.adapter.engine import Lock, Operation, Options, Step, Target, wri
 from cloudsync.adapter.errors import Failure, InvalidSpec, NotFound, Verdict
 from cloudsync.adapter.specs import Result, spec_of, to_mask
 from cloudsync.vsphere.kinds.base import VSphereSpec, spec_class_of
-from cloudsync.vsphere.kinds.cluster.editing import ClusterEditor
+from cloudsync.vsphere.kinds.cluster.config import ClusterEditor
 from cloudsync.vsphere.kinds.entity import Entity, EntitySpec, Handle
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.codec import Ref, method_info

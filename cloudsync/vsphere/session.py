@@ -23,7 +23,7 @@ from cloudsync.vsphere.wire.clones import CloneLimits, Clones
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.decoding import reference
 from cloudsync.vsphere.wire.inventory import Inventory
-from cloudsync.vsphere.wire.reading import Reader
+from cloudsync.vsphere.wire.properties import Reader
 from cloudsync.vsphere.wire.rest import Rest
 from cloudsync.vsphere.wire.rounds import VSphereRounds
 from cloudsync.vsphere.wire.soap import Wire

@@ -174,6 +174,10 @@ class VSphereResource(Resource[State, R_co], Generic[State, R_co]):
         except (NotFound, InvalidSpec) as error:  # In a stack, what it lacks may be yet to come.
             return [refused(error, *changes)]
 
+    def result(self, state: State) -> R_co:
+        result: R_co = self.spec._result_of(state)
+        return result
+
     def name_to_create(self) -> str:
         if self.spec.name is None:
             raise NotFound(f"there is no {self.spec._label()}")

@@ -20,7 +20,7 @@ from cloudsync.adapter.engine import (
     retrying,
 )
 from cloudsync.adapter.errors import AlreadyExists, InvalidSpec, NotFound
-from cloudsync.adapter.specs import Change, NameFilter, Page, with_raw
+from cloudsync.adapter.specs import Change, Page, with_raw
 from cloudsync.vsphere.kinds.base import EntityName, VSphereResource, VSphereSpec
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire import tasks
@@ -28,13 +28,15 @@ from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.decoding import reference
 from cloudsync.vsphere.wire.inventory import unescape
 from cloudsync.vsphere.wire.properties import (
+    PAGE,
     Found,
     Properties,
     Query,
+    Shape,
     as_object_content,
+    plain_shape,
     retrieve_existing,
 )
-from cloudsync.vsphere.wire.reading import Shape
 
 
 @dataclass(frozen=True)
@@ -55,17 +57,7 @@ E = TypeVar("E", bound=Entity)
 
 _HOLDERS = {vim.Folder: vim.Datacenter, vim.ResourcePool: vim.ComputeResource}
 """What vCenter's own folders and root pools lie in, and so what their results give as `parent`."""
-_PAGE = 300
-_NAME = Shape("names", Query({vim.ManagedEntity: ["name"]}), lambda own, found: own)
-
-
-@cache
-def _shape(type: Any, parent: str, paths: tuple[str, ...]) -> Shape[Entity]:
-    def build(own: Properties, found: Found) -> Entity:
-        return Entity(own.ref, own, own.get(parent), tasks.unfinished(own, found))
-
-    wanted = {type: ("name", parent, "recentTask", *paths), vim.Task: tasks.SUMMARY}
-    return Shape(f"the state of a {type._wsdlName}", Query(wanted, [tasks.RECENT]), build)
+_NAME = plain_shape(vim.ManagedEntity, ("name",))
 
 
 class EntitySpec(VSphereSpec):
@@ -87,8 +79,14 @@ class EntitySpec(VSphereSpec):
     async def _find_parent(self, session: VSphereSession, op: Operation) -> Ref: ...
 
     @classmethod
+    @cache
     def _shape(cls) -> Shape[Any]:
-        return _shape(cls._type, cls._parent_path, cls._paths)
+        def build(own: Properties, found: Found) -> Entity:
+            return Entity(own.ref, own, own.get(cls._parent_path), tasks.unfinished(own, found))
+
+        paths = "name", cls._parent_path, "recentTask", *cls._paths
+        query = Query({cls._type: paths, vim.Task: tasks.SUMMARY}, [tasks.RECENT])
+        return Shape(f"the state of a {cls._type._wsdlName}", query, build)
 
     @classmethod
     def _describe(cls, own: Mapping[str, Any]) -> dict[str, Any]:
@@ -108,8 +106,8 @@ class EntitySpec(VSphereSpec):
         if cursor is None:
             cluster = getattr(filters, "cluster", None)
             within = cluster and await session.inventory.cluster(op, cluster)
-            cursor = await matching(session, op, cls._type, filters, within)
-        page = await page_of(session, op, cls._shape(), cursor)
+            cursor = await session.inventory.matching(op, cls._type, filters, within)
+        page = await session.reader.page(op, cls._shape(), cursor)
         return Page([cls._result_of(each) for each in page.members], page.cursor)
 
     @classmethod
@@ -127,8 +125,8 @@ class EntitySpec(VSphereSpec):
         query = Query({cls._type: ("name", cls._parent_path, *cls._mark_paths)})
         root = (await session.wire.content(op)).rootFolder
         refs = await session.inventory.every(op, cls._type, root)
-        for start in range(0, len(refs), _PAGE):
-            read = partial(retrieve_existing, session.wire, op, refs[start : start + _PAGE], query)
+        for start in range(0, len(refs), PAGE):
+            read = partial(retrieve_existing, session.wire, op, refs[start : start + PAGE], query)
             for own in (await retrying(op, read)).values():
                 if "name" in own:
                     yield own
@@ -234,33 +232,7 @@ class EntityResource(VSphereResource[E, R_co], Handle[E], Generic[E, R_co]):
         stack = self.options.stack
         return stack is not None and self.spec._is_marked(state.own, stack)
 
-    def result(self, state: E) -> R_co:
-        result: R_co = self.spec._result_of(state)
-        return result
-
     async def labels_of(self, refs: Sequence[Ref]) -> list[str]:
         """For a message about what it holds."""
-        return [
-            f"{each.ref._wsdlName} {unescape(each.get('name', each.ref._moId))}"
-            for each in await self.session.reader.each(self.op, _NAME, refs)
-        ]
-
-
-async def matching(
-    session: VSphereSession, op: Operation, type: Any, filters: NameFilter, within: Ref | None
-) -> list[Ref]:
-    """What a listing is to read. Names are read only if there is a pattern to match them to."""
-    if filters.name is None:
-        return await session.inventory.every(op, type, within)
-    names = await session.inventory.names(op, type, within)
-    return [ref for name, refs in names.items() if filters.admits(name) for ref in refs]
-
-
-async def page_of(
-    session: VSphereSession, op: Operation, shape: Shape[E], refs: Sequence[Ref]
-) -> Page[Any]:
-    """The first of `refs` as they are now, and the rest as the cursor.
-
-    The server's own tokens would not do: they work once, and die with the session.
-    """
-    return Page(await session.reader.each(op, shape, refs[:_PAGE]), refs[_PAGE:] or None)
+        named = await self.session.reader.each(self.op, _NAME, refs)
+        return [f"{it.ref._wsdlName} {unescape(it.get('name', it.ref._moId))}" for it in named]

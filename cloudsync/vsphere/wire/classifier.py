@@ -15,6 +15,7 @@ from cloudsync.adapter.errors import (
     in_use,
 )
 
+# What each fault means is in govmomi's `vim25/types` and in the API reference.
 # Subclasses come before their bases. The number is for how many seconds the fault may recur.
 _RULES: list[tuple[Any, Verdict, type[CloudsyncError], float | None]] = [
     (vim.fault.NotAuthenticated, Verdict.LOG_IN, AuthenticationFailed, None),

@@ -8,6 +8,7 @@ that we want: from a reply that was lost, or from a run that crashed.
 import asyncio
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pyVmomi import vim
 
@@ -15,15 +16,14 @@ from cloudsync.adapter.engine import Operation
 from cloudsync.vsphere.wire import tasks
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.encoding import Rendered
-from cloudsync.vsphere.wire.reading import Reader
+from cloudsync.vsphere.wire.properties import Reader
 from cloudsync.vsphere.wire.soap import Wire
 from cloudsync.vsphere.wire.watcher import Watcher
 
 _REMEMBERED = 100
 
 
-@dataclass(frozen=True)
-class CloneLimits:
+class CloneLimits(NamedTuple):
     per_host: int
     per_datastore: int | None
 
@@ -42,25 +42,22 @@ class Order:
     datastore: Ref | None
 
 
-class _Places:
+class _Limit:
     """So many clones at once for each host, or for each datastore, in order of arrival."""
 
     def __init__(self, what: str, limit: int | None) -> None:
-        self._what = what
-        self._limit = limit
-        self._free: dict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(limit or 0)
-        )
+        self._what = f"one of the {limit} places for clones {what}"
+        self._free = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(limit or 0))
+        self._applies = limit is not None
 
-    async def take(self, op: Operation, where: Ref | None) -> None:
-        if where is not None and self._limit is not None:
+    async def acquire(self, op: Operation, where: Ref | None) -> None:
+        if where is not None and self._applies:
             free = self._free[where._moId]
-            what = f"one of the {self._limit} places for clones {self._what} {where._moId}"
-            with op.waiting("blocked" if free.locked() else "reply", what):
+            with op.waiting("blocked" if free.locked() else "reply", f"{self._what} {where._moId}"):
                 await free.acquire()
 
-    def give_back(self, where: Ref | None) -> None:
-        if where is not None and self._limit is not None:
+    def release(self, where: Ref | None) -> None:
+        if where is not None and self._applies:
             self._free[where._moId].release()
 
 
@@ -71,8 +68,8 @@ class Clones:
         self._wire = wire
         self._reader = reader
         self._watcher = watcher
-        self._hosts = _Places("from host", limits.per_host)
-        self._datastores = _Places("to datastore", limits.per_datastore)
+        self._hosts = _Limit("from host", limits.per_host)
+        self._datastores = _Limit("to datastore", limits.per_datastore)
         self._unanswered: set[asyncio.Future[str | None]] = set()
         self._ours: set[str] = set()
         self._ended: deque[str] = deque(maxlen=_REMEMBERED)
@@ -80,15 +77,15 @@ class Clones:
 
     async def run(self, op: Operation, order: Order) -> Ref | None:
         """Wait for a place, send the request, and follow its task to the new VM."""
-        await self._hosts.take(op, order.host)
+        await self._hosts.acquire(op, order.host)
         try:
-            await self._datastores.take(op, order.datastore)
+            await self._datastores.acquire(op, order.datastore)
             try:
                 return await self._clone(op, order)
             finally:
-                self._datastores.give_back(order.datastore)
+                self._datastores.release(order.datastore)
         finally:
-            self._hosts.give_back(order.host)
+            self._hosts.release(order.host)
 
     async def wait_for_unexplained(self, op: Operation, source: Ref) -> bool:
         """Whether there were any. Those that start later cannot be the one that we look for.

@@ -21,11 +21,11 @@ from cloudsync.adapter.errors import (
     Verdict,
     missing,
 )
+from cloudsync.adapter.specs import NameFilter
 from cloudsync.adapter.wire import listing
 from cloudsync.vsphere.wire import properties
 from cloudsync.vsphere.wire.codec import Ref
-from cloudsync.vsphere.wire.properties import Found, Query
-from cloudsync.vsphere.wire.reading import Reader
+from cloudsync.vsphere.wire.properties import Found, Query, Reader
 from cloudsync.vsphere.wire.soap import Login, Wire
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ _MEMBERS = Query({vim.view.ContainerView: ["view"]})
 
 
 def escape(name: str) -> str:
-    """A name as vCenter stores it."""
+    """A name as vCenter stores it (API reference)."""
     return name.replace("%", "%25").replace("/", "%2f").replace("\\", "%5c")
 
 
@@ -148,6 +148,15 @@ class Inventory:
         """As `names`, but in one request however many there are."""
         return self._view(op, "the id", type, within, _MEMBERS, _members)
 
+    async def matching(
+        self, op: Operation, type: Any, filters: NameFilter, within: Ref | None
+    ) -> list[Ref]:
+        """What a listing is to read. Names are read only if there is a pattern to match."""
+        if filters.name is None:
+            return await self.every(op, type, within)
+        names = await self.names(op, type, within)
+        return [ref for name, refs in names.items() if filters.admits(name) for ref in refs]
+
     async def _among(self, parent: Ref, op: Operation, wanted: list[str]) -> Names:
         in_folder = isinstance(parent, vim.Folder)
         names = Names()
@@ -189,7 +198,7 @@ class Inventory:
         return await self._rounds.ask(op, f"the object at {path}", None, attempt)
 
     async def _with_its_path(self, op: Operation, group: Ref) -> dict[Ref, str]:
-        """NSX port groups can share a path, for which vCenter returns any one of them."""
+        """NSX port groups can share a path (govmomi's finder), and vCenter returns any one."""
         own = await self._reader.values(op, group, "name", "parent")
         folder, name = own["parent"], unescape(own["name"])
         what = f"all names in {folder._moId}"
@@ -208,23 +217,15 @@ class Inventory:
         if within is None and self._datacenter and type is not vim.Datacenter:
             within = await self._find_datacenter(op)
         scope = f"every {type._wsdlName}" + (f" in {within._moId}" if within else "")
-        return await self._rounds.ask(
-            op,
-            f"{asked} of {scope}",
-            None,
-            partial(self._read_view, scope, type, within, query, build),
-        )
+
+        async def attempt(shared: Operation, _: object) -> T:
+            return build(await self._read_view(shared, scope, type, within, query))
+
+        return await self._rounds.ask(op, f"{asked} of {scope}", None, attempt)
 
     async def _read_view(
-        self,
-        scope: str,
-        type: Any,
-        within: Ref | None,
-        query: Query,
-        build: Callable[[Found], T],
-        op: Operation,
-        _: object,
-    ) -> T:
+        self, op: Operation, scope: str, type: Any, within: Ref | None, query: Query
+    ) -> Found:
         login = await self._wire.login(op)
         self._reading[scope] += 1
         try:
@@ -247,7 +248,7 @@ class Inventory:
         idle = (each for each in login.views if each not in self._reading)
         if len(login.views) > _KEPT_VIEWS and (oldest := next(idle, None)):
             await self._destroy(op, login, login.views.pop(oldest))
-        return build(found)
+        return found
 
     async def _kept_view(
         self, op: Operation, login: Login, scope: str, type: Any, within: Ref | None

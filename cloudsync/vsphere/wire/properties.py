@@ -1,17 +1,18 @@
-"""Reading properties through the session's property collector."""
+"""Fresh reads of objects' properties, sent together when many calls make them at once."""
 
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NoReturn
+from functools import lru_cache, partial
+from typing import Any, Generic, NoReturn, TypeVar
 
 from lxml import etree
 from pyVmomi import vim, vmodl
 from pyVmomi.VmomiSupport import ManagedObject
 
-from cloudsync.adapter.engine import Operation
-from cloudsync.adapter.errors import Failure, OperationFailed, Verdict
+from cloudsync.adapter.engine import Operation, Rounds, retrying
+from cloudsync.adapter.errors import Failure, NotFound, OperationFailed, Verdict
+from cloudsync.adapter.specs import Page
 from cloudsync.adapter.wire import limits, parse_xml
 from cloudsync.vsphere.wire.classifier import classify
 from cloudsync.vsphere.wire.codec import Codec, Ref
@@ -19,6 +20,11 @@ from cloudsync.vsphere.wire.decoding import Element, value_of
 from cloudsync.vsphere.wire.encoding import Rendered, render, unchecked
 from cloudsync.vsphere.wire.rounds import map_gently
 from cloudsync.vsphere.wire.soap import Wire
+
+T = TypeVar("T")
+
+PAGE = 300
+"""Objects in one read of a listing or a search."""
 
 _Collector = vmodl.query.PropertyCollector
 _OPTIONS = _Collector.RetrieveOptions(maxObjects=1000)
@@ -100,7 +106,7 @@ Found = dict[str, Properties]
 
 
 def refuse_if_logged_out(missing: Iterable[Any]) -> None:
-    """With an expired session a read succeeds, and says so only beside each property."""
+    """With an expired session a read succeeds, and says so only beside each property (vcsim)."""
     for each in missing:
         if isinstance(each.fault, vim.fault.NotAuthenticated):
             raise classify(each.fault)
@@ -177,3 +183,74 @@ def vanished(failure: Failure) -> Failure:
 def as_object_content(ref: Ref, values: Mapping[str, Any]) -> Any:
     known = [vmodl.DynamicProperty(name=k, val=v) for k, v in values.items() if v is not None]
     return _Collector.ObjectContent(obj=ref, propSet=known)
+
+
+@dataclass(frozen=True)
+class Shape(Generic[T]):
+    """What to read of an object, and what to make of it."""
+
+    what: str
+    """Describes it, and tells it from every other shape."""
+    query: Query
+    build: Callable[[Properties, Found], T]
+    """Gets the object's own properties, and those of all that was read with it."""
+
+
+@dataclass(frozen=True)
+class _Read(Generic[T]):
+    """One reply. Those who read one object together share one value."""
+
+    shape: Shape[T]
+    found: Found
+    built: dict[str, T] = field(default_factory=dict)
+
+    def value_of(self, ref: Ref) -> T | None:
+        id = ref._moId
+        if id not in self.built and (own := self.found.get(id)) is not None:
+            self.built[id] = self.shape.build(own.checked(), self.found)
+        return self.built.get(id)
+
+
+class Reader:
+    def __init__(self, wire: Wire, rounds: Rounds) -> None:
+        self._wire = wire
+        self._rounds = rounds
+
+    async def get(self, op: Operation, shape: Shape[T], ref: Ref) -> T | None:
+        """`None` if it does not exist."""
+        read = await self._rounds.ask(op, shape.what, ref, partial(self._fetch, shape))
+        return read.value_of(ref)
+
+    async def require(self, op: Operation, shape: Shape[T], ref: Ref) -> T:
+        read = await self._rounds.ask(op, shape.what, ref, partial(self._fetch, shape))
+        if (value := read.value_of(ref)) is None:
+            raise NotFound(f"there is no {ref._wsdlName} {ref._moId}")
+        return value
+
+    def values(self, op: Operation, ref: Ref, *paths: str) -> Awaitable[Properties]:
+        return self.require(op, plain_shape(ref.__class__, paths), ref)
+
+    async def each(self, op: Operation, shape: Shape[T], refs: Sequence[Ref]) -> list[T]:
+        """Those that still exist, in one read of their own."""
+        found = await retrying(op, lambda: retrieve_existing(self._wire, op, refs, shape.query))
+        present = (found[ref._moId] for ref in refs if ref._moId in found)
+        return [shape.build(own.checked(), found) for own in present]
+
+    async def page(self, op: Operation, shape: Shape[Any], refs: Sequence[Ref]) -> Page[Any]:
+        """The rest of `refs` is the cursor: a server's token works once, and in one session."""
+        return Page(await self.each(op, shape, refs[:PAGE]), refs[PAGE:] or None)
+
+    async def absent(self, op: Operation, entities: Sequence[Ref]) -> set[str]:
+        """The ids of those that no longer exist. One that we may not read still does."""
+        query = Query({vim.ManagedEntity: ["name"]})
+        found = await retrying(op, lambda: retrieve_existing(self._wire, op, entities, query))
+        return {ref._moId for ref in entities} - found.keys()
+
+    async def _fetch(self, shape: Shape[T], op: Operation, refs: list[Ref]) -> _Read[T]:
+        return _Read(shape, await retrieve_existing(self._wire, op, refs, shape.query))
+
+
+@lru_cache(maxsize=64)
+def plain_shape(kind: Any, paths: tuple[str, ...]) -> Shape[Properties]:
+    what = f"{', '.join(paths)} of a {kind._wsdlName}"
+    return Shape(what, Query({kind: paths}), lambda own, found: own)

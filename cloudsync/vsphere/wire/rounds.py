@@ -1,4 +1,4 @@
-"""How much is read and decoded at once, which bounds the work of one turn of the loop."""
+"""How much is read and decoded at once, which bounds the work of one event loop pass."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -14,7 +14,7 @@ V = TypeVar("V")
 OBJECTS_AT_ONCE = 100
 """In one read, or in one set of updates."""
 _LONGEST_PAUSE = 0.1
-_MOST_TURNS = 64
+_MOST_YIELDS = 64
 
 
 class VSphereRounds(Rounds):
@@ -22,7 +22,7 @@ class VSphereRounds(Rounds):
         super().__init__(session, limit=OBJECTS_AT_ONCE)
 
     def _new_line(self, limit: float) -> Line:
-        return _PatientLine(limit)
+        return _GatheringLine(limit)
 
     def _may_concern_one(self, error: Exception) -> bool:
         """A refusal for want of rights on one object must not fail those who asked for others."""
@@ -30,11 +30,11 @@ class VSphereRounds(Rounds):
         return fatal and isinstance(getattr(error, "error", None), OperationFailed)
 
 
-class _PatientLine(Line):
+class _GatheringLine(Line):
     async def before_round(self) -> None:
-        """Callers that were woken in slices come to their next question one slice in each turn."""
+        """Let calls join for as long as each pass of the event loop brings a whole group more."""
         arrived = 0
-        for _ in range(_MOST_TURNS if self._rounds else 0):
+        for _ in range(_MOST_YIELDS if self._rounds else 0):
             if len(self._rounds[0].answers) < arrived + WAITERS_PER_TURN:
                 return
             arrived = len(self._rounds[0].answers)

@@ -101,7 +101,7 @@ class Wire:
             await self.send(op, "Logout", login.content.sessionManager, {}, login=login)
 
     async def _log_in(self, op: Operation) -> Login:
-        """From a clean slate: vCenter refuses a login that carries a live session's cookie."""
+        """Without the old cookie: a login on a live session is refused (seen on vcsim)."""
         versions = self._session.url / "vimServiceVersions.xml"
         request = Request(what="the API's versions", method="GET", url=versions, headers={})
         login = Login(await self._session.transport.send(op, request, Codec.for_server))

@@ -8,8 +8,7 @@ from cloudsync.adapter.engine import Operation
 from cloudsync.adapter.errors import Failure, OutcomeUnknown, Verdict
 from cloudsync.vsphere.wire.classifier import classify
 from cloudsync.vsphere.wire.codec import Ref
-from cloudsync.vsphere.wire.properties import Found, Properties, Query
-from cloudsync.vsphere.wire.reading import Shape
+from cloudsync.vsphere.wire.properties import Found, Properties, Query, Shape
 from cloudsync.vsphere.wire.watcher import Watcher
 
 RECENT = vim.ManagedEntity, "recentTask"
@@ -22,23 +21,17 @@ def unfinished(entity: Properties, found: Found) -> list[Properties]:
     return [task for task in recent if task and _progress(task)]
 
 
-IN_PROGRESS = Shape(
-    "the tasks in progress",
-    Query({vim.ManagedEntity: ["recentTask"], vim.Task: (*SUMMARY, "info.reason")}, [RECENT]),
-    unfinished,
-)
-ALL_IN_PROGRESS = Shape(
-    "all the tasks in progress",
-    Query(
-        {vim.TaskManager: ["recentTask"], vim.Task: (*SUMMARY, "info.reason")},
-        [(vim.TaskManager, "recentTask")],
-    ),
-    unfinished,
-)
+def _in_progress(what: str, holder: Any) -> Shape[list[Properties]]:
+    paths = {holder: ["recentTask"], vim.Task: (*SUMMARY, "info.reason")}
+    return Shape(what, Query(paths, [(holder, "recentTask")]), unfinished)
+
+
+IN_PROGRESS = _in_progress("the tasks in progress", vim.ManagedEntity)
+ALL_IN_PROGRESS = _in_progress("all the tasks in progress", vim.TaskManager)
 
 
 def is_clone(task: Properties) -> bool:
-    """A clone's task belongs to its source, and leaves the source free for other work."""
+    """A clone's task belongs to its source (seen on vcsim), which stays free for other work."""
     return str(task.get("info.descriptionId")).startswith("VirtualMachine.clone")
 
 

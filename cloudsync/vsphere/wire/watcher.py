@@ -5,24 +5,38 @@ start again with a new collector, and read everything that is awaited afresh.
 """
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from pyVmomi import vim
+from pyVmomi import vim, vmodl
 
 from cloudsync.adapter.engine import Operation, Retrier, Session, now, watching
 from cloudsync.adapter.errors import AuthenticationFailed, Failure, Verdict
 from cloudsync.vsphere.wire import obstacles, properties
 from cloudsync.vsphere.wire.classifier import classify
 from cloudsync.vsphere.wire.codec import Ref
-from cloudsync.vsphere.wire.collector import WATCHED, Collector
 from cloudsync.vsphere.wire.properties import Found, Properties, Query
 from cloudsync.vsphere.wire.rounds import OBJECTS_AT_ONCE, gather_more, map_gently
-from cloudsync.vsphere.wire.soap import Wire
+from cloudsync.vsphere.wire.soap import Login, Wire
 
+GUEST = (
+    *("runtime.powerState", *obstacles.PATHS),
+    *("guest.net", "guest.ipStack", "guest.customizationInfo"),
+)
+SIGNS_OF_CHANGE = ("name", "runtime.host", "config.changeVersion")
+"""When one of these changes, a VM's other properties are worth reading again."""
+# Narrow paths, because the whole `info` of some tasks does not decode (seen on vcsim).
+WATCHED = {
+    vim.Task: ("info.state", "info.progress", "info.error", "info.result"),
+    vim.VirtualMachine: GUEST + SIGNS_OF_CHANGE,
+}
+_POLL_SECONDS = 30  # Under the idle limit of common proxies and load balancers.
+_OPTIONS = vmodl.query.PropertyCollector.WaitOptions(
+    maxWaitSeconds=_POLL_SECONDS, maxObjectUpdates=OBJECTS_AT_ONCE
+)
 _ENTER_SECONDS = 2
 _QUERY = Query(WATCHED)
 _SLOW_TASK_SECONDS = 5
@@ -38,6 +52,68 @@ _VMS_OF_TASKS = Query(
 _Waiter = watching.Waiter[Ref, Properties | None]
 _Refs = dict[str, Ref]
 """By id, in order of arrival."""
+
+
+class _Collector:
+    """A private property collector over one list view. Each of its methods is one attempt."""
+
+    def __init__(self, wire: Wire, op: Operation, login: Login) -> None:
+        self._wire = wire
+        self._op = op
+        self._login = login
+        self._ref: Ref = None
+        self._version = ""
+        self.view: Ref = None
+        self.answered = False
+        """Whether a poll has ever worked."""
+
+    async def create(self) -> None:
+        content = self._login.content
+        self._ref = await self._call("CreatePropertyCollector", content.propertyCollector)
+        self.view = await self._call("CreateListView", content.viewManager)
+        query = Query(WATCHED, [(vim.view.ListView, "view")])
+        spec = query.filter_spec(self._login.codec, [self.view], skip=True)
+        await self._call("CreateFilter", self._ref, spec=spec, partialUpdates=False)
+
+    async def destroy(self) -> None:
+        with suppress(Failure):  # They die with the session in any case.
+            if self._ref:
+                await self._call("DestroyPropertyCollector", self._ref)
+            if self.view:
+                await self._call("DestroyView", self.view)
+
+    async def modify_view(self, new: Mapping[str, Ref], old: Mapping[str, Ref]) -> list[str]:
+        """Returns the ids of those that could not be added."""
+        add, remove = dict(new), dict(old)
+        while add or remove:
+            try:
+                changes = {"add": list(add.values()), "remove": list(remove.values())}
+                for left_out in await self._call("ModifyListView", self.view, **changes):
+                    add.pop(left_out._moId, None)
+                break
+            except Failure as failure:
+                gone = failure.blocker if failure.verdict is Verdict.ABSENT else None
+                if not (gone and (add.pop(gone, None) or remove.pop(gone, None))):
+                    raise
+        return [id for id in new if id not in add]
+
+    async def poll(self) -> Any:
+        """The next `UpdateSet`, or `None` if nothing has changed for a while."""
+        update = await self._wire.send(
+            self._op,
+            "WaitForUpdatesEx",
+            self._ref,
+            {"version": self._version, "options": _OPTIONS},
+            long_poll=_POLL_SECONDS,
+            login=self._login,
+        )
+        self.answered = True
+        if update is not None:
+            self._version = update.version
+        return update
+
+    async def _call(self, method: str, this: Ref, **arguments: Any) -> Any:
+        return await self._wire.send(self._op, method, this, arguments, login=self._login)
 
 
 @dataclass
@@ -59,7 +135,7 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
         self._session = session
         self._wire = wire
         self._waiters: dict[str, dict[_Waiter, None]] = {}
-        self._newcomers: _Refs = {}
+        self._to_read: _Refs = {}
         """Those that need a read of their own before any waiter may see them."""
         self._mirror = _Mirror()
         self._wanted_changed = asyncio.Event()
@@ -67,7 +143,7 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
 
     def _add(self, waiter: _Waiter) -> None:
         self._waiters.setdefault(waiter.key._moId, {})[waiter] = None
-        self._doubt(waiter.key)
+        self._read_again(waiter.key)
         if self._op is None:
             self._op = self._session.new_operation("watch vCenter")
             self._session.tasks.start(self._serve(self._op), name="cloudsync: watch vCenter")
@@ -77,7 +153,7 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
         del self._waiters[id][waiter]
         if not self._waiters[id]:
             del self._waiters[id]
-            self._newcomers.pop(id, None)
+            self._to_read.pop(id, None)
             self._mirror.unannounced.pop(id, None)
             if id in self._mirror.members:
                 self._mirror.unwanted.add(id)
@@ -105,9 +181,9 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
         """Run one collector until it fails or is idle. Also say whether it ever worked."""
         collector = None
         try:
-            collector = Collector(self._wire, op, await self._wire.login(op))
+            collector = _Collector(self._wire, op, await self._wire.login(op))
             await collector.create()
-            self._newcomers = {id: next(iter(each)).key for id, each in self._waiters.items()}
+            self._to_read = {id: next(iter(each)).key for id, each in self._waiters.items()}
             loops = self._poll(op, collector), self._sync(op, collector), self._probe(op)
             await self._session.tasks.race(*loops, name=f"cloudsync: {op.name}")
             failure = None
@@ -145,20 +221,20 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
                 if vm and (error := obstacles.obstacle_to_task(task, vm)):
                     waiter.fail(error)
 
-    async def _sync(self, op: Operation, collector: Collector) -> None:
+    async def _sync(self, op: Operation, collector: _Collector) -> None:
         """Keep the view's members in step with the waiters, a burst at a time."""
         while True:
             self._wanted_changed.clear()
-            burst, began = dict(islice(self._newcomers.items(), OBJECTS_AT_ONCE)), now()
+            burst, began = dict(islice(self._to_read.items(), OBJECTS_AT_ONCE)), now()
             for id in burst:
-                del self._newcomers[id]
-            more = bool(self._newcomers)
-            await self._admit(op, collector, burst)
+                del self._to_read[id]
+            more = bool(self._to_read)
+            await self._add_to_view(op, collector, burst)
             if not more:
                 await gather_more(len(burst), since=began)
                 await self._until_needed()
 
-    async def _admit(self, op: Operation, collector: Collector, burst: _Refs) -> None:
+    async def _add_to_view(self, op: Operation, collector: _Collector, burst: _Refs) -> None:
         mirror = self._mirror
         mirror.unread = burst
         outside = {id: ref for id, ref in burst.items() if id not in mirror.members}
@@ -180,7 +256,7 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
             async with asyncio.timeout(_ENTER_SECONDS if self._mirror.unannounced else None):
                 await self._wanted_changed.wait()
         except TimeoutError:
-            self._newcomers |= self._mirror.unannounced
+            self._to_read |= self._mirror.unannounced
 
     async def _still_running(self, op: Operation, tasks: _Refs) -> Found:
         """A task that has ended by the first look never needs a place in the view."""
@@ -194,7 +270,7 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
 
     async def _read_afresh(self, op: Operation) -> None:
         """The cache may lag behind a waiter's own write, and an object that is put back in a
-        view does not always enter it again."""
+        view does not always enter it again (seen on vcsim)."""
         mirror, refs = self._mirror, self._mirror.unread
         self._keep(map(Properties, refs.values()))
         found = await properties.retrieve_existing(self._wire, op, refs.values(), _QUERY)
@@ -219,7 +295,7 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
         idle = (id for id in ids if id in mirror.members and id not in self._waiters)
         return {id: mirror.members.pop(id).ref for id in idle if id not in mirror.unread}
 
-    async def _poll(self, op: Operation, collector: Collector) -> None:
+    async def _poll(self, op: Operation, collector: _Collector) -> None:
         changed: dict[str, None] = {}
         while True:
             began = now()
@@ -232,9 +308,9 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
                 for missing in each.missingSet:
                     if missing.obj == collector.view:
                         raise classify(missing.fault)
-                    self._doubt(missing.obj)
+                    self._read_again(missing.obj)
                 changed |= {o.obj._moId: None for o in each.objectSet if self._apply(o)}
-            # The parts of a truncated series need not agree with each other.
+            # The parts of a truncated series need not agree with each other (govmomi's types).
             if not update.truncated:
                 members = (id for id in changed if id in self._mirror.members)
                 await map_gently(self._show_if_current, members)
@@ -247,7 +323,7 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
         if (state := self._mirror.members.get(update.obj._moId)) is None:
             return False
         if update.kind == "leave" or update.missingSet:
-            self._doubt(update.obj)  # An update alone proves neither deletion nor denial.
+            self._read_again(update.obj)  # An update alone proves neither deletion nor denial.
             return False
         if update.kind == "enter":
             state.update(dict.fromkeys(WATCHED[type(update.obj)]))
@@ -255,15 +331,14 @@ class Watcher(watching.Watcher[Ref, Properties | None]):
             state[change.name] = change.val if change.op in ("assign", "add") else None
         return True
 
-    def _doubt(self, ref: Ref) -> None:
-        """Have it read, if anyone waits for it."""
+    def _read_again(self, ref: Ref) -> None:
         if ref._moId in self._waiters:
-            self._newcomers[ref._moId] = ref
+            self._to_read[ref._moId] = ref
             self._wanted_changed.set()
 
     def _show_if_current(self, id: str) -> None:
         """What we know is too old for a waiter that came after its last read began."""
-        if id not in self._newcomers and id not in self._mirror.unread:
+        if id not in self._to_read and id not in self._mirror.unread:
             self._show(id, self._mirror.members.get(id))
 
     def _show(self, id: str, state: Properties | None) -> None:

@@ -9,8 +9,8 @@ from cloudsync.adapter.errors import InvalidSpec, OperationFailed, in_use, not_e
 from cloudsync.adapter.specs import At, Children, Name, reference, unwrap
 from cloudsync.adapter.wire import listing
 from cloudsync.vsphere.kinds.base import VSphereResult
+from cloudsync.vsphere.kinds.cluster.config import Cluster
 from cloudsync.vsphere.kinds.cluster.item import Item, ItemSpec, ids, merged
-from cloudsync.vsphere.kinds.cluster.state import Cluster
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.codec import Ref
 

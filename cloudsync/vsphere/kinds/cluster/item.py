@@ -3,12 +3,12 @@
 import copy
 from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any
 
 from pydantic import Field
 from pyVmomi import vim
 
-from cloudsync.adapter.engine import LATE_LANDING, Bound, Lock, Operation, Options, Step
+from cloudsync.adapter.engine import LATE_LANDING, Bound, Lock, Operation, Options, R_co, Step
 from cloudsync.adapter.errors import NotFound
 from cloudsync.adapter.specs import Change, Name, Page, unwrap, with_raw
 from cloudsync.vsphere.kinds.base import (
@@ -16,15 +16,11 @@ from cloudsync.vsphere.kinds.base import (
     ClusterFilters,
     EntityName,
     VSphereResource,
-    VSphereResult,
     VSphereSpec,
 )
-from cloudsync.vsphere.kinds.cluster.editing import ClusterEdit, ClusterEditor, Draft
-from cloudsync.vsphere.kinds.cluster.state import SHAPE, Cluster
+from cloudsync.vsphere.kinds.cluster.config import SHAPE, Cluster, ClusterEdit, ClusterEditor, Draft
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.codec import Ref
-
-R = TypeVar("R", bound=VSphereResult)
 
 
 class ItemSpec(VSphereSpec):
@@ -98,7 +94,7 @@ def ids(refs: Sequence[Ref]) -> tuple[str, ...]:
     return tuple(ref._moId for ref in refs)
 
 
-class Item(Bound[ItemSpec, VSphereSession], ClusterEdit, VSphereResource[Cluster, R], Generic[R]):
+class Item(Bound[ItemSpec, VSphereSession], ClusterEdit, VSphereResource[Cluster, R_co]):
     """Its state is the whole cluster's, or `None` if it is not in there."""
 
     spec: ItemSpec
@@ -130,9 +126,6 @@ class Item(Bound[ItemSpec, VSphereSession], ClusterEdit, VSphereResource[Cluster
         except NotFound:
             self._cluster = None
             return None
-
-    async def settled(self, state: Cluster) -> Cluster | None:
-        return self.within(await self.editor.settled(state))
 
     def within(self, parent: Cluster) -> Cluster | None:
         self._cluster = parent
@@ -172,8 +165,8 @@ class Item(Bound[ItemSpec, VSphereSession], ClusterEdit, VSphereResource[Cluster
             await self.editor.settled(await self.editor.read())
         return busy
 
-    def result(self, state: Cluster) -> R:
-        result: R = self.spec._result_for(state, self._item(state))
+    def result(self, state: Cluster) -> R_co:
+        result: R_co = self.spec._result_for(state, self._item(state))
         return result
 
     def _item(self, cluster: Cluster) -> Any:

@@ -1,6 +1,7 @@
 """Cluster modules: soft anti-affinity groups that have an id and no name."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
 
@@ -33,7 +34,7 @@ class ClusterModule(VSphereSpec):
     _filters = ClusterFilters
 
     def _bind(self, session: VSphereSession, op: Operation, options: Options) -> "Module":
-        return Module(session, op, self.id, options)
+        return Module(session, op, self.id, options.cascade)
 
     @classmethod
     async def _page(
@@ -49,28 +50,26 @@ ClusterModuleReference = Annotated[
 ]
 
 
+@dataclass
 class Module(Resource[ClusterModuleResult, ClusterModuleResult]):
-    def __init__(
-        self, session: VSphereSession, op: Operation, id: str | None, options: Options
-    ) -> None:
-        self._session = session
-        self._op = op
-        self._id = id
-        self._options = options
-        self._home: str | None = None
-        """Its cluster's id, which never changes."""
+    session: VSphereSession
+    op: Operation
+    id: str | None
+    cascade: bool = False
+    _home: str | None = None
+    """Its cluster's id, which never changes."""
 
     async def locks(self, *, deleting: bool) -> Sequence[Lock]:
         if not deleting:  # vCenter adds and removes members one by one, so no update can be lost.
             return []
-        return [await self._session.members_lock(self._op, str(self._id), exclusive=True)]
+        return [await self.session.members_lock(self.op, str(self.id), exclusive=True)]
 
     async def read(self) -> ClusterModuleResult | None:
-        if self._id is None:
+        if self.id is None:
             return None
         if self._home is None:
-            self._home = (await _clusters_by_module(self._session, self._op)).get(self._id)
-        return await _read(self._session, self._op, self._id, self._home) if self._home else None
+            self._home = (await _clusters_by_module(self.session, self.op)).get(self.id)
+        return await _read(self.session, self.op, self.id, self._home) if self._home else None
 
     async def plan(self, state: ClusterModuleResult | None) -> list[Step]:
         if state is None:
@@ -78,23 +77,23 @@ class Module(Resource[ClusterModuleResult, ClusterModuleResult]):
         return []
 
     async def next_removal(self, state: ClusterModuleResult) -> Step:
-        if state.members and not self._options.cascade:
+        if state.members and not self.cascade:
             raise not_empty([f"VM {id}" for id in state.members])
-        path = f"{_MODULES}/{self._id}"
-        send = partial(self._session.rest.send, self._op, "DELETE", path)
+        path = f"{_MODULES}/{self.id}"
+        send = partial(self.session.rest.send, self.op, "DELETE", path)
         return Step("delete", send, look_for=LATE_LANDING)
 
     def result(self, state: ClusterModuleResult) -> ClusterModuleResult:
         return state
 
     def missing(self) -> NotFound:
-        return NotFound(f"there is no cluster module {self._id}: see create_cluster_module()")
+        return NotFound(f"there is no cluster module {self.id}: see create_cluster_module()")
 
     async def change(self, action: str, vm: Ref) -> None:
-        """The reply is no guide, since it says `false` also for a member. The next read is."""
-        path = f"{_MODULES}/vm/{self._id}/members?action={action}"
-        send = partial(self._session.rest.send, self._op, "POST", path, {"vms": [vm._moId]})
-        await (self._session.join(self._op, str(self._id), send) if action == "add" else send())
+        """Only the next read tells: the reply is also `false` for a member (seen on vcsim)."""
+        path = f"{_MODULES}/vm/{self.id}/members?action={action}"
+        send = partial(self.session.rest.send, self.op, "POST", path, {"vms": [vm._moId]})
+        await (self.session.join(self.op, str(self.id), send) if action == "add" else send())
 
 
 async def modules_in(
@@ -127,19 +126,19 @@ async def _read(
 
 class NewModule(Module):
     def __init__(self, session: VSphereSession, op: Operation, cluster: str | None) -> None:
-        super().__init__(session, op, None, Options())
+        super().__init__(session, op, None)
         self._cluster = cluster
         self._before: set[str] | None = None
 
     async def locks(self, *, deleting: bool) -> Sequence[Lock]:
-        self._cluster_id = (await self._session.inventory.cluster(self._op, self._cluster))._moId
+        self._cluster_id = (await self.session.inventory.cluster(self.op, self._cluster))._moId
         label = f"the modules of cluster {self._cluster_id}"
-        return [await self._session.lock_on(self._op, f"{self._cluster_id}/modules", label)]
+        return [await self.session.lock_on(self.op, f"{self._cluster_id}/modules", label)]
 
     async def plan(self, state: ClusterModuleResult | None) -> list[Step]:
         if state is not None:
             return []
-        clusters = await _clusters_by_module(self._session, self._op)
+        clusters = await _clusters_by_module(self.session, self.op)
         modules = {id for id, cluster in clusters.items() if cluster == self._cluster_id}
         if self._before is None:
             self._before = modules
@@ -153,5 +152,5 @@ class NewModule(Module):
 
     async def _create(self) -> None:
         body = {"spec": {"cluster": self._cluster_id}}
-        self._id = await self._session.rest.send(self._op, "POST", _MODULES, body)
-        self._op.concerns(self._id)
+        self.id = await self.session.rest.send(self.op, "POST", _MODULES, body)
+        self.op.concerns(self.id)

@@ -8,6 +8,7 @@ from cloudsync.adapter.engine import Operation, Options
 from cloudsync.adapter.errors import InvalidSpec
 from cloudsync.adapter.specs import At, Children, Flag, unwrap
 from cloudsync.vsphere.kinds.base import Setting, VSphereResult, resolve
+from cloudsync.vsphere.kinds.cluster.config import Cluster
 from cloudsync.vsphere.kinds.cluster.groups import (
     HostGroupReference,
     VmGroupReference,
@@ -15,7 +16,6 @@ from cloudsync.vsphere.kinds.cluster.groups import (
     group_name,
 )
 from cloudsync.vsphere.kinds.cluster.item import Item, ItemSpec, ids, merged
-from cloudsync.vsphere.kinds.cluster.state import Cluster
 from cloudsync.vsphere.kinds.vm.spec import VM_LAYER, VmReference
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.codec import Ref

@@ -24,6 +24,10 @@ class ContainerSpec(EntitySpec):
     _mark_paths = ("customValue",)
     _root: ClassVar[str]
     """The name of vCenter's own, in which the others lie."""
+    _contents: ClassVar[tuple[str, ...]]
+    """The properties that list what lies in it."""
+    _renaming: ClassVar[tuple[str, str]]
+    """The method, and its argument for the name."""
 
     @classmethod
     def _is_marked(cls, own: Mapping[str, Any], stack: str) -> bool:
@@ -56,13 +60,10 @@ class Container(EntityResource[Entity, R_co], Generic[R_co]):
     """What still has the interim name although the real name is taken, as after a late create."""
 
     @abstractmethod
-    def contents(self, state: Entity) -> Sequence[Ref]: ...
-
-    @abstractmethod
     def create(self, stored_name: str, changes: Sequence[Change]) -> Step: ...
 
-    @abstractmethod
-    def rename(self, ref: Ref, stored_name: str, changes: Sequence[Change]) -> Step: ...
+    def contents(self, state: Entity) -> list[Ref]:
+        return [ref for path in self.spec._contents for ref in state.own.get(path) or ()]
 
     async def locks(self, *, deleting: bool) -> Sequence[Lock]:
         locks = await super().locks(deleting=deleting)
@@ -95,7 +96,8 @@ class Container(EntityResource[Entity, R_co], Generic[R_co]):
         name = self.spec.name
         if not (name and self.options.stack and state.name == interim_name(self._mark())):
             return [step] if (step := await self.remove_twin()) else []
-        rename = self.rename(state.ref, escape(name), [Change("name", state.name, name)])
+        (method, argument), changes = self.spec._renaming, [Change("name", state.name, name)]
+        rename = self.step("name it", method, state.ref, changes, **{argument: escape(name)})
         if _in_attributes(state.own, self._mark()):
             return [rename]
         if (key := await self._attribute()) is None:

@@ -35,6 +35,8 @@ class Folder(ContainerSpec):
     _type = vim.Folder
     _paths = ("childEntity", "customValue")
     _root = "vm"
+    _contents = ("childEntity",)
+    _renaming = "Rename_Task", "newName"
     _scope = ("parent",)
 
     parent: Annotated["Folder | FolderResult | str", reference(str)] | None = None
@@ -61,14 +63,8 @@ async def find_folder(session: VSphereSession, op: Operation, folder: object) ->
 
 
 class _Folder(Container[FolderResult]):
-    def contents(self, state: Entity) -> Sequence[Ref]:
-        return state.own.get("childEntity") or ()
-
     def create(self, stored_name: str, changes: Sequence[Change]) -> Step:
         return self.step("create", "CreateFolder", self.parent, changes, name=stored_name)
-
-    def rename(self, ref: Ref, stored_name: str, changes: Sequence[Change]) -> Step:
-        return self.step("name it", "Rename_Task", ref, changes, newName=stored_name)
 
     async def next_removal(self, state: Entity) -> Step:
         if not isinstance(state.parent, vim.Folder):
@@ -88,15 +84,13 @@ class _Folder(Container[FolderResult]):
 
     async def _delete_each(self, folder: Ref, contents: Sequence[Ref]) -> None:
         """vCenter's own cascade would fail on a running VM, and destroy borrowed disks."""
-        refusals = []
+        delete, refusals = partial(write_path.delete, self.session, self.op), []
         for ref in contents:
             kind = spec_class_of(ref) or Folder
             child = kind(id=ref._moId)._bind(self.session, self.op, self.options)
             # The earlier ones took time, in which it may have been moved out.
             try:
-                await write_path.delete(
-                    self.session, self.op, child, lambda it: it.parent == folder
-                )
+                await delete(child, lambda it: it.parent == folder)
             except OperationFailed as error:
                 if error.reason not in (Reason.IN_USE, Reason.NOT_EMPTY):
                     raise

@@ -9,29 +9,11 @@ from pyVmomi import vim
 
 from cloudsync.adapter.engine import Operation, Options, Step
 from cloudsync.adapter.errors import InvalidSpec, NotFound, OperationFailed, in_use
-from cloudsync.adapter.specs import (
-    Change,
-    Name,
-    NameFilter,
-    Page,
-    bears_exactly,
-    reference,
-)
+from cloudsync.adapter.specs import Change, Name, NameFilter, Page, bears_exactly, reference
 from cloudsync.adapter.wire import listing
 from cloudsync.vsphere.kinds import marks
-from cloudsync.vsphere.kinds.base import (
-    Setting,
-    Unmarked,
-    VSphereResult,
-    XmlText,
-    as_read,
-)
-from cloudsync.vsphere.kinds.entity import (
-    Entity,
-    EntityResource,
-    EntitySpec,
-    matching,
-)
+from cloudsync.vsphere.kinds.base import Setting, Unmarked, VSphereResult, XmlText, as_read
+from cloudsync.vsphere.kinds.entity import Entity, EntityResource, EntitySpec
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire import tasks
 from cloudsync.vsphere.wire.codec import Ref
@@ -124,7 +106,7 @@ class DistributedPortGroup(EntitySpec):
     ) -> Page[DistributedPortGroupResult]:
         switch = filters.switch and await _find_switch(session, op, filters.switch)
         within = switch and await session.inventory.datacenter_of(op, Near(switch))
-        refs = cursor or await matching(session, op, cls._type, filters, within)
+        refs = cursor or await session.inventory.matching(op, cls._type, filters, within)
         page = await super()._page(session, op, filters, refs)
         wanted = [each for each in page.members if not switch or each.switch == switch._moId]
         return Page(wanted, page.cursor)

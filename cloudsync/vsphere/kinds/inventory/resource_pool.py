@@ -9,14 +9,7 @@ from pyVmomi import vim
 
 from cloudsync.adapter.engine import Operation, Options, Step
 from cloudsync.adapter.errors import OperationFailed, not_empty
-from cloudsync.adapter.specs import (
-    REMOVE,
-    Change,
-    Flag,
-    Name,
-    Removable,
-    reference,
-)
+from cloudsync.adapter.specs import REMOVE, Change, Flag, Name, Removable, reference
 from cloudsync.vsphere.kinds.base import ClusterFilters, Setting, VSphereResult, resolve
 from cloudsync.vsphere.kinds.entity import Entity
 from cloudsync.vsphere.kinds.inventory.container import Container, ContainerSpec
@@ -82,6 +75,8 @@ class ResourcePool(ContainerSpec):
     _type = vim.ResourcePool
     _paths = ("config", "vm", "resourcePool", "customValue")
     _root = "Resources"
+    _contents = ("vm", "resourcePool")
+    _renaming = "UpdateConfig", "name"
     _scope = ("parent", "cluster")
 
     parent: Annotated["ResourcePool | ResourcePoolResult | str", reference(str)] | None = None
@@ -138,15 +133,9 @@ PoolReference = Annotated[ResourcePool | ResourcePoolResult | str, reference(str
 
 
 class _Pool(Container[ResourcePoolResult]):
-    def contents(self, state: Entity) -> Sequence[Ref]:
-        return [*(state.own.get("vm") or ()), *(state.own.get("resourcePool") or ())]
-
     def create(self, stored_name: str, changes: Sequence[Change]) -> Step:
         arguments = {"name": stored_name, "spec": self.spec._write_settings(_config())}
         return self.step("create", "CreateResourcePool", self.parent, changes, **arguments)
-
-    def rename(self, ref: Ref, stored_name: str, changes: Sequence[Change]) -> Step:
-        return self.step("name it", "UpdateConfig", ref, changes, name=stored_name)
 
     async def plan_update(self, state: Entity) -> list[Step]:
         steps, current = await super().plan_update(state), state.own["config"]

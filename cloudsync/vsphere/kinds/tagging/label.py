@@ -4,26 +4,17 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, Any, ClassVar, Generic, TypeVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from cloudsync.adapter.engine import LATE_LANDING, Bound, Lock, Operation, Step
+from cloudsync.adapter.engine import LATE_LANDING, Bound, Lock, Operation, R_co, Step
 from cloudsync.adapter.errors import NotFound, OperationFailed, not_empty
 from cloudsync.adapter.specs import Change, Name, NameFilter, Page, Text, bears_exactly, with_raw
 from cloudsync.vsphere.kinds import marks
-from cloudsync.vsphere.kinds.base import (
-    Setting,
-    Unmarked,
-    VSphereResource,
-    VSphereResult,
-    VSphereSpec,
-    as_read,
-)
+from cloudsync.vsphere.kinds.base import Setting, Unmarked, VSphereResource, VSphereSpec, as_read
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.tagging import TAG, Record
-
-R = TypeVar("R", bound=VSphereResult)
 
 _DESCRIPTION = Setting("description", decode=marks.without_mark, compare=as_read)
 
@@ -68,7 +59,7 @@ class LabelSpec(VSphereSpec):
         return {}
 
 
-class Label(Bound[Any, VSphereSession], VSphereResource[Record, R], Generic[R]):
+class Label(Bound[Any, VSphereSession], VSphereResource[Record, R_co]):
     @abstractmethod
     async def contents(self, state: Record) -> list[str]:
         """What its delete would take along."""
@@ -119,10 +110,6 @@ class Label(Bound[Any, VSphereSession], VSphereResource[Record, R], Generic[R]):
 
     def bears_our_mark(self, state: Record) -> bool:
         return self.options.stack is not None and self.spec._is_marked(state, self.options.stack)
-
-    def result(self, state: Record) -> R:
-        result: R = self.spec._result_of(state)
-        return result
 
     def _step(
         self, name: str, verb: str, state: Record | None, body: Any, changes: Sequence[Change]

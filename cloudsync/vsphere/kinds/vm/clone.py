@@ -24,10 +24,8 @@ _VAPP, _OVF_ENVIRONMENT = "config.vAppConfig", "guestinfo.ovfEnv"
 _CONFIG = (DEVICES, PENDING_CUSTOMIZATION, "config.extraConfig", _VAPP, vm_state.AUTO_CORES)
 
 
-async def order_clone(
-    handle: VmHandle, spec: "VirtualMachine", source: Ref, placement: Placement
-) -> Order:
-    name = str(spec.name)
+async def order_clone(handle: VmHandle, source: Ref, placement: Placement) -> Order:
+    spec, name = handle.spec, str(handle.spec.name)
     folder: Ref = handle.parent
     location = await placement.location()
     read, config = handle.session.reader.values, (*_CONFIG, *spec._setting_paths())

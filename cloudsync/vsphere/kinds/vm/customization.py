@@ -123,8 +123,8 @@ class Customization(Part):
         return bool(self._static_addresses()) and not any(i.gateways for i in self.interfaces)
 
     def _spec(self, vm_name: str, macs: Mapping[int, str | None]) -> Any:
-        """vCenter wants settings for every NIC. Without MACs it hands them out in the order of the
-        PCI bus, and vSphere 7.0 insists on that order even with them."""
+        """Every NIC needs settings. Without MACs they are handed out in the PCI bus's order (API
+        reference), and 7.0 insists on that order even with them (Broadcom KB 87648)."""
         given = {each.slot: each for each in self.interfaces}
         if unknown := sorted(given.keys() - macs.keys()):
             raise InvalidSpec(
@@ -190,10 +190,8 @@ class WindowsCustomization(Customization):
     def _check(self) -> Self:
         if self.domain and self.workgroup:
             raise ValueError("give either workgroup= or domain=, not both")
-        if (
-            len({each is None for each in (self.domain, self.domain_user, self.domain_password)})
-            > 1
-        ):
+        joining = self.domain, self.domain_user, self.domain_password
+        if any(joining) and not all(joining):
             raise ValueError("domain=, domain_user= and domain_password= go together")
         return self
 

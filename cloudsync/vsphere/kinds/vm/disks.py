@@ -8,15 +8,12 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, Strict, model_validator
 from pyVmomi import vim
 
-from cloudsync.adapter.engine import Operation
 from cloudsync.adapter.errors import InvalidSpec, OperationFailed
-from cloudsync.adapter.specs import At, Change, Flag, Name, Part, unwrap
+from cloudsync.adapter.specs import At, Change, Flag, Name, Part
 from cloudsync.adapter.wire import listing
-from cloudsync.vsphere.kinds.vm.handle import Edit
+from cloudsync.vsphere.kinds.vm.handle import Devices, Edit
 from cloudsync.vsphere.kinds.vm.result import KB_PER_GB, DiskResult
 from cloudsync.vsphere.kinds.vm.state import controllers_by_bus, disks_by_target
-from cloudsync.vsphere.session import VSphereSession
-from cloudsync.vsphere.wire.inventory import Near
 
 _Device = vim.vm.device
 _UNITS = {"scsi": 64, "sata": 30, "nvme": 15, "ide": 2}
@@ -57,28 +54,19 @@ class Disk(Part):
         return {"target": value.target, "size_gb": value.size_gb} if is_result else value
 
 
-class Disks:
-    def __init__(
-        self, session: VSphereSession, op: Operation, wanted: Any, near: Near | None
-    ) -> None:
-        self._session = session
-        self._near = near
-        self._op = op
-        self._wanted: Sequence[Disk]
-        self._wanted, self._exactly = unwrap(() if wanted is None else wanted)
-
+class Disks(Devices[Disk]):
     async def plan(self, edit: Edit, devices: Sequence[Any], *, linked: bool | None = None) -> None:
         """`linked` is for a clone yet to be made, whose disks will not be its source's."""
-        if not (self._wanted or self._exactly):
+        if not (self.wanted or self.exactly):
             return
         disks, controllers = disks_by_target(devices), controllers_by_bus(devices)
-        for wanted in self._wanted:
+        for wanted in self.wanted:
             if (disk := disks.pop(wanted.target, None)) is None:
                 await self._add(edit, wanted, controllers)
             elif wanted.size_gb and _in_kb(wanted.size_gb) != _in_kb(_size(disk)):
                 chained = getattr(disk.backing, "parent", None) if linked is None else linked
                 self._resize(edit, wanted.target, disk, wanted.size_gb, chained=bool(chained))
-        for target, disk in disks.items() if self._exactly else ():
+        for target, disk in disks.items() if self.exactly else ():
             edit.refuse(f"disks.{target}", _size(disk), None)
 
     def _resize(self, edit: Edit, target: str, disk: Any, size: float, *, chained: bool) -> None:
@@ -114,11 +102,11 @@ class Disks:
             fileName="", diskMode="persistent", thinProvisioned=wanted.thin is not False
         )
         if wanted.datastore:
-            find = self._session.inventory.find
+            find = self.session.inventory.find
             backing.datastore = await find(
-                self._op, vim.Datastore, "datastore", wanted.datastore, self._near
+                self.op, vim.Datastore, "datastore", wanted.datastore, self.near
             )
-            store = await self._session.reader.values(self._op, backing.datastore, "name")
+            store = await self.session.reader.values(self.op, backing.datastore, "name")
             backing.fileName = f"[{store['name']}]"
         disk = _Device.VirtualDisk(
             controllerKey=controllers[bus].key,

@@ -23,8 +23,7 @@ from cloudsync.vsphere.kinds.vm.state import (
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.inventory import unescape
-from cloudsync.vsphere.wire.properties import Found, Properties, Query
-from cloudsync.vsphere.wire.reading import Shape
+from cloudsync.vsphere.wire.properties import Found, Properties, Query, Shape
 
 LAYOUT = "layout.disk"
 """Only the names of a VM's disk files: a small part of what its devices take to read."""
@@ -109,7 +108,7 @@ class Ownership:
         return {} if uuids == self.uuids else {DISK_UUIDS: value}
 
     def _is_named_for_it(self, file: str) -> bool:
-        """As vCenter names a VM's disk on another datastore: a directory can be a UUID on vSAN."""
+        """As in recordings of vCenter: `name_1` after a clash, and a UUID as a vSAN directory."""
         first_name = self._vm.own.get(VMX, "").rpartition("/")[2].removesuffix(".vmx")
         name = rf"({re.escape(first_name)}|{re.escape(self._vm.name)})(_\d+)?"
         return bool(re.search(rf"\] ({name}|{_UUID})/{name}(-\d{{6}})?\.vmdk$", file))

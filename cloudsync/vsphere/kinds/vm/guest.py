@@ -1,7 +1,7 @@
 """Waiting for a guest: for the end of its customisation, and for its address."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pyVmomi import vim
 
@@ -12,9 +12,6 @@ from cloudsync.vsphere.kinds.vm.handle import VmHandle
 from cloudsync.vsphere.kinds.vm.state import CUSTOMIZING, DEVICES, PENDING_CUSTOMIZATION, VmState
 from cloudsync.vsphere.wire import obstacles
 from cloudsync.vsphere.wire.properties import Properties
-
-if TYPE_CHECKING:
-    from cloudsync.vsphere.kinds.vm.spec import VirtualMachine
 
 _STATUS = "guest.customizationInfo"
 _FIRST_SIGN = 5 * 60
@@ -30,11 +27,10 @@ _FAILURES = (
 
 
 class Guest:
-    def __init__(self, spec: "VirtualMachine", handle: VmHandle) -> None:
-        self._spec = spec
-        self._handle = handle
+    def __init__(self, handle: VmHandle) -> None:
+        self._handle, self._spec = handle, handle.spec
         self._session, self._op = handle.session, handle.op
-        self.filter = spec.address_filter or handle.session.settings.address_filter
+        self.filter = handle.spec.address_filter or handle.session.settings.address_filter
 
     async def ready(self, vm: VmState) -> VmState:
         spec = self._spec
@@ -64,7 +60,6 @@ class Guest:
         self, vm: VmState, judge: Judge[VmState | None], what: str, last_seen: str | None
     ) -> VmState | None:
         """Judge it on every change that the watcher sees, reading again what that does not."""
-        current: VmState | None = vm
 
         def judge_watched(watched: Properties | None) -> str | None:
             if watched is None or vm.is_outdated_by(watched):
@@ -120,7 +115,7 @@ class Guest:
             )
 
     async def _customized(self, vm: VmState) -> VmState:
-        """Hosts before 7.0.2 have no status to watch, and tell of the end only by an event."""
+        """Hosts before 7.0.2 have no status (govmomi's types), and tell of the end by an event."""
         what, last_sign = "the end of its customization", now()
 
         async def is_known(seen: VmState) -> bool:

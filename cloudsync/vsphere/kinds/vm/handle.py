@@ -1,4 +1,4 @@
-"""The writes that one VM can be sent, and shutting its guest down."""
+"""The writes that one VM can be sent: a reconfigure, a power change, a guest's shutdown."""
 
 import asyncio
 import itertools
@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from weakref import proxy
 
 from pyVmomi import vim
@@ -14,6 +14,7 @@ from pyVmomi import vim
 from cloudsync.adapter.engine import (
     LATE_LANDING,
     LookAgain,
+    Operation,
     Step,
     StepAside,
     format_seconds,
@@ -25,20 +26,28 @@ from cloudsync.adapter.errors import CloudsyncError, Failure, OperationFailed, V
 from cloudsync.adapter.specs import Change
 from cloudsync.vsphere.kinds.entity import Handle
 from cloudsync.vsphere.kinds.vm.state import UNFINISHED, VmState
+from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire import obstacles, tasks
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.encoding import unchecked
-from cloudsync.vsphere.wire.properties import Properties, Query
-from cloudsync.vsphere.wire.reading import Shape
+from cloudsync.vsphere.wire.inventory import Near
+from cloudsync.vsphere.wire.properties import Properties, plain_shape
+
+if TYPE_CHECKING:
+    from cloudsync.vsphere.kinds.vm.spec import VirtualMachine
+
+T = TypeVar("T")
 
 DEFAULT_GRACE = 5 * 60
 
 _TOOLS_STATUS, _TOOLS_VERSION = "guest.toolsRunningStatus", "guest.toolsVersionStatus2"
 _OF_TOOLS = ("name", "runtime.powerState", _TOOLS_STATUS, _TOOLS_VERSION, *obstacles.PATHS)
-_TOOLS = Shape("a VM's Tools", Query({vim.VirtualMachine: _OF_TOOLS}), lambda own, found: own)
+_TOOLS = plain_shape(vim.VirtualMachine, _OF_TOOLS)
 
 
 class VmHandle(Handle[VmState]):
+    spec: "VirtualMachine"
+
     @cached_property
     def _shutdown(self) -> "Shutdown":
         return Shutdown(self, grace=DEFAULT_GRACE, force=True)
@@ -93,13 +102,8 @@ class Shutdown:
         if self._grace and not self._given_up:
             if vm.power == "suspended":  # Its memory holds all that it has not yet written.
                 return self._handle.step("resume", "PowerOnVM_Task", vm.ref, changes)
-            return Step(
-                "shut down",
-                lambda: self._ask(vm.ref, vm.name),
-                changes,
-                shows_within=10,
-                look_for=LATE_LANDING,
-            )
+            ask = partial(self._ask, vm.ref, vm.name)
+            return Step("shut down", ask, changes, shows_within=10, look_for=LATE_LANDING)
         if not self._force:
             message = f"{self._given_up}, and force=False forbids cutting the power"
             return refused(OperationFailed(message), *changes)
@@ -154,6 +158,17 @@ def _still_running(vm: Properties | None) -> str | None:
 def _without_tools(vm: Properties | None) -> str | None:
     waits = vm and _still_running(vm) and vm.get(_TOOLS_STATUS) != "guestToolsRunning"
     return "not running" if waits else None
+
+
+@dataclass
+class Devices(Generic[T]):
+    """A spec's disks or NICs, for one call."""
+
+    session: VSphereSession
+    op: Operation
+    near: Near | None
+    wanted: Sequence[T]
+    exactly: bool
 
 
 @dataclass

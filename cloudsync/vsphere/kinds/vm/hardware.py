@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from cloudsync.adapter.engine import Operation
 from cloudsync.adapter.errors import InvalidSpec
-from cloudsync.adapter.specs import Change, merge_entries
+from cloudsync.adapter.specs import Change, merge_entries, unwrap
 from cloudsync.vsphere.kinds.base import as_read, settings_of
 from cloudsync.vsphere.kinds.vm.disks import Disks
 from cloudsync.vsphere.kinds.vm.handle import Edit
@@ -39,11 +39,11 @@ class Hardware:
     """A spec's settings, devices and extra configuration."""
 
     def __init__(
-        self, session: VSphereSession, op: Operation, spec: "VirtualMachine", near: Near | None
+        self, session: VSphereSession, op: Operation, spec: Any, near: Near | None
     ) -> None:
-        self._spec = spec
-        self._disks = Disks(session, op, spec.disks, near)
-        self._nics = Nics(session, op, spec.nics, near)
+        self._spec: VirtualMachine = spec
+        self._disks = Disks(session, op, near, *unwrap(spec.disks or ()))
+        self._nics = Nics(session, op, near, *unwrap(spec.nics or ()))
 
     async def plan(
         self,

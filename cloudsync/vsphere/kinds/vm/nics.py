@@ -2,21 +2,20 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 from pyVmomi import vim
 
-from cloudsync.adapter.engine import Operation
 from cloudsync.adapter.errors import InvalidSpec
-from cloudsync.adapter.specs import At, Name, Part, unwrap
+from cloudsync.adapter.specs import At, Name, Part
 from cloudsync.vsphere.kinds.base import resolve
 from cloudsync.vsphere.kinds.inventory.port_group import SWITCH, NetworkReference
 from cloudsync.vsphere.kinds.vm.addresses import FIRST_NIC_UNIT, VIRTUAL_SLOTS, Slot, cards_by_slot
-from cloudsync.vsphere.kinds.vm.handle import Edit
+from cloudsync.vsphere.kinds.vm.handle import Devices, Edit
 from cloudsync.vsphere.kinds.vm.result import ADAPTERS, NicResult, adapter_name, network_name
-from cloudsync.vsphere.session import VSphereSession
-from cloudsync.vsphere.wire.inventory import Near, unescape
+from cloudsync.vsphere.wire.inventory import unescape
 
 _Device = vim.vm.device
 _Card = _Device.VirtualEthernetCard
@@ -57,22 +56,16 @@ class Nic(Part):
         return self.slot or 0
 
 
-class Nics:
-    def __init__(
-        self, session: VSphereSession, op: Operation, wanted: Any, near: Near | None
-    ) -> None:
-        self._session = session
-        self._near = near
-        self._op = op
-        self._wanted: Sequence[Nic]
-        self._wanted, self._exactly = unwrap(() if wanted is None else wanted)
-        self._networks: dict[object, tuple[str, Any]] = {}
+class Nics(Devices[Nic]):
+    @cached_property
+    def _networks(self) -> dict[object, tuple[str, Any]]:
+        return {}
 
     async def plan(self, edit: Edit, devices: Sequence[Any], names: Mapping[str, str]) -> None:
         cards = cards_by_slot(devices)
-        wanted = {await self._slot_of(nic, cards, names): nic for nic in self._wanted}
+        wanted = {await self._slot_of(nic, cards, names): nic for nic in self.wanted}
         # A passthrough card is the host's hardware, which no spec could put back.
-        spared = (slot for slot in cards if not self._exactly or slot not in VIRTUAL_SLOTS)
+        spared = (slot for slot in cards if not self.exactly or slot not in VIRTUAL_SLOTS)
         edit.nic_slots = sorted({*spared, *wanted})
         for slot, nic in wanted.items():
             if (holder := _slot_with(nic.mac, cards)) != slot and holder in edit.nic_slots:
@@ -89,7 +82,7 @@ class Nics:
     async def _slot_of(self, nic: Nic, cards: Mapping[int, Any], names: Mapping[str, str]) -> int:
         if nic.slot is not None:
             return nic.slot
-        named = {each.slot for each in self._wanted}
+        named = {each.slot for each in self.wanted}
         free = {slot: card for slot, card in cards.items() if slot not in named}
         if (slot := _slot_with(nic.mac, free)) is not None:
             return slot
@@ -101,7 +94,7 @@ class Nics:
             if nic.network is None or await self._is_on(nic.network, card, names)
         ]
         # Which of several is meant matters only if that one changes, or the others go.
-        if len(fitting) > 1 and (self._exactly or nic.mac):
+        if len(fitting) > 1 and (self.exactly or nic.mac):
             slots = ", ".join(map(str, fitting))
             raise InvalidSpec(f"nics: {nic!r} could be any of those in slots {slots}: give slot=")
         return next(iter(fitting), 0)
@@ -157,15 +150,15 @@ class Nics:
         return self._networks[network]
 
     async def _backing(self, network: object) -> tuple[str, Any]:
-        ref = await resolve(self._session, self._op, vim.Network, "network", network, self._near)
-        read = self._session.reader.values
+        ref = await resolve(self.session, self.op, vim.Network, "network", network, self.near)
+        read = self.session.reader.values
         if isinstance(ref, vim.OpaqueNetwork):
             raise InvalidSpec(f"{network} is an opaque NSX network, not a port group")
         if not isinstance(ref, vim.dvs.DistributedVirtualPortgroup):
-            stored = (await read(self._op, ref, "name"))["name"]
+            stored = (await read(self.op, ref, "name"))["name"]
             return unescape(stored), _Card.NetworkBackingInfo(deviceName=stored, network=ref)
-        group = await read(self._op, ref, "name", "key", SWITCH)
-        switch = await read(self._op, group[SWITCH], "uuid")
+        group = await read(self.op, ref, "name", "key", SWITCH)
+        switch = await read(self.op, group[SWITCH], "uuid")
         port = vim.dvs.PortConnection(switchUuid=switch["uuid"], portgroupKey=group["key"])
         return unescape(group["name"]), _Card.DistributedVirtualPortBackingInfo(port=port)
 

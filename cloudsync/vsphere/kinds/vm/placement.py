@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from pyVmomi import vim
 
-from cloudsync.adapter.engine import Operation, Options, Step, write_path
+from cloudsync.adapter.engine import Operation, Step, write_path
 from cloudsync.adapter.errors import InvalidSpec
 from cloudsync.adapter.specs import REMOVE, Change, Name, Part
 from cloudsync.vsphere.kinds.base import resolve
-from cloudsync.vsphere.kinds.cluster.editing import ClusterEditor, Membership
+from cloudsync.vsphere.kinds.cluster.config import ClusterEditor, Membership
 from cloudsync.vsphere.kinds.cluster.groups import VmGroupReference, cluster_named_by, group_name
 from cloudsync.vsphere.kinds.cluster.module import (
     ClusterModule,
@@ -44,56 +44,41 @@ class FailureDomain(Part):
 _ANYWHERE = FailureDomain.model_construct()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Placement:
     session: VSphereSession
     op: Operation
     spec: "VirtualMachine"
-    domain: FailureDomain
-    editor: ClusterEditor
-    group: str | None
-    module: Module | None
-    pool: Ref | None
-    host: Ref | None
     near: Near | None
+    pool: Ref | None = None
+    host: Ref | None = None
 
-    @classmethod
-    async def settle(
-        cls,
-        session: VSphereSession,
-        op: Operation,
-        spec: "VirtualMachine",
-        *,
-        new: bool,
-        current: Ref | None,
-        near: Near | None,
-    ) -> Self:
+    async def settle(self, *, new: bool, current: Ref | None) -> None:
         """Everything that names a cluster must agree. If nothing does, it is the current one."""
+        session, op, spec, near = self.session, self.op, self.spec, self.near
         inherits = new and spec.failure_domain is None and spec.vm_group is None
         domain = session.settings.failure_domain if inherits else spec.failure_domain
-        domain = domain or _ANYWHERE
+        self.domain = domain = domain or _ANYWHERE
         group = spec.vm_group or domain.vm_group
         named = {"VM group": await cluster_named_by(session, op, group)}
         for what, name in (("cluster", spec.cluster), ("failure domain", domain.cluster)):
             named[what] = name and await session.inventory.cluster(op, name, near)
-        pool = host = None
         if wanted := spec.pool or (new and domain.pool):
-            pool = await resolve(session, op, vim.ResourcePool, "resource pool", wanted, near)
-            named["pool"] = (await session.reader.values(op, pool, "owner"))["owner"]
+            self.pool = await resolve(session, op, vim.ResourcePool, "resource pool", wanted, near)
+            named["pool"] = (await session.reader.values(op, self.pool, "owner"))["owner"]
         if new and spec.host:
-            host = await session.inventory.find(op, vim.HostSystem, "host", spec.host, near)
-            named["host"] = (await session.reader.values(op, host, "parent"))["parent"]
+            self.host = await session.inventory.find(op, vim.HostSystem, "host", spec.host, near)
+            named["host"] = (await session.reader.values(op, self.host, "parent"))["parent"]
         clusters = {what: ref for what, ref in named.items() if ref}
         if len(set(clusters.values())) > 1:
             each = ", ".join(f"its {what} {ref._moId}" for what, ref in clusters.items())
             raise InvalidSpec(f"it names different clusters: {each}")
         cluster = next(iter(clusters.values()), current)
         cluster = cluster or await session.inventory.cluster(op, None, near)
-        editor = ClusterEditor(session, op, cluster)
+        self.editor, self.group = ClusterEditor(session, op, cluster), group_name(group)
         given = spec.cluster_module
         id = given.id if isinstance(given, ClusterModule) else given
-        module = Module(session, op, id, Options()) if isinstance(id, str) else None
-        return cls(session, op, spec, domain, editor, group_name(group), module, pool, host, near)
+        self.module = Module(session, op, id) if isinstance(id, str) else None
 
     async def location(self) -> dict[str, Any]:
         """Where to clone to. Raises unless a new VM could take its place there."""
@@ -161,7 +146,7 @@ class Placement:
         return [Step("join the cluster module", partial(self.module.change, "add", vm), changes)]
 
     def _leave(self, id: str, vm: Ref) -> Step:
-        send = partial(Module(self.session, self.op, id, Options()).change, "remove", vm)
+        send = partial(Module(self.session, self.op, id).change, "remove", vm)
         return Step(f"leave cluster module {id}", send, [Change("cluster_module", id, None)])
 
     async def _read(self, module: Module) -> ClusterModuleResult:

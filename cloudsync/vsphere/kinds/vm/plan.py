@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 from cloudsync.adapter.engine import LookAgain, Step, refused
 from cloudsync.adapter.errors import (
@@ -32,14 +31,10 @@ from cloudsync.vsphere.kinds.vm.state import (
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.inventory import Near
 
-if TYPE_CHECKING:
-    from cloudsync.vsphere.kinds.vm.spec import VirtualMachine
-
 
 class VmPlanner(VmHandle):
     """Its helpers are made when first needed: thousands of calls can be waiting for a clone."""
 
-    spec: "VirtualMachine"
     _placement: Placement | None = None
     _near: Near | None = None
     """Where its bare names are looked up. `None` is the client's datacenter."""
@@ -203,9 +198,10 @@ class VmPlanner(VmHandle):
             self._near = Near(place)
 
     async def _place(self, *, new: bool, current: Ref | None) -> Placement:
-        self._placement = self._placement or await Placement.settle(
-            self.session, self.op, self.spec, new=new, current=current, near=self._near
-        )
+        if self._placement is None:
+            placement = Placement(self.session, self.op, self.spec, self._near)
+            await placement.settle(new=new, current=current)
+            self._placement = placement
         return self._placement
 
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pyVmomi import vim
 
@@ -19,7 +19,7 @@ from cloudsync.adapter.errors import (
 )
 from cloudsync.adapter.specs import Change
 from cloudsync.vsphere.kinds.base import resolve
-from cloudsync.vsphere.kinds.entity import EntityResource
+from cloudsync.vsphere.kinds.entity import EntityResource, EntitySpec
 from cloudsync.vsphere.kinds.vm.clone import order_clone
 from cloudsync.vsphere.kinds.vm.guest import Guest
 from cloudsync.vsphere.kinds.vm.handle import Shutdown, cannot_start
@@ -32,9 +32,6 @@ from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.clones import Order
 from cloudsync.vsphere.wire.codec import Ref
 
-if TYPE_CHECKING:
-    from cloudsync.vsphere.kinds.vm.spec import VirtualMachine
-
 
 class Vm(VmPlanner, VmRemover, EntityResource[VmState, VirtualMachineResult]):
     """A VM's spec, bound to one call."""
@@ -43,7 +40,7 @@ class Vm(VmPlanner, VmRemover, EntityResource[VmState, VirtualMachineResult]):
 
     @property
     def _guest(self) -> Guest:
-        return Guest(self.spec, self)
+        return Guest(self)
 
     async def read(self) -> VmState | None:
         untouched, self._untouched = self._untouched, None
@@ -52,7 +49,7 @@ class Vm(VmPlanner, VmRemover, EntityResource[VmState, VirtualMachineResult]):
     async def settled(self, state: VmState) -> VmState | None:
         found: VmState | None = state
         # vCenter can list a VM that is still being cloned, as yet with no configuration.
-        if self.shape is not BRIEF and state.is_a_shell and await self.wait_for_late_create():
+        if self.shape is not BRIEF and state.lacks_devices and await self.wait_for_late_create():
             self.ref = None
             found = await self.read()
         return found and await super().settled(found)
@@ -67,7 +64,7 @@ class Vm(VmPlanner, VmRemover, EntityResource[VmState, VirtualMachineResult]):
         placement = await self._place(new=True, current=None)
         if self.spec.tags is not None:
             await self._tags.resolve()
-        send = partial(self._clone, await order_clone(self, self.spec, source, placement))
+        send = partial(self._clone, await order_clone(self, source, placement))
         waits: dict[str, Any] = {"shows_within": 30, "look_for": LATE_LANDING, "attempts": 1}
         return [Step("clone", send, changes, creates=True, covers_rest=True, **waits)]
 
@@ -162,7 +159,7 @@ class PowerChange(Vm):
     """A restart is a shutdown and a power-on, since a reboot leaves nothing to confirm it by."""
 
     def __init__(
-        self, spec: "VirtualMachine", session: VSphereSession, op: Operation, cycle: Cycle
+        self, spec: EntitySpec, session: VSphereSession, op: Operation, cycle: Cycle
     ) -> None:
         super().__init__(spec, session, op, Options())
         self._cycle = cycle

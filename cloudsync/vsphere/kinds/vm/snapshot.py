@@ -1,9 +1,9 @@
 """Snapshots of a VM."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 from pyVmomi import vim
@@ -82,33 +82,31 @@ class Snapshot(VSphereSpec):
         return found and found.node.snapshot
 
     @classmethod
+    def _result_of(cls, found: "_Found") -> SnapshotResult:
+        node = found.node
+        result = SnapshotResult(
+            id=f"{node.vm._moId}/{node.snapshot._moId}",
+            name=name_of(node),
+            vm=node.vm._moId,
+            description=description_of(node),
+            taken_at=node.createTime,
+            is_current=node.snapshot == found.info.currentSnapshot,
+        )
+        return with_raw(result, lambda: node)
+
+    @classmethod
     async def _page(
         cls, session: VSphereSession, op: Operation, filters: _Filters, cursor: None
     ) -> Page[SnapshotResult]:
         vm = await resolve(session, op, vim.VirtualMachine, "VM", filters.vm)
         info = (await session.reader.values(op, vm, "snapshot")).get("snapshot")
-        results = (_Found(node, info).result() for node in every_snapshot(info))
+        results = (cls._result_of(_Found(node, info)) for node in every_snapshot(info))
         return Page([each for each in results if filters.admits(each.name)])
 
 
-@dataclass(frozen=True)
-class _Found:
+class _Found(NamedTuple):
     node: Any
     info: Any
-
-    def result(self) -> SnapshotResult:
-        node = self.node
-        return with_raw(
-            SnapshotResult(
-                id=f"{node.vm._moId}/{node.snapshot._moId}",
-                name=name_of(node),
-                vm=node.vm._moId,
-                description=description_of(node),
-                taken_at=node.createTime,
-                is_current=node.snapshot == self.info.currentSnapshot,
-            ),
-            lambda: node,
-        )
 
 
 class SnapshotOfVm(Bound[Snapshot, VSphereSession], VSphereResource[_Found, SnapshotResult]):
@@ -164,9 +162,6 @@ class SnapshotOfVm(Bound[Snapshot, VSphereSession], VSphereResource[_Found, Snap
         files = [disk.backing for disk in disks.values()]
         await require_no_linked_clones(self.session, self.op, vm.ref, files)
         return vm.step("delete", "RemoveSnapshot_Task", snapshot, removeChildren=False)
-
-    def result(self, state: _Found) -> SnapshotResult:
-        return state.result()
 
     async def revert(self, idempotent: bool, state: _Found | None) -> Step:
         if state is None:

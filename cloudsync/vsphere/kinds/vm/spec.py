@@ -25,7 +25,7 @@ from cloudsync.adapter.specs import (
 from cloudsync.vsphere.kinds.base import ClusterFilters, Setting, XmlText, as_read, settings_of
 from cloudsync.vsphere.kinds.cluster.groups import VmGroupReference
 from cloudsync.vsphere.kinds.cluster.module import ClusterModuleReference
-from cloudsync.vsphere.kinds.entity import EntitySpec, matching, page_of
+from cloudsync.vsphere.kinds.entity import EntitySpec
 from cloudsync.vsphere.kinds.inventory.folder import FolderReference, find_folder
 from cloudsync.vsphere.kinds.inventory.resource_pool import PoolReference
 from cloudsync.vsphere.kinds.tagging.tag import TagReference, find_tag
@@ -45,7 +45,7 @@ from cloudsync.vsphere.kinds.vm.result import DiskResult, NicResult, VirtualMach
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.inventory import Near
-from cloudsync.vsphere.wire.reading import Shape
+from cloudsync.vsphere.wire.properties import Shape
 from cloudsync.vsphere.wire.rounds import map_gently
 
 WaitFor = Literal["routable", "address", "power"]
@@ -209,7 +209,8 @@ class VirtualMachine(EntitySpec):
         return tuple(str(at.path) for at in settings_of(cls).values())
 
     @classmethod
-    def _shape(cls) -> Shape[vm_state.VmState]:
+    @cache
+    def _shape(cls) -> Shape[Any]:
         paths = *vm_state.FOR_RESULTS, *cls._setting_paths(), *vm_state.FOR_WRITES
         return vm_state.shape("the state of a VM", *paths)
 
@@ -231,7 +232,7 @@ class VirtualMachine(EntitySpec):
     ) -> Page[VirtualMachineResult]:
         refs = cursor or await _candidates(session, op, filters)
         shape = vm_state.shape("a page of VMs", *vm_state.FOR_RESULTS, *cls._setting_paths())
-        page = await page_of(session, op, shape, refs)
+        page = await session.reader.page(op, shape, refs)
         wanted = (
             vm
             for vm in page.members
@@ -248,7 +249,7 @@ async def _candidates(session: VSphereSession, op: Operation, filters: _Filters)
     folder = await find_folder(session, op, filters.folder) if filters.folder else None
     near = folder and Near(folder)
     cluster = filters.cluster and await session.inventory.cluster(op, filters.cluster, near)
-    refs = await matching(session, op, vim.VirtualMachine, filters, folder or cluster)
+    refs = await session.inventory.matching(op, vim.VirtualMachine, filters, folder or cluster)
     if folder and cluster:
         inside = set(await session.inventory.every(op, vim.VirtualMachine, cluster))
         refs = [ref for ref in refs if ref in inside]

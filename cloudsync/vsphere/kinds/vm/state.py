@@ -12,10 +12,16 @@ from cloudsync.vsphere.kinds.entity import Entity
 from cloudsync.vsphere.kinds.vm.addresses import Address, AddressFilter, usable_addresses
 from cloudsync.vsphere.wire import tasks
 from cloudsync.vsphere.wire.codec import Ref
-from cloudsync.vsphere.wire.collector import GUEST, SIGNS_OF_CHANGE
 from cloudsync.vsphere.wire.inventory import unescape
-from cloudsync.vsphere.wire.properties import Found, Properties, Query, as_object_content, unpack
-from cloudsync.vsphere.wire.reading import Shape
+from cloudsync.vsphere.wire.properties import (
+    Found,
+    Properties,
+    Query,
+    Shape,
+    as_object_content,
+    unpack,
+)
+from cloudsync.vsphere.wire.watcher import GUEST, SIGNS_OF_CHANGE
 
 # A stored format: keys in `extraConfig`, each with the VM's mark as its value.
 CREATED = "cloudsync.mark"
@@ -95,7 +101,7 @@ class VmState(Entity):
         return bool(self.own.get("config.template"))
 
     @property
-    def is_a_shell(self) -> bool:
+    def lacks_devices(self) -> bool:
         return not self.own.get(DEVICES)
 
     @cached_property
