@@ -77,7 +77,7 @@ def run(seed, *, tell):
 
 
 def _simulator(cloud):
-    return importlib.import_module(f"campaign.{cloud}").Cloud
+    return importlib.import_module(f"tests.campaign.{cloud}").Cloud
 
 
 async def _play(world):
