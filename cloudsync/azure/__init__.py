@@ -2,30 +2,35 @@
 
 from cloudsync.adapter.wire import publish
 from cloudsync.azure.client import Azure
-from cloudsync.azure.kinds.connection import (
-    VirtualNetworkGatewayConnection,
-    VirtualNetworkGatewayConnectionResult,
-)
-from cloudsync.azure.kinds.disk import ManagedDisk, ManagedDiskResult
-from cloudsync.azure.kinds.gateway import VirtualNetworkGateway, VirtualNetworkGatewayResult
-from cloudsync.azure.kinds.generic import GenericResource, GenericResourceResult
+from cloudsync.azure.kinds.compute.disk import ManagedDisk, ManagedDiskResult
+from cloudsync.azure.kinds.compute.vm import VirtualMachine, VirtualMachineResult
+from cloudsync.azure.kinds.compute.vm_disks import DataDisk
+from cloudsync.azure.kinds.generic.resource import GenericResource, GenericResourceResult
 from cloudsync.azure.kinds.group import ResourceGroup, ResourceGroupResult
-from cloudsync.azure.kinds.interface import NetworkInterface, NetworkInterfaceResult
-from cloudsync.azure.kinds.local_gateway import LocalNetworkGateway, LocalNetworkGatewayResult
-from cloudsync.azure.kinds.nat_gateway import NatGateway, NatGatewayResult
-from cloudsync.azure.kinds.network import VirtualNetwork, VirtualNetworkResult
-from cloudsync.azure.kinds.peering import VirtualNetworkPeering, VirtualNetworkPeeringResult
-from cloudsync.azure.kinds.public_ip import PublicIP, PublicIPResult
-from cloudsync.azure.kinds.route_table import Route, RouteResult, RouteTable, RouteTableResult
-from cloudsync.azure.kinds.security_group import (
+from cloudsync.azure.kinds.network.interface import NetworkInterface, NetworkInterfaceResult
+from cloudsync.azure.kinds.network.nat_gateway import NatGateway, NatGatewayResult
+from cloudsync.azure.kinds.network.peering import VirtualNetworkPeering, VirtualNetworkPeeringResult
+from cloudsync.azure.kinds.network.public_ip import PublicIP, PublicIPResult
+from cloudsync.azure.kinds.network.route_table import (
+    Route,
+    RouteResult,
+    RouteTable,
+    RouteTableResult,
+)
+from cloudsync.azure.kinds.network.security_group import (
     NetworkSecurityGroup,
     NetworkSecurityGroupResult,
     SecurityRule,
     SecurityRuleResult,
 )
-from cloudsync.azure.kinds.subnet import Subnet, SubnetResult
-from cloudsync.azure.kinds.vm_disks import DataDisk
-from cloudsync.azure.kinds.vm_spec import VirtualMachine, VirtualMachineResult
+from cloudsync.azure.kinds.network.subnet import Subnet, SubnetResult
+from cloudsync.azure.kinds.network.virtual_network import VirtualNetwork, VirtualNetworkResult
+from cloudsync.azure.kinds.vpn.connection import (
+    VirtualNetworkGatewayConnection,
+    VirtualNetworkGatewayConnectionResult,
+)
+from cloudsync.azure.kinds.vpn.gateway import VirtualNetworkGateway, VirtualNetworkGatewayResult
+from cloudsync.azure.kinds.vpn.local_gateway import LocalNetworkGateway, LocalNetworkGatewayResult
 
 __all__ = [
     "Azure",

@@ -14,17 +14,22 @@ from cloudsync.adapter.engine import (
     write_timeout,
 )
 from cloudsync.adapter.errors import InvalidSetting, InvalidSpec
-from cloudsync.adapter.specs import spec_for
-from cloudsync.adapter.wire import Endpoint, FilePath, parse_url, required_text
-from cloudsync.azure.credentials import Credential, credential_from_env
-from cloudsync.azure.environment import options_from_env
+from cloudsync.adapter.specs import arguments_for, spec_for
+from cloudsync.adapter.wire import (
+    Endpoint,
+    FilePath,
+    parse_url,
+    required_setting,
+    required_text,
+    setting,
+)
+from cloudsync.azure.kinds.compute.vm import VirtualMachine, VirtualMachineResult, Vm
 from cloudsync.azure.kinds.spec import AzureSpec
 from cloudsync.azure.kinds.tags import TagsOnly
-from cloudsync.azure.kinds.vm import Vm
-from cloudsync.azure.kinds.vm_spec import VirtualMachine, VirtualMachineResult
 from cloudsync.azure.raw import Call
 from cloudsync.azure.session import AzureSession, Settings
 from cloudsync.azure.stacks import AzureStacks
+from cloudsync.azure.wire.login import Credential, credential_from_env, endpoint_from_env
 
 _GUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
@@ -100,7 +105,12 @@ class Azure(Client[AzureSession]):
         `AZURE_RESOURCE_MANAGER_URL` and `AZURE_CA_FILE` set `endpoint` and `ca_file`. `options`
         are the constructor's, and win over the environment.
         """
-        return cls(**options_from_env(dict(options)))
+        if "subscription_id" not in options:
+            options["subscription_id"] = required_setting("AZURE_SUBSCRIPTION_ID")
+        if options.get("verify_tls", True):
+            options.setdefault("ca_file", setting("AZURE_CA_FILE"))
+        options.setdefault("endpoint", endpoint_from_env())
+        return cls(**options)
 
     @property
     def subscription_id(self) -> str:
@@ -201,9 +211,9 @@ class Azure(Client[AzureSession]):
 
 def _checked_tags(tags: Any) -> dict[str, str]:
     try:
-        checked = TagsOnly(tags=tags).tags or {}
+        checked = arguments_for(TagsOnly, default_tags=tags).default_tags or {}
     except InvalidSpec as error:
-        raise InvalidSetting(error.message.replace("TagsOnly: tags", "default_tags")) from None
+        raise InvalidSetting(error.message) from None
     if not (isinstance(checked, Mapping) and all(isinstance(v, str) for v in checked.values())):
         raise InvalidSetting("default_tags must map names to text")
     return {key: str(value) for key, value in checked.items()}

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 GROUP_TYPE = "resourceGroups"
 NETWORK_TYPE = "Microsoft.Network/virtualNetworks"
@@ -17,26 +17,8 @@ _API_VERSIONS = {
     "": "2021-04-01",
     "microsoft.network": "2025-05-01",
     "microsoft.compute": "2025-04-01",
-    "microsoft.compute/disks": "2025-01-02",
 }
-_KINDS = {
-    "resourcegroups": "resource group",
-    "virtualnetworks": "vnet",
-    "subnets": "subnet",
-    "networksecuritygroups": "NSG",
-    "routetables": "route table",
-    "publicipaddresses": "public IP",
-    "networkinterfaces": "NIC",
-    "virtualnetworkgateways": "gateway",
-    "virtualnetworkpeerings": "peering",
-    "securityrules": "rule",
-    "routes": "route",
-    "natgateways": "NAT gateway",
-    "localnetworkgateways": "local gateway",
-    "connections": "connection",
-    "virtualmachines": "VM",
-    "disks": "disk",
-}
+_SHORT_NAMES: dict[str, str] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +80,7 @@ class ArmId:
         """Short enough for a log line: `subnet demo/net/frontend`."""
         kind = self.path[-1][0] if self.path else GROUP_TYPE
         names = "/".join([self.group, *[name for _, name in self.path]]).lstrip("/")
-        return f"{_KINDS.get(kind.lower(), kind)} {names}"
+        return f"{_SHORT_NAMES.get(kind.lower(), kind)} {names}"
 
     @property
     def api_version(self) -> str | None:
@@ -133,3 +115,17 @@ class ArmId:
         if self.subscription:
             return self
         return ArmId(subscription, self.group, self.provider, self.path, self.version)
+
+
+def declare_type(type: str, short_name: str, api_version: str | None) -> None:
+    """Tell ids of a kind's type what to call it, and its API version if its provider's is unfit."""
+    _SHORT_NAMES[type.lower().rpartition("/")[2]] = short_name
+    if api_version:
+        _API_VERSIONS[type.lower()] = api_version
+
+
+def id_of(reference: Any) -> ArmId:
+    """The id behind a validated reference: a spec, an ARM id, or the name of a group."""
+    if isinstance(reference, str):
+        return ArmId.parse(reference) if "/" in reference else ArmId("", reference)
+    return reference if isinstance(reference, ArmId) else reference._arm_id()

@@ -15,16 +15,15 @@ from yarl import URL
 from cloudsync.adapter.engine import Lock, Operation, Step, Target, retrying, write_path
 from cloudsync.adapter.errors import Failure, OperationFailed, Verdict
 from cloudsync.adapter.specs import Flag, Name, Part, Text
-from cloudsync.azure.documents import Body, is_busy
 from cloudsync.azure.ids import ArmId
-from cloudsync.azure.kinds.generic import ids_in
-from cloudsync.azure.kinds.locking import locks_for
+from cloudsync.azure.kinds.generic.body import ids_in
+from cloudsync.azure.kinds.resource import locks_for
 from cloudsync.azure.kinds.spec import ApiVersion
-from cloudsync.azure.kinds.waiting import wait_out
-from cloudsync.azure.kinds.writing import Writer, at_most_once
-from cloudsync.azure.operations import Accepted
 from cloudsync.azure.session import AzureSession
-from cloudsync.azure.wire import Answer
+from cloudsync.azure.wire.documents import Body, is_busy
+from cloudsync.azure.wire.operations import Accepted
+from cloudsync.azure.wire.protocol import Answer
+from cloudsync.azure.wire.writing import Writer, at_most_once, wait_out
 
 
 def _path(path: str) -> str:
@@ -113,7 +112,7 @@ class _Write(Target[Body]):
 
     async def perform(self) -> Any:
         self.op.concerns(str(self.id) if self.id else None)
-        await write_path.perform(self.session, self.op, self, self.next_write)
+        await write_path.perform(self.session, self.op, self, self._step)
         if self._answer is None and self.call.method in ("PUT", "PATCH"):
             return await self.session.wire.read(self.op, self.url)
         return self._answer and self._answer.content
@@ -123,7 +122,7 @@ class _Write(Target[Body]):
             return ()
         if deleting := self.call.method == "DELETE":
             self.session.recent.note_deleting(self.id, self.op)
-        return locks_for(self.id, deleting=deleting, using=ids_in(self.call.body, outside=self.id))
+        return locks_for(self.id, deleting=deleting, using=ids_in(self.call.body))
 
     async def read(self) -> Body | None:
         """Only to see whether a write is in progress, which ours could cancel."""
@@ -140,7 +139,10 @@ class _Write(Target[Body]):
             return await wait_out(self.session, self.op, self.id.top, state)
         return state
 
-    async def next_write(self, state: Body | None) -> Step:
+    async def plan(self, state: Body | None) -> list[Step]:
+        return [await self._step(state)]
+
+    async def _step(self, state: Body | None) -> Step:
         return Step(self.call._name, self._send, repeatable=self.call.idempotent)
 
     async def _send(self) -> None:

@@ -1,21 +1,23 @@
-"""An open Azure client."""
+"""An open Azure client, and what it has just done that Azure may not show yet."""
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from weakref import WeakValueDictionary
 
 from azure.core.credentials_async import AsyncTokenCredential
 
 from cloudsync.adapter.engine import Operation, Runtime, Session, now, retrying
 from cloudsync.adapter.errors import InvalidSpec, OperationFailed
 from cloudsync.adapter.wire import Endpoint
-from cloudsync.azure.credentials import Credential
 from cloudsync.azure.ids import ArmId
-from cloudsync.azure.recent import Recent
-from cloudsync.azure.watcher import Watcher
-from cloudsync.azure.wire import Wire
+from cloudsync.azure.wire.login import Credential
+from cloudsync.azure.wire.protocol import Wire
+from cloudsync.azure.wire.watcher import Watcher
 
+REPLICATION_LAG = 60
+"""For how long ARM may deny that a new resource exists (terraform-provider-azurerm#18268)."""
 # Shorter than someone else needs to delete a group and make it again in another place.
 _LOCATION_LIFETIME = 15
 
@@ -76,3 +78,46 @@ class AzureSession(Session):
     def forget(self, id: ArmId) -> None:
         self.recent.note_deleted(id)
         self._locations.pop(id.key, None)
+
+
+class Recent:
+    """This client's creates and deletes."""
+
+    def __init__(self) -> None:
+        self._created: dict[str, tuple[float, ArmId]] = {}
+        self._versions: dict[str, str] = {}
+        self._deletes: WeakValueDictionary[str, Operation] = WeakValueDictionary()
+
+    def note_created(self, id: ArmId) -> None:
+        self._created.pop(id.key, None)
+        self._created[id.key] = now(), id
+        while self._created[oldest := next(iter(self._created))][0] < now() - REPLICATION_LAG:
+            del self._created[oldest]
+
+    def note_deleted(self, id: ArmId) -> None:
+        for each in self.just_created_under(id):
+            del self._created[each.key]
+        if id.version:
+            self._versions[id.type.lower()] = id.version
+
+    def readable(self, id: ArmId) -> ArmId:
+        """With the API version by which we deleted one of its type, if we did."""
+        return replace(id, version=self._versions.get(id.type.lower()))
+
+    def just_created(self, id: ArmId) -> bool:
+        """Whether a 404 for it is more likely a slow replica than the truth."""
+        return id.key in self._created and now() - self._created[id.key][0] < REPLICATION_LAG
+
+    def just_created_under(self, id: ArmId) -> list[ArmId]:
+        """Those of `id` and its contents that a read or a list may still lack."""
+        inside = f"{id.key}/"
+        keys = [key for key in self._created if key == id.key or key.startswith(inside)]
+        return list(filter(self.just_created, (self._created[key][1] for key in keys)))
+
+    def note_deleting(self, id: ArmId, op: Operation) -> None:
+        self._deletes[id.key] = op
+
+    def deleting(self, id: ArmId) -> Operation | None:
+        """Our call that is deleting it or its parent, even if it has yet to send anything."""
+        calls = (self._deletes.get(each.key) for each in (id, id.top))
+        return next((op for op in calls if op and not op.over), None)

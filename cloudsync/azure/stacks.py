@@ -6,45 +6,14 @@ from typing import Any
 
 from cloudsync.adapter.engine import Key, Operation, StackSupport
 from cloudsync.adapter.errors import InvalidSpec
-from cloudsync.adapter.specs import Change, Part, Spec, bears_exactly, unwrap
-from cloudsync.azure.documents import place
-from cloudsync.azure.ids import NETWORK_TYPE, ArmId
-from cloudsync.azure.kinds.connection import VirtualNetworkGatewayConnection
-from cloudsync.azure.kinds.disk import ManagedDisk
-from cloudsync.azure.kinds.gateway import VirtualNetworkGateway
-from cloudsync.azure.kinds.generic import GenericResource
-from cloudsync.azure.kinds.generic_paths import at, names_at
-from cloudsync.azure.kinds.group import ResourceGroup
-from cloudsync.azure.kinds.interface import NetworkInterface
-from cloudsync.azure.kinds.local_gateway import LocalNetworkGateway
-from cloudsync.azure.kinds.nat_gateway import NatGateway
-from cloudsync.azure.kinds.network import VirtualNetwork
-from cloudsync.azure.kinds.public_ip import PublicIP
-from cloudsync.azure.kinds.route_table import Route, RouteTable
-from cloudsync.azure.kinds.security_group import NetworkSecurityGroup, SecurityRule
-from cloudsync.azure.kinds.spec import AzureSpec, NestableSpec
-from cloudsync.azure.kinds.subnet import Subnet
-from cloudsync.azure.kinds.vm_spec import VirtualMachine
-from cloudsync.azure.marks import mark_of, mark_on
+from cloudsync.adapter.specs import Change, Kind, Spec, bears_exactly, kind_of, stands_alone, unwrap
+from cloudsync.azure.ids import ArmId, id_of
+from cloudsync.azure.kinds.generic.resource import ENVELOPE, GenericResource
+from cloudsync.azure.kinds.properties import Inline, occupying
+from cloudsync.azure.kinds.spec import BY_TYPE, AzureSpec, NestableSpec
+from cloudsync.azure.kinds.tags import mark_of, mark_on
 from cloudsync.azure.session import AzureSession
-
-# Each uses only those before it. Most of what has no kind here sits on a network.
-_LAYERS: list[tuple[type[AzureSpec], ...]] = [
-    (ResourceGroup,),
-    (PublicIP, NetworkSecurityGroup, RouteTable, ManagedDisk, LocalNetworkGateway),
-    (NatGateway,),
-    (VirtualNetwork,),
-    (GenericResource,),
-    (NetworkInterface, VirtualNetworkGateway),
-    (VirtualMachine, VirtualNetworkGatewayConnection),
-]
-_LAYER_OF = {kind: layer for layer, kinds in enumerate(_LAYERS) for kind in kinds}
-_KINDS = {kind._type.lower(): kind for kind in _LAYER_OF if kind is not GenericResource}
-_CHILDREN: dict[type[AzureSpec], tuple[str, type[AzureSpec]]] = {
-    VirtualNetwork: ("subnets", Subnet),
-    NetworkSecurityGroup: ("rules", SecurityRule),
-    RouteTable: ("routes", Route),
-}
+from cloudsync.azure.wire.documents import place
 
 
 class AzureStacks(StackSupport[AzureSession]):
@@ -55,9 +24,7 @@ class AzureStacks(StackSupport[AzureSession]):
         self._subscription = subscription
 
     def key(self, spec: AzureSpec) -> Key | None:
-        if isinstance(spec, NestableSpec) and not (spec.id or getattr(spec, spec._parent_field())):
-            return None
-        return self._id(spec).key
+        return self._id(spec).key if stands_alone(spec) else None
 
     def id_key(self, spec: Any, id: object) -> Key:
         return str(id).lower()
@@ -68,17 +35,16 @@ class AzureStacks(StackSupport[AzureSession]):
         return place(value) if field == "location" else super().canonical(spec, field, value)
 
     def mentions(self, spec: AzureSpec) -> Iterable[Key]:
-        return [each.key for id in self._ids_in(spec) for each in _with_containers(id)]
+        ids = map(self._id, (spec, *spec._mentions()))
+        return [each.key for id in ids for each in _with_containers(id)]
 
     def check(self, specs: Mapping[Key, Any]) -> None:
         for spec in filter(lambda each: isinstance(each, AzureSpec), specs.values()):
             id = self._id(spec)
-            if (parent := specs.get(id.top.key)) is None or _kind_of(parent) not in _CHILDREN:
+            kind, parent = BY_TYPE.get(id.type.lower()), specs.get(id.top.key)
+            if not (kind and parent and (field := kind_of(kind).listed_in)):
                 continue
-            field, kind = _CHILDREN[_kind_of(parent)]
-            if not id.is_a(kind._type):
-                continue
-            listed, exactly = _listed_in(parent)
+            listed, exactly = parent._listed(kind)
             if id.name.lower() in listed:
                 raise InvalidSpec(
                     f"{id.label} is given both on its own and in its parent's {field}"
@@ -90,48 +56,45 @@ class AzureStacks(StackSupport[AzureSession]):
 
     def can_be_marked(self, spec: AzureSpec) -> bool:
         if isinstance(spec, GenericResource) and spec.body is not None:
-            return bool(spec.body.keys() & {"location", "tags"})
-        return isinstance(spec, GenericResource) or len(self._id(spec).path) < 2
+            return bool(spec.body.keys() & ENVELOPE)
+        return super().can_be_marked(spec)
 
     def parent(self, spec: AzureSpec) -> Key | None:
         id = self._id(spec)
         return id.top.key if id != id.top else None
 
-    def children(self, spec: AzureSpec, result: Any) -> Iterable[Spec]:
-        if _kind_of(spec) not in _CHILDREN:
-            return ()
-        field, kind = _CHILDREN[_kind_of(spec)]
-        is_generic, (listed, _) = isinstance(spec, GenericResource), _listed_in(spec)
-        there = names_at(result.raw, _path_of(kind)) if is_generic else getattr(result, field)
-        names = (name for name in there if name.lower() not in listed)
-        return [kind(id=str(self._id(spec).child(kind._type, name))) for name in names]
+    def children(self, spec: AzureSpec, result: Any) -> Iterator[Spec]:
+        for field, kind in _children(spec):
+            inline = Inline(kind._path_in_parent())  # A generic result has them only in its JSON.
+            names = getattr(result, field) if hasattr(result, field) else inline.read(result.raw)
+            listed = spec._listed(kind)[0]
+            yield from (self._child(spec, kind, n) for n in names if n.lower() not in listed)
 
     def cascades(self, spec: AzureSpec) -> bool:
         if isinstance(spec, GenericResource):  # A generic vnet stays while it has subnets.
-            return _kind_of(spec) in (NetworkSecurityGroup, RouteTable)
-        return _kind_of(spec) in _CHILDREN
+            nested = all(issubclass(kind, NestableSpec) for _, kind in _children(spec))
+            return nested and _kind_of(spec).cascades
+        return super().cascades(spec)
 
     def inline_child(self, spec: AzureSpec, found: Any, change: Change) -> Spec | None:
-        for parent, (field, kind) in _CHILDREN.items():
-            listed = unwrap(getattr(spec, field, None) or ())[0] if isinstance(spec, parent) else ()
-            for each in listed:
+        for field, kind in _children(spec):
+            for each in unwrap(getattr(spec, field, None) or ())[0]:
                 is_new = each.name.lower() not in map(str.lower, getattr(found, field))
                 if is_new and change.field.rpartition(".")[0] == f"{field}.{each.name}":
-                    return kind(id=str(self._id(spec).child(kind._type, each.name)))
+                    return self._child(spec, kind, each.name)
         return None
 
     def occupies(self, spec: AzureSpec) -> Iterable[Key]:
-        if isinstance(spec, VirtualNetworkGateway) and spec.subnet:
-            return [self._id(spec.subnet).top.key]
-        if isinstance(spec, GenericResource) and _kind_of(spec) is VirtualNetworkGateway:
-            return {id.top.key for id in self._ids_in(spec) if id.top.is_a(NETWORK_TYPE)}
-        return ()
+        kind = BY_TYPE.get(self._id(spec).type.lower())
+        links = occupying(kind) if kind and not kind._made_in_seconds else {}
+        others = (spec._linked(name, link) for name, link in links.items())
+        return [self._id(other).top.key for other in others if other]
 
     def touches(self, spec: AzureSpec) -> Iterable[Key]:
-        return {id.top.key for id in self._ids_in(spec)}
+        return {self._id(each).top.key for each in (spec, *spec._mentions())}
 
     def layer(self, spec: AzureSpec) -> int:
-        return _LAYER_OF.get(_kind_of(spec), _LAYER_OF[VirtualNetwork])
+        return _kind_of(spec).layer
 
     async def members(
         self, session: AzureSession, op: Operation, stack: str
@@ -147,49 +110,21 @@ class AzureStacks(StackSupport[AzureSession]):
         return [(spec, self.layer(spec)) for spec in found]
 
     def _id(self, reference: Any) -> ArmId:
-        id = reference._arm_id() if isinstance(reference, AzureSpec) else ArmId.parse(reference)
-        return id.within(self._subscription)
+        return id_of(reference).within(self._subscription)
 
-    def _ids_in(self, value: Any) -> Iterator[ArmId]:
-        """A spec's own id, and every id that its fields name."""
-        if isinstance(value, AzureSpec) and self.key(value):
-            yield self._id(value)
-        for field, each in value:
-            if field != "tags":  # An id in a tag is a note, and no reference.
-                yield from self._named_by(each)
-
-    def _named_by(self, value: Any) -> Iterator[ArmId]:
-        value = unwrap(value)[0]
-        if isinstance(value, AzureSpec) and self.key(value):
-            yield self._id(value)
-        elif isinstance(value, Part):
-            yield from self._ids_in(value)
-        elif isinstance(value, Mapping | tuple):
-            for each in [*value, *value.values()] if isinstance(value, Mapping) else value:
-                yield from self._named_by(each)
-        elif id := ArmId.find(value):
-            yield id
+    def _child(self, parent: AzureSpec, kind: type[AzureSpec], name: str) -> AzureSpec:
+        return kind(id=str(self._id(parent).child(kind._type, name)))
 
 
-def _kind_of(spec: AzureSpec) -> type[AzureSpec]:
-    """By its ARM type, so that a subclass or a generic resource is taken for what it is."""
-    if isinstance(spec, GenericResource):
-        return _KINDS.get(spec._arm_id().type.lower(), GenericResource)
-    return _KINDS.get(spec._type.lower(), type(spec))
+def _kind_of(spec: AzureSpec) -> Kind:
+    """A top-level generic resource is taken for the kind that its ARM type has, if any."""
+    if isinstance(spec, GenericResource) and (id := spec._arm_id()) == id.top:
+        return kind_of(BY_TYPE.get(id.type.lower()) or spec)
+    return kind_of(spec)
 
 
-def _listed_in(parent: AzureSpec) -> tuple[set[str], bool]:
-    """The names of the children in its spec, and whether it removes any others."""
-    field, kind = _CHILDREN[_kind_of(parent)]
-    if isinstance(parent, GenericResource):
-        names, given = names_at(parent.body, _path_of(kind)), at(parent.body, _path_of(kind))
-        return set(map(str.lower, names)), unwrap(given)[1]
-    listed, exactly = unwrap(getattr(parent, field, None) or ())
-    return {each.name.lower() for each in listed}, exactly
-
-
-def _path_of(children: type[AzureSpec]) -> str:
-    return f"properties.{children._type.rpartition('/')[2]}"
+def _children(spec: AzureSpec) -> list[tuple[str, Any]]:
+    return [(field, kind.spec) for field, kind in _kind_of(spec).children.items()]
 
 
 def _with_containers(id: ArmId) -> Iterator[ArmId]:
@@ -201,4 +136,4 @@ def _with_containers(id: ArmId) -> Iterator[ArmId]:
 def _spec_for(id: ArmId, mark: str) -> list[AzureSpec]:
     if version := mark.split(":")[3:4]:
         return [GenericResource(id=str(id), api_version=version[0])]
-    return [kind(id=str(id))] if (kind := _KINDS.get(id.type.lower())) else []
+    return [kind(id=str(id))] if (kind := BY_TYPE.get(id.type.lower())) else []

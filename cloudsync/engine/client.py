@@ -33,7 +33,9 @@ CLEANUP_TIMEOUT = 3600  # Outlasts a gateway's create, and then its delete.
 class SpecFor(Protocol[S_contra, R_co]):
     """Lets type checkers match a spec to its cloud's client and to its result."""
 
-    def _bind(self, session: S_contra, op: Operation, options: Options) -> Resource[Any, R_co]: ...
+    def _bind(
+        self, session: S_contra, op: Operation, options: Options, /
+    ) -> Resource[Any, R_co]: ...
 
 
 @dataclass(slots=True)

@@ -1,7 +1,7 @@
 """Every error that real Azure was recorded giving, and what the client makes of it."""
 
-from cloudsync.azure.classifier import classify
 from cloudsync.azure.ids import ArmId
+from cloudsync.azure.wire.classifier import classify
 from cloudsync.http.failures import Verdict
 
 VERDICTS = {

@@ -16,7 +16,7 @@ from yarl import URL
 from cloudsync import AuthenticationFailed, InvalidSetting
 from cloudsync.azure import Azure, PublicIP, ResourceGroup
 from cloudsync.azure.client import _Options
-from cloudsync.azure.credentials import scope_for
+from cloudsync.azure.wire.login import scope_for
 from cloudsync.http.transport import Transport
 from cloudsync.testing import Fault
 from tests.support import now, of, sent, use_env

@@ -234,8 +234,18 @@ async def test_a_generic_gateway_keeps_its_radius_secret(arm, azure, group):
     arm.inject(Fault.reply(200, json.dumps(there)), when=of("GET"), times=None)
     with no_writes(arm), pytest.raises(OperationFailed, match="it uses RADIUS"):
         await azure.ensure(generic(id, enableBgp=True))
+    assert "it uses RADIUS" in (await azure.diff(generic(id, enableBgp=True))).refusal.message
     secret = {"radiusServerSecret": SecretStr("s3cret")}
-    assert await azure.diff(generic(id, enableBgp=True, vpnClientConfiguration=secret))
+    diff = await azure.diff(generic(id, enableBgp=True, vpnClientConfiguration=secret))
+    assert (bool(diff), diff.refusal) == (True, None)
+
+
+async def test_a_generic_gateway_does_not_leave_the_basic_sku(arm, azure, group):
+    id = id_in(arm, "virtualNetworkGateways/vpn")
+    there = {"id": id, "name": "vpn", "properties": {"sku": {"name": "Basic"}}} | HERE
+    arm.inject(Fault.reply(200, json.dumps(there)), when=of("GET"), times=None)
+    with no_writes(arm), pytest.raises(NeedsReplacement, match=r"properties\.sku\.name"):
+        await azure.ensure(generic(id, sku={"name": "VpnGw1AZ"}))
 
 
 @pytest.mark.parametrize("verb", ["ensure", "delete"])

@@ -215,7 +215,7 @@ async def test_default_tags_go_on_what_is_created_and_exactly_spares_them(arm, a
     "tags", [{"a": 1}, {"a": REMOVE}, Exactly({}), "a", {"cloudsync-mark": ""}]
 )
 async def test_bad_default_tags(arm, tags):
-    with pytest.raises(InvalidSetting, match="default_tags"):
+    with pytest.raises(InvalidSetting, match=r"^default_tags"):
         arm.client(default_tags=tags)
 
 

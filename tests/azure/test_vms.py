@@ -150,6 +150,26 @@ async def test_a_change_that_restarts_must_be_allowed(arm, azure, vm, change):
     assert (bool(await azure.diff(spec)), refused(arm)) == (False, [])
 
 
+async def test_the_diff_of_a_new_vm_names_its_power(azure, vm):
+    spec = but(vm, power="off")
+    diff = await azure.diff(spec)
+    assert "power" in fields(diff)
+    assert (await azure.ensure(spec)).changes == diff.changes
+
+
+@pytest.mark.parametrize(
+    ("before", "wanted", "after"),
+    [("on", None, "on"), ("off", None, "deallocated"), ("off", "on", "on")],
+)
+async def test_growing_the_os_disk_reports_only_a_lasting_power(azure, vm, before, wanted, after):
+    await azure.ensure(but(vm, power=before))
+    spec = but(VM, os_disk_gb=100, power=wanted)
+    diff, grown = await azure.diff(spec), await azure.ensure(spec, allow_restart=True)
+    assert (grown.power, grown.changes) == (after, diff.changes)
+    powers = [(each.before, each.after) for each in diff.changes if each.field == "power"]
+    assert powers == [(before, after)] * (before != after)
+
+
 async def test_a_vm_that_is_to_be_stopped_anyway_changes_without_permission(arm, azure, vm):
     await azure.ensure(vm)
     arm.requests.clear()

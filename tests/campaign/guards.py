@@ -26,7 +26,7 @@ GUARDS = {
     "lock": Guard(
         2, "engine/write_path.py", "runtime.locks, locks, self.op)", "runtime.locks, (), self.op)"
     ),
-    "if-match": Guard(2, "azure/kinds/writing.py", '{"If-Match": etag}', "{}"),
+    "if-match": Guard(2, "azure/wire/writing.py", '{"If-Match": etag}', "{}"),
     "look": Guard(
         3,
         "engine/write_path.py",

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from cloudsync import CloudsyncError, ConnectionFailed, InvalidSetting, InvalidSpec
 from cloudsync.azure import GenericResource, PublicIP, ResourceGroup
-from cloudsync.azure.classifier import classify
 from cloudsync.azure.ids import ArmId
+from cloudsync.azure.wire.classifier import classify
 from cloudsync.foundation import limits
 from cloudsync.foundation.durations import to_seconds
 from cloudsync.foundation.settings import read_lines

@@ -1,1 +1,1 @@
-"""One file for each kind of Azure resource."""
+"""What all kinds share, and a folder for each family of them."""

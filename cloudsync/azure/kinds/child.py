@@ -2,18 +2,15 @@
 
 import asyncio
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from typing import Self
 
 from cloudsync.adapter.engine import Member, Step, now, poll_gap
 from cloudsync.adapter.errors import CloudsyncError, InvalidSpec, OperationFailed
-from cloudsync.azure.documents import Body, dig, has_failed, is_busy
-from cloudsync.azure.ids import ArmId
-from cloudsync.azure.kinds.draft import folded
 from cloudsync.azure.kinds.resource import ArmResource, R, S
-from cloudsync.azure.kinds.waiting import wait_out
-from cloudsync.azure.kinds.writing import Writer, if_match
+from cloudsync.azure.wire.documents import Body, dig, has_failed, is_busy
+from cloudsync.azure.wire.writing import Writer, if_match, wait_out
 
 _RIGHTS_OR_POLICY = re.compile(r"ScopeLocked|.*Authorization.*|.*Policy.*|.*DenyAssignment.*")
 
@@ -41,10 +38,10 @@ class ChildResource(ArmResource[S, R], Member[Body, Body]):
                     found = await super().read()
         return found
 
-    async def next_write(self, state: Body | None) -> Step | None:
+    async def plan(self, state: Body | None) -> list[Step | None]:
         draft = self.draft(state)
         self._wanted, self._creating = {"name": self.id.name, **draft.body}, state is None
-        return self.step_to(draft, state)
+        return [self.step_to(draft, state)]
 
     async def read_parent(self) -> Body | None:
         top, wire = self.id.top, self.session.wire
@@ -76,7 +73,8 @@ class ChildResource(ArmResource[S, R], Member[Body, Body]):
         if error.status in (401, 403) or _RIGHTS_OR_POLICY.fullmatch(error.code or ""):
             return True  # Everyone is, so all go through their own URLs.
         name, text = self.id.name.lower(), error.message.lower()
-        mentions = [f"'{name}'", f"{self._list_name.lower()}/{name}", *(u.key for u in self.used)]
+        used = [self.id_of(each).key for each in self.spec._uses()]
+        mentions = [f"'{name}'", f"{self._list_name.lower()}/{name}", *used]
         return any(re.search(rf"{re.escape(each)}(?![\w-]|\.\w)", text) for each in mentions)
 
     def _absence_is_final(self) -> bool:
@@ -99,11 +97,4 @@ class ChildResource(ArmResource[S, R], Member[Body, Body]):
         return self.spec._type.rpartition("/")[2]
 
     def _siblings(self, parent: Body) -> list[Body]:
-        return dig(parent, f"properties.{self._list_name}") or []
-
-
-def unlisted(parent: Body, path: str, names: Iterable[object]) -> list[ArmId]:
-    """The children that a parent's spec does not name. Its delete is no consent for those."""
-    listed = set(map(folded, names))
-    children = dig(parent, path) or ()
-    return [ArmId.parse(child["id"]) for child in children if folded(child["name"]) not in listed]
+        return dig(parent, self.spec._path_in_parent()) or []

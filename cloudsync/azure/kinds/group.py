@@ -3,19 +3,22 @@
 import asyncio
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated
 
 from cloudsync.adapter.engine import LookAgain, Operation, Options
 from cloudsync.adapter.specs import Name, reference
-from cloudsync.azure.documents import Body
 from cloudsync.azure.ids import GROUP_TYPE, ArmId
 from cloudsync.azure.kinds.draft import Draft
-from cloudsync.azure.kinds.filters import LocatedFilters
+from cloudsync.azure.kinds.listing import LocatedFilters
+from cloudsync.azure.kinds.properties import Property
 from cloudsync.azure.kinds.resource import ArmResource
-from cloudsync.azure.kinds.results import basics
 from cloudsync.azure.kinds.spec import AzureResult, AzureSpec
-from cloudsync.azure.kinds.tags import Tags
+from cloudsync.azure.kinds.tags import TAGS, Tags
 from cloudsync.azure.session import AzureSession
+from cloudsync.azure.wire.documents import Body, place
+
+LOCATION = Property("location", immutable=True, compare=place)
 
 
 class LocatedResult(AzureResult):
@@ -35,16 +38,21 @@ class ResourceGroup(AzureSpec):
     _noun = "resource group"
     _type = GROUP_TYPE
     _result = ResourceGroupResult
+    _marked = True
     _filters = LocatedFilters
     _name_pattern = (
         re.compile(r"[\w.()-]{0,89}[\w()-]"),
         "up to 90 letters, digits, '_', '.', '-' and parentheses, not ending with '.'",
     )
 
-    location: Name | None = None
-    """Immutable. A region, such as `"Central US"` or `"centralus"`."""
-    tags: Tags | None = None
+    location: Annotated[Name | None, replace(LOCATION, required=True)] = None
+    """A region, such as `"Central US"` or `"centralus"`."""
+    tags: Annotated[Tags | None, TAGS] = None
     """Merged with those that it has. A value of `REMOVE` deletes one."""
+
+    def _edit(self, draft: Draft) -> None:
+        super()._edit(draft)
+        draft.put("properties", None)
 
     def _bind(self, session: AzureSession, op: Operation, options: Options) -> "_Group":
         return _Group(self, session, op, options)
@@ -63,22 +71,18 @@ class GroupedFilters(LocatedFilters):
 class GroupedSpec(AzureSpec):
     _identity = ("group", "name")
     _filters = GroupedFilters
+    _marked = True
+    _layer = 1  # A kind that refers to others declares one above theirs.
 
     group: GroupReference | None = None
     """The resource group: its name, ARM id, spec or result."""
-    location: Name | None = None
-    """Immutable. A region, such as `"centralus"`. The group's by default."""
-    tags: Tags | None = None
+    location: Annotated[Name | None, LOCATION] = None
+    """A region, such as `"centralus"`. The group's by default."""
+    tags: Annotated[Tags | None, TAGS] = None
     """Merged with those that it has. A value of `REMOVE` deletes one."""
 
 
 class _Group(ArmResource[ResourceGroup, ResourceGroupResult]):
-    located_like_its_group = False
-
-    def edit(self, draft: Draft) -> None:
-        draft.require(location=self.spec.location)
-        draft.put("properties", None)
-
     async def contents(self, body: Body) -> Sequence[ArmId]:
         members = self.session.wire.pages(self.op, self.session.wire.url_of(self.id, "resources"))
         listed = [ArmId.parse(member["id"]) async for member in members]
@@ -94,6 +98,3 @@ class _Group(ArmResource[ResourceGroup, ResourceGroupResult]):
                 await asyncio.sleep(self.op.policy.max_poll_interval)
             raise LookAgain
         return list(found.values())
-
-    def describe(self, body: Body) -> ResourceGroupResult:
-        return ResourceGroupResult(**basics(body))

@@ -1,16 +1,17 @@
-"""Walking the pages of one kind of resource, in a parent, a group or the whole subscription."""
+"""Listing one kind, in a parent, a group or the whole subscription, and filtering what comes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from yarl import URL
 
 from cloudsync.adapter.engine import Operation
 from cloudsync.adapter.errors import NotFound
-from cloudsync.azure.documents import Body
-from cloudsync.azure.ids import GROUP_TYPE, ArmId
+from cloudsync.adapter.specs import Name, NameFilter, Text
+from cloudsync.azure.ids import GROUP_TYPE, ArmId, id_of
 from cloudsync.azure.session import AzureSession
-
-_ONLY_BY_GROUP = ("virtualnetworkgateways", "localnetworkgateways", "connections")
+from cloudsync.azure.wire.documents import Body, place
 
 
 @dataclass(frozen=True)
@@ -30,22 +31,46 @@ class Walk:
         return (page or {}).get("value") or [], replace(self, urls=urls) if urls else None
 
 
-async def begin(
-    session: AzureSession, op: Operation, type: str, parent: ArmId | None, version: str | None
-) -> Walk:
+async def begin(session: AzureSession, op: Operation, kind: Any, filters: Any) -> Walk:
+    """The filters of a generic resource give the type and the API version themselves."""
+    type = getattr(filters, "type", None) or kind._type
     wire, subscription = session.wire, ArmId(session.subscription_id, "")
     groups = wire.url_of(subscription, "resourcegroups")
 
     def members_of(scope: ArmId) -> URL:
         member = scope.child(type, "*")
-        return wire.url_at(member.collection, version or member.api_version)
+        return wire.url_at(member.collection, getattr(filters, "api_version", member.api_version))
 
     if type == GROUP_TYPE:
         return Walk((groups,))
-    if parent:
-        parent = parent.within(session.subscription_id)
+    if parent := getattr(filters, kind._parent or "group"):
+        parent = id_of(parent).within(session.subscription_id)
         session.check_own(parent.subscription)
         return Walk((members_of(parent),), parent)
-    if type.lower().removeprefix("microsoft.network/") not in _ONLY_BY_GROUP:
+    if not kind._listed_only_by_group:
         return Walk((members_of(subscription),))
     return Walk(tuple([members_of(ArmId.parse(g["id"])) async for g in wire.pages(op, groups)]))
+
+
+class Filters(NameFilter):
+    """The keywords of `list`. Azure's own filters differ by kind, so we apply these."""
+
+    def _admits_body(self, body: Body) -> bool:
+        return self.admits(body["name"], any_case=True)
+
+
+class LocatedFilters(Filters):
+    location: Name | None = None
+    tags: Mapping[Name, Text | None] | None = None
+    """`None` matches any value."""
+
+    def _admits_body(self, body: Body) -> bool:
+        tags = {key.lower(): value for key, value in (body.get("tags") or {}).items()}
+        return (
+            super()._admits_body(body)
+            and (self.location is None or place(self.location) == place(body.get("location", "")))
+            and all(
+                key.lower() in tags and value in (None, tags[key.lower()])
+                for key, value in (self.tags or {}).items()
+            )
+        )

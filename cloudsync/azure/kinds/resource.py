@@ -1,11 +1,11 @@
-"""Reading, writing and deleting any ARM resource. A kind adds its fields and its result."""
+"""Reading, writing and deleting any ARM resource. It goes by what the kind declares."""
 
 import asyncio
-from abc import abstractmethod
-from collections.abc import Awaitable, Iterable, Sequence
+import importlib
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from cloudsync.adapter.engine import (
     LATE_LANDING,
@@ -16,24 +16,21 @@ from cloudsync.adapter.engine import (
     Options,
     Resource,
     Step,
+    cloud_lock,
     now,
     poll,
 )
 from cloudsync.adapter.errors import OperationFailed, not_empty
-from cloudsync.adapter.specs import REMOVE, Change, bears_exactly, with_raw
-from cloudsync.azure.documents import Body, dig, has_failed, is_busy, place, provisioning_state
-from cloudsync.azure.ids import ArmId
+from cloudsync.adapter.specs import Change, bears_exactly, kind_of, with_raw
+from cloudsync.azure.ids import ArmId, id_of
 from cloudsync.azure.kinds.draft import Draft
-from cloudsync.azure.kinds.locking import locks_for
-from cloudsync.azure.kinds.results import vendor_model
-from cloudsync.azure.kinds.spec import AzureResult, AzureSpec, id_of
-from cloudsync.azure.kinds.tags import edit_tags
-from cloudsync.azure.kinds.waiting import wait_out
-from cloudsync.azure.kinds.writing import Writer, if_match
-from cloudsync.azure.marks import mark_of, mark_on
-from cloudsync.azure.operations import Sighting
-from cloudsync.azure.recent import REPLICATION_LAG
-from cloudsync.azure.session import AzureSession
+from cloudsync.azure.kinds.properties import occupying, read_properties
+from cloudsync.azure.kinds.spec import BY_TYPE, AzureResult, AzureSpec, NestableSpec, kinds_within
+from cloudsync.azure.kinds.tags import mark_of, mark_on
+from cloudsync.azure.session import REPLICATION_LAG, AzureSession
+from cloudsync.azure.wire.documents import Body, dig, has_failed, is_busy, provisioning_state
+from cloudsync.azure.wire.operations import Sighting
+from cloudsync.azure.wire.writing import Writer, if_match, wait_out
 
 S = TypeVar("S", bound=AzureSpec)
 R = TypeVar("R", bound=AzureResult)
@@ -42,17 +39,6 @@ _STUCK_AFTER = 10 * 60
 
 
 class ArmResource(Bound[S, AzureSession], Resource[Body, R], Generic[S, R]):
-    model: ClassVar[str | None] = None
-    """The class that `raw` is, in its provider's `azure.mgmt` package."""
-    patches: ClassVar[tuple[str, ...]] = ()
-    """If given, an update is a PATCH of those of these paths that differ, and not a PUT."""
-    listed_in_full: ClassVar[bool] = True
-    """Whether a list shows all that its result needs."""
-    located_like_its_group: ClassVar[bool] = True
-    answers_in_full: ClassVar[bool] = False
-    """Whether the reply to a PUT that ends at once is as good as a read."""
-    made_in_seconds: ClassVar[bool] = True
-
     def __init__(self, spec: S, session: AzureSession, op: Operation, options: Options) -> None:
         super().__init__(spec, session, op, options)
         self.id = spec._arm_id().within(session.subscription_id)
@@ -64,28 +50,18 @@ class ArmResource(Bound[S, AzureSession], Resource[Body, R], Generic[S, R]):
         op.concerns(str(self.id))
         session.check_own(self.id.subscription)
 
-    @abstractmethod
-    def edit(self, draft: Draft) -> None:
-        """Apply the spec's own fields. Location and tags are seen to already."""
-
-    @abstractmethod
-    def describe(self, body: Body) -> R: ...
-
-    def references(self) -> Iterable[Any]:
-        """What must not change or vanish during a write. `None` and `REMOVE` are skipped."""
-        return ()
-
     async def contents(self, body: Body) -> Sequence[ArmId]:
-        """What would be deleted with it."""
-        return ()
+        """What would be deleted with it, apart from the rules or routes that its spec lists."""
+        found = []
+        for kind in kinds_within(self.id):
+            listed = self.spec._listed(kind)[0] if issubclass(kind, NestableSpec) else set()
+            children = dig(body, kind._path_in_parent()) or ()
+            found += [each["id"] for each in children if each["name"].lower() not in listed]
+        return list(map(ArmId.parse, found))
 
     async def results(self, bodies: Sequence[Body]) -> Sequence[R]:
         """For a page of a list of its kind."""
         return [self.result(body) for body in bodies]
-
-    @property
-    def taggable(self) -> bool:
-        return self.id == self.id.top
 
     @property
     def mark(self) -> str | None:
@@ -95,22 +71,22 @@ class ArmResource(Bound[S, AzureSession], Resource[Body, R], Generic[S, R]):
     def bears_our_mark(self, state: Body) -> bool:
         return bears_exactly(mark_on(state), self.mark or mark_of(self.id, None))
 
-    @property
-    def used(self) -> list[ArmId]:
-        return [self.id_of(r) for r in self.references() if r is not None and r is not REMOVE]
-
     async def locks(self, *, deleting: bool) -> list[Lock]:
         if deleting:
             self.session.recent.note_deleting(self.id, self.op)
             self.may_interrupt = True
-        return locks_for(self.id, deleting=deleting, using=self.used)
+        locks = locks_for(self.id, deleting=deleting, using=map(self.id_of, self.spec._uses()))
+        for name, link in occupying(BY_TYPE.get(self.id.type.lower(), type(self.spec))).items():
+            if other := self.spec._linked(name, link) or link.read(await self.read() or {}):
+                locks.append(lock_on(self.id_of(other), exclusive=True))
+        return locks
 
     async def read(self) -> Body | None:
         written, self._just_written = self._just_written, None
         return written or await self.session.wire.read(self.op, self.session.wire.url_of(self.id))
 
     async def settled(self, state: Body) -> Body | None:
-        # A PUT now would cancel the write in progress, whoever sent it.
+        # A PUT now would cancel the write in progress (CanceledAndSupersededDueToAnotherOperation).
         if not is_busy(state):
             return state
         found: Body | None = state
@@ -124,29 +100,23 @@ class ArmResource(Bound[S, AzureSession], Resource[Body, R], Generic[S, R]):
         return found
 
     def draft(self, state: Body | None) -> Draft:
-        draft = Draft(state, self.session.subscription_id)
-        if self.taggable:
-            location, tags = self.place_and_tags()
-            draft.set("location", "location", location, place, fixed=True)
-            edit_tags(draft, tags, self.session.settings.default_tags, self.mark)
-        self.edit(draft)
+        draft = Draft(state, self.session.settings, self.mark if state is None else None)
+        self.spec._edit(draft)
         return draft
 
-    def place_and_tags(self) -> tuple[Any, Any]:
-        return getattr(self.spec, "location", None), getattr(self.spec, "tags", None)
-
-    async def next_write(self, state: Body | None) -> Step | None:
-        return self.step_to(self.draft(state), state)
+    async def plan(self, state: Body | None) -> list[Step | None]:
+        return [self.step_to(self.draft(state), state)]
 
     def step_to(self, draft: Draft, state: Body | None) -> Step | None:
-        step = partial(Step, look_for=_time_to_land(state))
+        step = partial(Step, look_for=_time_to_land(state), refusal=draft.refusal)
         put = partial(self._put, draft.body, state)
         if state is None:
             return step("create", put, draft.changes, creates=True, shows_within=REPLICATION_LAG)
         if has_failed(state):
             repair = Change("provisioning_state", provisioning_state(state), "Succeeded")
             return step("repair", put, [*draft.changes, repair], attempts=1)
-        send = partial(self.patch, draft, state, self.patches) if self.patches else put
+        patches = self.spec._patches
+        send = partial(self.patch, draft.body, state, patches) if patches else put
         return step("update", send, draft.changes) if draft.changes else None
 
     async def next_removal(self, state: Body) -> Step:
@@ -163,7 +133,7 @@ class ArmResource(Bound[S, AzureSession], Resource[Body, R], Generic[S, R]):
     def watch(
         self, state: Body, judge: Judge[Body | None], *, what: str, last_seen: str | None
     ) -> Awaitable[Body | None] | None:
-        if not self.listed_in_full:
+        if not self.spec._listed_in_full:
             return None
         return self.session.watcher.until(self.op, self.id, judge, what=what, last_seen=last_seen)
 
@@ -172,8 +142,13 @@ class ArmResource(Bound[S, AzureSession], Resource[Body, R], Generic[S, R]):
         return next(filter(None, guids), None)
 
     def result(self, state: Body) -> R:
-        raw = partial(vendor_model, self.id.provider, self.model, state)
-        return with_raw(self.describe(state), raw)
+        kind = kind_of(self.spec)
+        result = kind.result(**read_properties(kind, state), **self.details(state))
+        return with_raw(cast(R, result), partial(_raw, self.id.provider, self.spec._model, state))
+
+    def details(self, body: Body) -> dict[str, Any]:
+        """The fields of its result that have no declared path."""
+        return {"id": body["id"], "name": body["name"]}
 
     async def is_gone(self, listed: ArmId) -> bool:
         """A list can still show what has gone. In doubt it is there."""
@@ -187,16 +162,16 @@ class ArmResource(Bound[S, AzureSession], Resource[Body, R], Generic[S, R]):
     def id_of(self, reference: Any) -> ArmId:
         return id_of(reference).within(self.session.subscription_id)
 
-    async def patch(self, draft: Draft, current: Body, paths: Iterable[str]) -> None:
-        patch = Draft(None, self.session.subscription_id)
+    async def patch(self, body: Body, current: Body, paths: Iterable[str]) -> None:
+        patch = Draft(None, self.session.settings)
         for path in paths:
-            if draft.get(path) != dig(current, path):
-                patch.put(path, draft.get(path))
+            if dig(body, path) != dig(current, path):
+                patch.put(path, dig(body, path))
         await self.writer.send("PATCH", patch.body, headers=if_match(current))
 
     async def _put(self, body: Body, current: Body | None) -> None:
         await self.writer.make_way()
-        if self.located_like_its_group and self.taggable and "location" not in body:
+        if "group" in self.spec._identity and "location" not in body:
             body["location"] = await self.writer.default_location()
         condition = {"If-None-Match": "*"} if current is None else if_match(current)
         answer = await self.writer.send(
@@ -204,11 +179,11 @@ class ArmResource(Bound[S, AzureSession], Resource[Body, R], Generic[S, R]):
             body,
             headers=condition if self.id.path else {},
             creates=(self.id,) if current is None else (),
-            brief=current is None and self.made_in_seconds and self.id is self.id.top,
+            brief=current is None and self.spec._made_in_seconds and self.id is self.id.top,
         )
         # A child's next read may be one of its parent, which would leave this to go stale.
-        in_full = self.answers_in_full or (isinstance(answer, Sighting) and self.id is self.id.top)
-        if in_full and answer and "id" in answer.body:
+        sighted = isinstance(answer, Sighting) and self.id is self.id.top
+        if (sighted or self.spec._answers_in_full) and answer and "id" in answer.body:
             self._just_written = answer.body
 
     async def _delete(self, current: Body) -> None:
@@ -220,6 +195,37 @@ class ArmResource(Bound[S, AzureSession], Resource[Body, R], Generic[S, R]):
         await self.writer.delete(current)
 
 
+def binding(
+    result: type[R], resource: type[ArmResource[Any, Any]] = ArmResource
+) -> Callable[[Any, AzureSession, Operation, Options], ArmResource[Any, R]]:
+    """The `_bind` of a kind that needs no resource of its own. `result` is for type checkers."""
+    return lambda spec, session, op, options: resource(spec, session, op, options)
+
+
+def _raw(provider: str, model: str | None, body: Body) -> Any:
+    if model is None:
+        return body
+    # Importing Microsoft's models takes half a second, so it waits until `raw` is asked for.
+    package = f"azure.mgmt.{provider.lower().removeprefix('microsoft.')}.models"
+    return getattr(importlib.import_module(package), model)(dict(body))
+
+
 def _time_to_land(state: Body | None) -> float:
     """Only `If-Match` makes a late write harmless. A late create could undo a delete."""
     return 0 if state and if_match(state) else LATE_LANDING
+
+
+def lock_on(id: ArmId, *, exclusive: bool) -> Lock:
+    """A subscription's id is unique across Azure's clouds, so the endpoint is no part of a key."""
+    return cloud_lock(f"azure:{id.top.key}", id.top.label, exclusive=exclusive)
+
+
+def locks_for(id: ArmId, *, deleting: bool, using: Iterable[ArmId] = ()) -> list[Lock]:
+    """Every key of a write. What it is `using` must not change or vanish meanwhile."""
+    if not id.path:
+        # Contents share the group's key, to keep it from being deleted. A new tag on the group
+        # need not wait for them.
+        settings = cloud_lock(f"azure:{id.key}#settings", f"the settings of {id.label}")
+        return [lock_on(id, exclusive=deleting), settings]
+    shared = [*([id.resource_group] if id.group else []), *using]
+    return [lock_on(id, exclusive=True), *(lock_on(each, exclusive=False) for each in shared)]

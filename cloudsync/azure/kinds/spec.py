@@ -1,22 +1,38 @@
 """What all Azure specs and results have in common: an identity that comes down to an ARM id."""
 
 import re
-from abc import abstractmethod
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar, cast
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from cloudsync.adapter.engine import Operation, Options
 from cloudsync.adapter.errors import InvalidSpec
-from cloudsync.adapter.specs import Exactly, Name, Page, Result, Spec, distinct, reference, unwrap
-from cloudsync.azure.ids import ArmId
+from cloudsync.adapter.specs import (
+    Children,
+    Exactly,
+    Name,
+    Page,
+    Result,
+    Spec,
+    distinct,
+    reference,
+    references_in,
+    unwrap,
+)
+from cloudsync.azure.ids import ArmId, declare_type, id_of
 from cloudsync.azure.kinds import listing
+from cloudsync.azure.kinds.draft import Draft
+from cloudsync.azure.kinds.properties import Link, edit_properties, properties_of
 from cloudsync.azure.session import AzureSession
+from cloudsync.azure.wire.documents import Body
 
-if TYPE_CHECKING:
-    from cloudsync.azure.kinds.resource import ArmResource
+T = TypeVar("T")
 
 BY_ID = reference(str, fields=lambda text: {"id": text})
+
+BY_TYPE: dict[str, type["AzureSpec"]] = {}
+"""Each kind that has an ARM type of its own, by that type in lower case."""
 
 _NAME = re.compile(r"[^\W_]([\w.-]{0,78}\w)?")
 _NAME_RULE = (
@@ -33,34 +49,93 @@ class AzureResult(Result):
 class AzureSpec(Spec):
     _type: ClassVar[str]
     """Such as `Microsoft.Network/virtualNetworks/subnets`."""
+    _short_name: ClassVar[str | None] = None
+    """What to call it in front of its name, if its noun is too long."""
+    _api_version: ClassVar[str | None] = None
+    """If it is not served by the version that we use for its provider."""
+    _model: ClassVar[str | None] = None
+    """The class that a result's `raw` is, in its provider's `azure.mgmt` package."""
     _name_pattern: ClassVar[tuple[re.Pattern[str], str]] = _NAME, _NAME_RULE
+    _created_with: ClassVar[Mapping[str, Any]] = {}
+    """By path, what a create writes although no field stands for it."""
+    _patches: ClassVar[tuple[str, ...]] = ()
+    """If given, an update is a PATCH of those of these paths that differ, and not a PUT."""
+    _listed_in_full: ClassVar[bool] = True
+    """Whether a list shows all that its result needs."""
+    _listed_only_by_group: ClassVar[bool] = False
+    """Whether ARM has no list of them for a whole subscription."""
+    _answers_in_full: ClassVar[bool] = False
+    """Whether the reply to a PUT that ends at once is as good as a read."""
+    _made_in_seconds: ClassVar[bool] = True
+    """If not, a stack holds back the writes that need what it occupies."""
 
     id: Name | None = None
     """The ARM id, in place of the name and parent."""
     name: Name | None = None
     """The name in its group or parent. Azure ignores its case."""
 
-    @abstractmethod
-    def _bind(
-        self, session: AzureSession, op: Operation, options: Options
-    ) -> "ArmResource[Any, Any]": ...
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        super().__pydantic_init_subclass__(**options)
+        if {"_type", "_result"} <= vars(cls).keys():
+            BY_TYPE[cls._type.lower()] = cls
+            declare_type(cls._type, cls._short_name or cls._noun, cls._api_version)
+
+    def _edit(self, draft: Draft) -> None:
+        """Bring a draft to this spec. A kind extends this for what its declarations cannot say."""
+        draft.require(self)
+        edit_properties(draft, self)
+        for path, value in self._created_with.items():
+            draft.default(path, value)
+
+    @classmethod
+    def _guard(cls, before: Body, draft: Draft) -> None:
+        """Say what an update of this type needs, or refuse it, when a generic resource makes it.
+
+        A plain `immutable=True` is not enforced: it can be our own limit, which JSON gets around.
+        """
+        for name, at in properties_of(cls).items():
+            if callable(at.immutable):
+                change = at.change(name, at.read(before), at.read(draft.body))
+                if change and change.needs:
+                    draft.demand(at.path, change.needs)
+
+    def _uses(self) -> list[ArmId]:
+        """What must not change or vanish during its write, besides its group and parent."""
+        others = (each for each in references_in(self) if each.field not in self._identity)
+        return [id_of(each.value) for each in others]
+
+    def _mentions(self) -> list[ArmId]:
+        """What a stack must make before it, besides its group and parent."""
+        return self._uses()
+
+    def _linked(self, name: str, link: Link) -> Any:
+        """The reference that it gives for one of the links that its type's kind declares."""
+        return getattr(self, name)
+
+    def _listed(self, child: type["AzureSpec"]) -> tuple[set[str], bool]:
+        """The names of the children of a kind that it lists, and whether it removes any others."""
+        listed, exactly = unwrap(getattr(self, child._listed_in or "", None) or ())
+        return {each.name.lower() for each in listed}, exactly
+
+    @classmethod
+    def _path_in_parent(cls) -> str:
+        return f"properties.{cls._type.rpartition('/')[2]}"
 
     @classmethod
     async def _page(
         cls, session: AzureSession, op: Operation, filters: Any, cursor: listing.Walk | None
     ) -> Page[Any]:
-        version = getattr(filters, "api_version", None)
         if cursor is None:
-            parent = getattr(filters, "group", None) or getattr(filters, cls._parent_field(), None)
-            type = getattr(filters, "type", None) or cls._type
-            cursor = await listing.begin(session, op, type, parent and id_of(parent), version)
+            kind = BY_TYPE.get(getattr(filters, "type", "").lower(), cls)
+            cursor = await listing.begin(session, op, kind, filters)
         members, cursor = await cursor.step(session, op)
         if not (admitted := list(filter(filters._admits_body, members))):
             return Page((), cursor)
-        identity = {"id": admitted[0]["id"]} | ({"api_version": version} if version else {})
-        kind = cls(**identity)._bind(session, op, Options())
+        version = {"api_version": filters.api_version} if hasattr(filters, "api_version") else {}
+        resource = cast(Any, cls(id=admitted[0]["id"], **version))._bind(session, op, Options())
         op.concerns(None)
-        return Page(await kind.results(admitted), cursor)
+        return Page(await resource.results(admitted), cursor)
 
     @classmethod
     def _parent_field(cls) -> str:
@@ -98,11 +173,9 @@ class NestableSpec(AzureSpec):
         return self.id is not None or self.name is not None
 
 
-def id_of(reference: Any) -> ArmId:
-    """The id behind a validated reference: a spec, an ARM id, or the name of a group."""
-    if isinstance(reference, AzureSpec):
-        return reference._arm_id()
-    return ArmId.parse(reference) if "/" in reference else ArmId("", reference)
+def kinds_within(id: ArmId) -> list[type[AzureSpec]]:
+    """Those that ARM keeps in this resource's own JSON, such as a vnet's subnets and peerings."""
+    return [BY_TYPE[type] for type in sorted(BY_TYPE) if type.startswith(f"{id.type.lower()}/")]
 
 
 def _only_named(children: Any) -> Any:
@@ -121,16 +194,16 @@ def _by_name(children: Any) -> Any:
     return Exactly(members) if exactly else members
 
 
-def _zone(value: Any) -> Any:
-    return str(value) if type(value) is int else value
-
-
-by_name = BeforeValidator(_by_name)
-only_named = AfterValidator(_only_named)
-distinct_names = distinct(lambda child: child.name.lower())
+Nested = Annotated[
+    Children[T],
+    BeforeValidator(_by_name),
+    AfterValidator(_only_named),
+    distinct(lambda child: child.name.lower()),
+]
+"""A list of `NestableSpec`s in their parent's spec."""
 distinct_ids = distinct(lambda reference: id_of(reference).key)
 ApiVersion = Annotated[Name, Field(pattern=r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(-\w+)?$")]
 if TYPE_CHECKING:
     Zone = str | int
 else:
-    Zone = Annotated[Name, BeforeValidator(_zone)]
+    Zone = Annotated[Name, BeforeValidator(lambda zone: str(zone) if type(zone) is int else zone)]

@@ -1,0 +1,315 @@
+"""Virtual machines."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from cloudsync.adapter.engine import (
+    LATE_LANDING,
+    LookAgain,
+    Operation,
+    Options,
+    Step,
+    refused,
+    write_path,
+)
+from cloudsync.adapter.errors import CloudsyncError, Failure, OperationFailed, Verdict, not_ours
+from cloudsync.adapter.specs import (
+    AnyCase,
+    At,
+    Change,
+    Children,
+    Count,
+    Name,
+    Secret,
+    Values,
+    bears,
+    distinct,
+    folded,
+    unordered,
+    unwrap,
+)
+from cloudsync.azure.ids import ArmId
+from cloudsync.azure.kinds.compute import vm_details, vm_disks, vm_guest
+from cloudsync.azure.kinds.compute.disk import shrinks
+from cloudsync.azure.kinds.compute.vm_base import VmBase
+from cloudsync.azure.kinds.compute.vm_details import INTERFACES, SIZE, Addressed, Power, power_of
+from cloudsync.azure.kinds.compute.vm_disks import (
+    DATA_DISKS,
+    OS_DISK,
+    SLOT_SKU,
+    DataDisk,
+    DiskFields,
+    by_lun,
+)
+from cloudsync.azure.kinds.compute.vm_guest import CloudInit, Image, PublicKey, encoded
+from cloudsync.azure.kinds.draft import Draft
+from cloudsync.azure.kinds.group import GroupedSpec, LocatedResult
+from cloudsync.azure.kinds.network.interface import InterfaceReference
+from cloudsync.azure.kinds.properties import Derived, Link, Links, ListOfOne, Property, Word
+from cloudsync.azure.kinds.spec import Zone, distinct_ids
+from cloudsync.azure.kinds.tags import mark_on
+from cloudsync.azure.session import AzureSession
+from cloudsync.azure.wire.documents import Body, dig, provisioning_state
+from cloudsync.azure.wire.writing import Writer, at_most_once
+
+_ACTIONS = {"on": "start", "off": "powerOff", "deallocated": "deallocate"}
+_POWER_LAG = 60
+_USERNAME = "azureuser"
+
+DataDisks = Annotated[Children[DataDisk], BeforeValidator(by_lun), distinct(lambda disk: disk.lun)]
+
+
+def _as_nics(ids: Sequence[str]) -> tuple[frozenset[str], frozenset[str]]:
+    return unordered(ids[:1]), unordered(ids)
+
+
+class _Nics(Links):
+    def read(self, body: Body) -> tuple[str, ...]:
+        return vm_details.interfaces_of(body)
+
+    def write(self, draft: Draft, ids: Sequence[str]) -> None:
+        draft.put(self.path, [{"id": id, "properties": {"primary": id == ids[0]}} for id in ids])
+
+
+def _disks_by_lun(vm: Body) -> dict[int, str | None]:
+    return {lun: dig(slot, "managedDisk.id") for lun, slot in vm_disks.data_disks(vm).items()}
+
+
+class VirtualMachineResult(LocatedResult):
+    """A virtual machine."""
+
+    size: str | None
+    """Such as `"Standard_D2s_v5"`."""
+    zone: str | None
+    """The availability zone, if it is in one."""
+    os: Annotated[Literal["linux", "windows"] | None, Word(f"{OS_DISK}.osType")]
+    """The system on its OS disk."""
+    username: Annotated[str | None, Property("properties.osProfile.adminUsername")] = None
+    """The administrator's login. `None` for a VM that was made from an existing disk."""
+    hostname: Annotated[str | None, Property("properties.osProfile.computerName")] = None
+    """The host name that it was created with."""
+    power: Annotated[Power | None, Derived(power_of)]
+    """`None` while it changes, and for a VM that never came up."""
+    provisioning_state: Annotated[str, Derived(provisioning_state)]
+    """Such as `"Succeeded"`, `"Updating"` or `"Failed"`."""
+    nics: tuple[str, ...]
+    """The ARM ids of its NICs, the primary one first."""
+    os_disk: Annotated[str | None, Link(f"{OS_DISK}.managedDisk")]
+    """The OS disk's ARM id."""
+    os_disk_gb: Annotated[int | None, Property(f"{OS_DISK}.diskSizeGB")] = None
+    """Its size in GiB. Azure does not show it while the VM is deallocated."""
+    os_disk_sku: Annotated[str | None, Property(f"{OS_DISK}.{SLOT_SKU}")] = None
+    """Such as `"StandardSSD_LRS"`. It is `None` too while the VM is deallocated."""
+    data_disks: Annotated[dict[int, str | None], Derived(_disks_by_lun)]
+    """The data disks' ARM ids, by LUN."""
+    address: str | None
+    """The primary private address."""
+    public_address: str | None
+    """The first public address, if it has one."""
+    addresses: tuple[str, ...]
+    """The private ones, and then the public ones, each once."""
+
+
+class VirtualMachine(GroupedSpec):
+    """A Linux or Windows VM. It needs `image`, `size`, `nics`, and `ssh_keys` or `password`."""
+
+    _noun = "virtual machine"
+    _type = "Microsoft.Compute/virtualMachines"
+    _result = VirtualMachineResult
+    _short_name = "VM"
+    _model = "VirtualMachine"
+    _layer = 6
+    # A PUT would need the right to join each NIC, and must not alter what only a create may set.
+    _patches = ("tags", SIZE, OS_DISK, DATA_DISKS)
+    _listed_in_full = False
+    _made_in_seconds = False
+
+    image: Annotated[Image | None, At(create_only=True, required=True)] = None
+    """`"Canonical:ubuntu-24_04-lts:server:latest"`, or an image's id."""
+    size: Annotated[Name | None, Property(SIZE, required=True, compare=folded)] = None
+    """Such as `"Standard_D2s_v5"`. A new one restarts a running VM."""
+    zone: Annotated[Zone | None, ListOfOne("zones", immutable=True)] = None
+    """An availability zone, such as `1`."""
+    nics: Annotated[
+        Annotated[Values[InterfaceReference], Field(min_length=1), distinct_ids] | None,
+        _Nics(INTERFACES, immutable=True, required=True, compare=_as_nics),
+    ] = None
+    """Existing NICs, of which the first is the primary one."""
+    username: Annotated[Name | None, At(create_only=True, default=_USERNAME)] = None
+    """`"azureuser"` by default. Azure refuses such names as `admin` and `root`."""
+    password: Annotated[Secret | None, At(create_only=True)] = None
+    """Windows needs one. Azure wants three of lower, upper, digit and symbol."""
+    ssh_keys: Annotated[Values[PublicKey] | None, At(create_only=True)] = None
+    """For Linux. The text of RSA or Ed25519 `.pub` files."""
+    cloud_init: Annotated[CloudInit | None, At(create_only=True)] = None
+    """Custom data of up to 65,535 bytes, not yet encoded. It is kept secret."""
+    hostname: Annotated[Name | None, At(create_only=True)] = None
+    """By default the VM's name, with `-` for `_`. Windows takes 15 characters."""
+    os_disk_gb: Annotated[Annotated[Count, Field(le=4095)] | None, At(immutable=shrinks)] = None
+    """In GiB, the image's by default. It can only grow, for which the VM is deallocated."""
+    os_disk_sku: Annotated[Name | None, At(immutable=True)] = None
+    """`"StandardSSD_LRS"` by default."""
+    data_disks: Annotated[DataDisks | None, At()] = None
+    """Matched by LUN. `Exactly` detaches the others, and deletes none."""
+    power: Annotated[AnyCase[Power] | None, At()] = None
+    """A new VM is on by default. One that is deallocated also counts as off."""
+
+    def _encoded_secrets(self) -> list[str]:
+        return [encoded(str(self.cloud_init))] if self.cloud_init else []
+
+    def _mentions(self) -> list[ArmId]:
+        return [*self._uses(), *filter(None, [ArmId.find(self.image)])]
+
+    def _edit(self, draft: Draft) -> None:
+        super()._edit(draft)
+        if draft.creating:
+            self._edit_new(draft)
+        elif any(change.field == "size" for change in draft.changes):
+            _resized(draft, "size", restarts=self._stays_on(draft.body))
+        vm_disks.edit_data_disks(draft, self.data_disks)
+
+    @classmethod
+    def _guard(cls, before: Body, draft: Draft) -> None:
+        if folded(draft.get(SIZE)) != folded(dig(before, SIZE)):
+            _resized(draft, SIZE, restarts=vm_details.may_be_running(before))
+
+    def _edit_new(self, draft: Draft) -> None:
+        draft.note("image", None, self.image)
+        image = vm_guest.image_reference(str(self.image))
+        draft.put("properties.storageProfile.imageReference", image)
+        host = self.hostname or vm_guest.host_name(self._arm_id().name)
+        login = self.username or _USERNAME, self.password, self.ssh_keys or ()
+        draft.put("properties.osProfile", vm_guest.os_profile(host, *login, self.cloud_init))
+        vm_disks.edit_own(os_disk := draft.nested(None, ""), "FromImage", self._os_disk())
+        draft.put(OS_DISK, os_disk.body)
+
+    def _os_disk(self) -> DiskFields:
+        return DiskFields("os_disk_gb", self.os_disk_gb, "os_disk_sku", self.os_disk_sku)
+
+    def _stays_on(self, state: Body) -> bool:
+        return vm_details.may_be_running(state) and self.power in (None, "on")
+
+    def _bind(self, session: AzureSession, op: Operation, options: Options) -> "Vm":
+        return Vm(self, session, op, options)
+
+
+def _resized(draft: Draft, field: str, *, restarts: bool) -> None:
+    if restarts:
+        draft.demand(field, "restart")
+    draft.changes += vm_disks.lost_by(draft.body, "a new size")
+
+
+class Vm(VmBase[VirtualMachine, VirtualMachineResult]):
+    collects = True
+    _only_power: Power | None = None
+    _was_on = False
+    """Whether this call stops a running VM to grow its OS disk, and so must start it again."""
+    _deferred: CloudsyncError | None = None
+    """Why the disk did not grow. It is raised once the VM runs again."""
+
+    def could_create(self) -> bool:
+        return self.spec.image is not None
+
+    async def observe(self) -> Body | None:
+        return (state := await self.read()) and await self.ready(state)
+
+    async def ready(self, state: Body) -> Body:
+        return (await vm_details.with_addresses(self.session, self.op, [state]))[0]
+
+    async def results(self, bodies: Sequence[Body]) -> Sequence[VirtualMachineResult]:
+        powered = await vm_details.with_power(self.session, self.op, bodies)
+        addressed = await vm_details.with_addresses(self.session, self.op, powered)
+        return await super().results(addressed)
+
+    async def plan(self, state: Body | None) -> list[Step | None]:
+        if self._only_power:
+            return [self._power_step(power_of(self.ours(state)), self._only_power)]
+        if self._deferred:
+            return [self._power_step(power_of(self.ours(state)), "on") or refused(self._deferred)]
+        update = self.step_to(self.draft(state), state)
+        if state is None:
+            return [update, self._power_step("on", self.spec.power)]
+        power, growths = power_of(state), await self._growths(state)
+        stops = any("os_disk_gb" in step.fields for step in growths)
+        self._was_on |= stops and power == "on"
+        wanted = self.spec.power or ("on" if self._was_on else None)
+        if wanted == "on":
+            stop = self._power_step(power, "deallocated", end="on") if stops else None
+            start = self._power_step("deallocated" if stops else power, "on")
+            return [stop, update, *growths, start]
+        # Stopping comes first, so that it spares a restart, and works on a VM that has failed.
+        stop = self._power_step(power, "deallocated" if stops else wanted)
+        if stop and self.spec.power == "deallocated":
+            lost = vm_disks.lost_by(state, "a deallocation")
+            stop = replace(stop, changes=[*stop.changes, *lost])
+        return [stop, update, *growths]
+
+    async def next_removal(self, state: Body) -> Step:
+        if not (self.options.adopt or self.spec.id or bears(mark_on(state), self.mark)):
+            raise not_ours("a VM")
+        return await super().next_removal(state)
+
+    async def switch(self, power: Power) -> VirtualMachineResult:
+        """Of the spec, only the identity counts."""
+        self._only_power, self.may_interrupt = power, power != "on"
+        return await write_path.ensure(self.session, self.op, self)
+
+    async def restart(self, *, idempotent: bool) -> VirtualMachineResult:
+        async def choose(state: Body | None) -> Step:
+            if (power := power_of(self.ours(state))) in ("off", "deallocated"):
+                raise OperationFailed(f"it is {power}, so it cannot restart: start it")
+            return Step("restart", send, repeatable=idempotent)
+
+        async def send() -> None:
+            with nullcontext() if idempotent else at_most_once(self.op):
+                await self.writer.send("POST", below="restart")
+
+        state = await write_path.perform(self.session, self.op, self, choose)
+        return self.result(await self.ready(self.ours(state)))
+
+    def details(self, body: Body) -> dict[str, Any]:
+        addressed = body if isinstance(body, Addressed) else Addressed(body, (), ())
+        return super().details(body) | addressed.fields
+
+    async def _growths(self, state: Body) -> list[Step]:
+        slots, steps = vm_disks.data_disks(state), []
+        disks = [(dig(state, OS_DISK), self.spec._os_disk())]
+        for disk in unwrap(self.spec.data_disks or ())[0]:
+            field = f"data_disks.{disk.lun}"
+            asked = DiskFields(f"{field}.size_gb", disk.size_gb, f"{field}.sku", disk.sku)
+            disks.append((slots.get(disk.lun), asked))
+        restarts = self.spec._stays_on(state) or (self._was_on and self.spec.power in (None, "on"))
+        for slot, asked in disks:
+            for id, change in await vm_disks.compare(self.session, self.op, slot, asked):
+                if change.field == "os_disk_gb" and not change.needs and restarts:
+                    change = replace(change, needs="restart")
+                steps.append(Step("grow a disk", partial(self._grow, id, change.after), [change]))
+        return steps
+
+    def _power_step(
+        self, now: Power | None, to: Power | None, end: Power | None = None
+    ) -> Step | None:
+        """If the VM only passes through this power on its way to `end`, the change names that."""
+        if not to or now == to or (now, to) == ("deallocated", "off"):
+            return None
+        send = partial(self.writer.send, "POST", below=_ACTIONS[to])
+        as_before = self._was_on and (end or to) == "on"
+        changes = [] if as_before else [Change("power", now, end or to)]
+        return Step(
+            _ACTIONS[to], send, changes, shows_within=_POWER_LAG, look_for=LATE_LANDING, attempts=1
+        )
+
+    async def _grow(self, disk: ArmId, size_gb: int) -> None:
+        body = {"properties": {"diskSizeGB": size_gb}}
+        try:
+            await Writer(self.session, self.op, disk).send("PATCH", body)
+        except Failure as failure:
+            if not (self._was_on and failure.verdict is Verdict.FATAL):
+                raise
+            self._deferred = failure.error
+            raise LookAgain from None

@@ -1,0 +1,84 @@
+"""What a new VM is given once: its image, its login and its cloud-init."""
+
+import base64
+import re
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from cloudsync.adapter.errors import InvalidSpec
+from cloudsync.adapter.specs import Name, Secret, Text, refuse_private_key, without_bom
+from cloudsync.azure.wire.documents import Body
+
+_URN_PARTS = ("publisher", "offer", "sku", "version")
+_IMAGE_IDS = {
+    "/subscriptions/": "id",
+    "/communitygalleries/": "communityGalleryImageId",
+    "/sharedgalleries/": "sharedGalleryImageId",
+}
+_KEY_TYPES = ("ssh-rsa", "ssh-ed25519")
+_MAX_CUSTOM_DATA = 65535
+
+
+def image_reference(image: str) -> Body:
+    for prefix, key in _IMAGE_IDS.items():
+        if image.lower().startswith(prefix):
+            return {key: image}
+    if not re.fullmatch(r"[^:\s]+(:[^:\s]+){3}", image):
+        raise ValueError(f"{image!r} is neither 'publisher:offer:sku:version' nor an image's id")
+    return dict(zip(_URN_PARTS, image.split(":"), strict=True))
+
+
+def _image(image: str) -> str:
+    image_reference(image)
+    return image
+
+
+def _public_key(key: str) -> str:
+    key = refuse_private_key(without_bom(key)).strip()
+    if not re.fullmatch(r"(ssh|ecdsa|sk)-\S+ [A-Za-z0-9+/]+=*( [^\r\n]*)?", key):
+        raise ValueError("expected the one line of a .pub file, such as 'ssh-ed25519 AAAA...'")
+    return key
+
+
+def _custom_data(text: str) -> str:
+    if len(text.encode()) > _MAX_CUSTOM_DATA:
+        raise ValueError(f"Azure takes up to {_MAX_CUSTOM_DATA} bytes")
+    return text
+
+
+Image = Annotated[Name, AfterValidator(_image)]
+PublicKey = Annotated[Text, AfterValidator(_public_key)]
+CloudInit = Annotated[Secret, AfterValidator(without_bom), AfterValidator(_custom_data)]
+
+
+def encoded(cloud_init: str) -> str:
+    return base64.b64encode(cloud_init.encode()).decode()
+
+
+def host_name(vm_name: str) -> str:
+    """A VM's name may hold `_` and any letter. Azure refuses the one, and Linux hangs on others."""
+    return re.sub(r"[^A-Za-z0-9.-]", "-", vm_name).strip("-") or "vm"
+
+
+def os_profile(
+    host: str, user: str, password: Secret | None, keys: Sequence[str], cloud_init: Secret | None
+) -> Body:
+    """With only a password it suits Linux and Windows alike, and Azure goes by the image."""
+    if not (password or keys):
+        raise InvalidSpec("it does not exist, and creating it needs ssh_keys= or password=")
+    if unknown := [sort for key in keys if (sort := key.split()[0]) not in _KEY_TYPES]:
+        raise InvalidSpec(f"ssh_keys: Azure takes {' and '.join(_KEY_TYPES)}, not {unknown[0]}")
+    profile: Body = {"computerName": host, "adminUsername": user}
+    if password:
+        profile["adminPassword"] = password
+    if keys:
+        path = f"/home/{user}/.ssh/authorized_keys"
+        profile["linuxConfiguration"] = {
+            "disablePasswordAuthentication": not password,
+            "ssh": {"publicKeys": [{"path": path, "keyData": key} for key in keys]},
+        }
+    if cloud_init:
+        profile["customData"] = encoded(str(cloud_init))
+    return profile

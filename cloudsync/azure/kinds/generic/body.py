@@ -1,0 +1,239 @@
+"""A generic resource's body: JSON that may hold `REMOVE`, `Exactly` and secrets."""
+
+import math
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator, SecretStr
+
+from cloudsync.adapter.errors import InvalidSpec
+from cloudsync.adapter.specs import (
+    REMOVE,
+    Change,
+    Exactly,
+    FrozenMapping,
+    Hidden,
+    as_data,
+    as_entry,
+    folded,
+    secrets_in,
+    shown,
+    unwrap,
+)
+from cloudsync.adapter.wire import MASK, NESTING, too_deep
+from cloudsync.azure.ids import ArmId
+
+_REFERENCE = re.compile(r"(?i:id)|.*[a-z0-9](Id|ID)s?")
+_GENERATED = {"provisioningState", "resourceGuid", "etag"}
+
+
+def frozen(value: Any, hide: bool = False) -> Any:
+    """Check and freeze it, and read the markers' serialised forms."""
+    if isinstance(value, SecretStr):
+        return Hidden(value.get_secret_value())
+    if isinstance(value, Mapping):
+        if value == {"$remove": True}:
+            return REMOVE
+        if value.keys() == {"$exactly"}:
+            return frozen(Exactly(value["$exactly"]), hide)
+        if value.keys() == {"$secret"}:
+            return frozen(value["$secret"], hide=True)
+        if not all(isinstance(key, str) for key in value):
+            raise ValueError("JSON's keys are text")
+        return FrozenMapping(
+            {key: frozen(as_entry(key, each), hide) for key, each in value.items()}
+        )
+    if isinstance(value, Exactly) and isinstance(value.value, Mapping | list | tuple):
+        return Exactly(frozen(value.value, hide))
+    if isinstance(value, list | tuple):
+        return tuple(frozen(each, hide) for each in value)
+    if isinstance(value, str):
+        return Hidden(value) if hide else value
+    finite = isinstance(value, float) and math.isfinite(value)
+    if value is None or value is REMOVE or isinstance(value, int) or finite:
+        return value
+    raise ValueError(f"JSON has no place for this {type(value).__name__}")
+
+
+def _serialised(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _serialised(each) for key, each in value.items()}
+    if isinstance(value, tuple):
+        return list(map(_serialised, value))
+    if isinstance(value, Exactly):
+        return {"$exactly": _serialised(value.value)}
+    if isinstance(value, Hidden):
+        return {"$secret": str(value)}
+    return {"$remove": True} if value is REMOVE else value
+
+
+def _document(value: Any) -> Any:
+    if too_deep(value):
+        raise ValueError(f"it is nested more than {NESTING} deep")
+    if not isinstance(value := frozen(value), Mapping):
+        raise ValueError("expected a mapping, such as {'location': ..., 'properties': {...}}")
+    return value
+
+
+Document = Annotated[Mapping[str, Any], PlainValidator(_document), PlainSerializer(_serialised)]
+
+
+class Merger:
+    """Merges a body into what Azure returned, and notes what that changes."""
+
+    def __init__(self, changes: list[Change], write_only: Iterable[str]) -> None:
+        self._changes = changes
+        self._write_only = set(map(str.lower, write_only))
+
+    def merge(self, path: str, current: Any, wanted: Any) -> Any:
+        """The value to write. `None` stands for none."""
+        inner, exactly = unwrap(wanted)
+        if wanted is None:
+            return current
+        if path.lower() in self._write_only or isinstance(wanted, Hidden):
+            return _plain(wanted)
+        if isinstance(inner, Mapping):
+            have = current if isinstance(current, dict) else {}
+            merged = self._merge_keys(path, have, inner, exactly)
+            if current is None and not inner and "./" in path:  # An id as a key, as of an identity.
+                self._changes.append(Change(path, None, {}))
+            return merged if merged or have or not inner else current
+        if isinstance(inner, tuple) and (inner or current) and _merge_by_name(inner, current or []):
+            return self._merge_children(path, current or [], inner, exactly)
+        if not self._holds(path, current, wanted):
+            # What Azure has in the place of a secret is likely one too.
+            before = MASK if current and any(secrets_in(inner)) else shown(path, current)
+            self._changes.append(Change(path, before, shown(path, as_data(inner))))
+            return _plain(wanted)
+        if isinstance(inner, tuple) and current:  # Its members may hold what Azure never returns.
+            return [self.merge(path, *pair) for pair in zip(current, inner, strict=True)]
+        return current
+
+    def _merge_keys(
+        self, path: str, current: dict[str, Any], wanted: Mapping[str, Any], exactly: bool
+    ) -> dict[str, Any]:
+        targets = {_spelling(key, current, wanted): value for key, value in wanted.items()}
+        if exactly:
+            targets = dict.fromkeys(current.keys() - _GENERATED, REMOVE) | targets
+        merged = dict(current)
+        for key, value in targets.items():
+            merged[key] = self.merge(f"{path}.{key}".lstrip("."), current.get(key), value)
+            if merged[key] is None:
+                del merged[key]
+        return merged
+
+    def _merge_children(
+        self, path: str, current: list[Any], wanted: tuple[Any, ...], exactly: bool
+    ) -> list[Any]:
+        have, want = ([each["name"] for each in group] for group in (current, wanted))
+        targets = {_spelling(each["name"], have, want): each for each in wanted}
+        merged = []
+        for child in [*current, *({"name": name} for name in targets if name not in have)]:
+            name = child["name"]
+            if name in targets and have.count(name) > 1:
+                raise InvalidSpec(f"{path} has several members named {name!r}")
+            if name not in have:
+                self._changes.append(Change(f"{path}.{name}.name", None, name))
+            target = {**targets[name], "name": name} if name in targets else None
+            merged.append(
+                self.merge(f"{path}.{name}", child, target or (REMOVE if exactly else None))
+            )
+        return list(filter(None, merged))
+
+    def _holds(self, path: str, current: Any, wanted: Any) -> bool:
+        inner = unwrap(wanted)[0]
+        if isinstance(inner, tuple):
+            have = current or []
+            alike = isinstance(have, list) and len(have) == len(inner)
+            return alike and all(self._holds(path, *pair) for pair in zip(have, inner, strict=True))
+        if isinstance(inner, Mapping):
+            found: list[Change] = []  # Azure adds fields of its own, so `==` would not do.
+            Merger(found, self._write_only).merge(path, current, wanted)
+            return not found
+        if isinstance(wanted, str) and wanted.lower().startswith("/subscriptions/"):
+            return folded(current) == folded(wanted)
+        return isinstance(wanted, Hidden) or current == (None if wanted is REMOVE else wanted)
+
+
+def _spelling(name: str, there: Collection[str], given: Collection[str]) -> str:
+    """How Azure spells it. Case is ignored, unless the caller tells two names apart by it."""
+    alike = (each for each in there if each.lower() == name.lower() and each not in given)
+    return name if name in there else next(alike, name)
+
+
+def _merge_by_name(wanted: tuple[Any, ...], current: Any) -> bool:
+    named = isinstance(current, list) and all(
+        isinstance(each, Mapping) and isinstance(each.get("name"), str)
+        for each in (*wanted, *current)
+    )
+    return named and len({each["name"] for each in wanted}) == len(wanted)
+
+
+def _plain(value: Any) -> Any:
+    value = unwrap(value)[0]
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items() if each not in (None, REMOVE)}
+    if isinstance(value, tuple):
+        return list(map(_plain, value))
+    return None if value is REMOVE else value
+
+
+def value_at(body: Any, path: str) -> Any:
+    """The value at a dotted path, or `None`. Keys have any case, and values may be in `Exactly`."""
+    for key in path.lower().split("."):
+        if not isinstance(body := unwrap(body)[0], Mapping):
+            return None
+        body = next((value for name, value in body.items() if name.lower() == key), None)
+    return body
+
+
+def members_at(body: Any, path: str) -> tuple[Any, ...]:
+    members = unwrap(value_at(body, path))[0]
+    return tuple(members) if isinstance(members, list | tuple) else ()
+
+
+def replaced(body: Any, path: str, change: Callable[[Any], Any]) -> Any:
+    """A copy with `change` applied at a path that exists. Each `Exactly` stays where it is."""
+    inner, exactly = unwrap(body)
+    if path:
+        key, _, rest = path.lower().partition(".")
+        inner = {k: replaced(v, rest, change) if k.lower() == key else v for k, v in inner.items()}
+    else:
+        inner = change(inner)
+    return Exactly(inner) if exactly else inner
+
+
+def refuse_gaps(value: Any, path: str = "", *, merges: bool = True) -> None:
+    """Refuse a `None` that cannot mean "leave this alone", since the write would go without it.
+
+    That is one in the place of a reference, and any in a list that is written whole.
+    """
+    value = unwrap(value)[0]
+    if value is None and _REFERENCE.fullmatch(path.rpartition(".")[2]):
+        raise ValueError(
+            f"{path} is None. A spec that was given by name has no id: use its result's. "
+            "To leave the field alone, leave it out"
+        )
+    if value is None and not merges:
+        raise ValueError(
+            f"{path} is None, which leaves nothing alone in a list whose members have no name. "
+            "Give a value, or leave it out"
+        )
+    if isinstance(value, Mapping):
+        for key, each in value.items():
+            refuse_gaps(each, f"{path}.{key}".lstrip("."), merges=merges)
+    elif isinstance(value, tuple):
+        named = all(isinstance(value_at(each, "name"), str) for each in value)
+        for position, each in enumerate(value):
+            refuse_gaps(each, f"{path}.{position}", merges=merges and named)
+
+
+def ids_in(value: Any, *, keys: bool = False) -> list[ArmId]:
+    """The resources that a body names: in its values, and in its `keys` too if asked."""
+    value = unwrap(value)[0]
+    if isinstance(value, Mapping):
+        value = [*(value if keys else ()), *value.values()]
+    if isinstance(value, list | tuple):
+        return [id for each in value for id in ids_in(each, keys=keys)]
+    return list(filter(None, [ArmId.find(value)]))

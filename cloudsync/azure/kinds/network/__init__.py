@@ -1,0 +1,1 @@
+"""Virtual networks, and what is in them or attached to them."""

@@ -1,0 +1,57 @@
+"""Public IP addresses."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from cloudsync.adapter.specs import FrozenMapping, Name, Removable, Values, unordered
+from cloudsync.azure.kinds.draft import Draft
+from cloudsync.azure.kinds.group import GroupedSpec, LocatedResult
+from cloudsync.azure.kinds.properties import Property
+from cloudsync.azure.kinds.resource import binding
+from cloudsync.azure.kinds.spec import BY_ID, Zone
+
+_DNS = "properties.dnsSettings"
+_Label = Annotated[Name, Field(pattern="^[a-z][a-z0-9-]{1,61}[a-z0-9]$")]
+
+
+class PublicIPResult(LocatedResult):
+    """A public IP address."""
+
+    address: Annotated[str | None, Property("properties.ipAddress")]
+    """The address itself. `None` until Azure has assigned one."""
+    fqdn: Annotated[str | None, Property(f"{_DNS}.fqdn")]
+    """Its full name in Azure's DNS, if it has a `dns_label`."""
+    zones: tuple[str, ...]
+    """The availability zones that it was created for."""
+    dns_label: str | None = None
+    """The first part of its `fqdn`."""
+
+
+class PublicIP(GroupedSpec):
+    """A public IPv4 address. It is Standard and static, the only sort that Azure still creates."""
+
+    _noun = "public IP"
+    _type = "Microsoft.Network/publicIPAddresses"
+    _result = PublicIPResult
+    _model = "PublicIPAddress"
+    # No Basic one can be made since March 2025 (terraform-provider-azurerm, public_ip_resource.go).
+    _created_with = FrozenMapping(
+        {"sku.name": "Standard", "properties.publicIPAllocationMethod": "Static"}
+    )
+    _bind = binding(PublicIPResult)
+
+    zones: Annotated[Values[Zone] | None, Property("zones", immutable=True, compare=unordered)] = (
+        None
+    )
+    """Availability zones, such as `[1, 2, 3]`."""
+    dns_label: Annotated[Removable[_Label] | None, Property(f"{_DNS}.domainNameLabel")] = None
+    """The first part of a name in Azure's DNS, unique in its region. `REMOVE` drops it."""
+
+    def _edit(self, draft: Draft) -> None:
+        super()._edit(draft)
+        if not draft.get(f"{_DNS}.domainNameLabel") and not draft.get(f"{_DNS}.reverseFqdn"):
+            draft.put(_DNS, None)
+
+
+PublicIPReference = Annotated[PublicIP | PublicIPResult | str, BY_ID]

@@ -1,0 +1,121 @@
+"""Route tables and their routes."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, model_validator
+
+from cloudsync.adapter.specs import REMOVE, AnyCase, Flag, IpAddress, Name, folded
+from cloudsync.azure.kinds.child import ChildResource
+from cloudsync.azure.kinds.draft import Draft
+from cloudsync.azure.kinds.group import GroupedSpec, LocatedResult
+from cloudsync.azure.kinds.listing import Filters
+from cloudsync.azure.kinds.network.security_group import address_or_tag
+from cloudsync.azure.kinds.properties import Inline, Property, Word, edit_properties
+from cloudsync.azure.kinds.resource import binding
+from cloudsync.azure.kinds.spec import BY_ID, AzureResult, NestableSpec, Nested
+from cloudsync.azure.wire.documents import Body, dig
+
+_NEXT_HOPS = {
+    "appliance": "VirtualAppliance",
+    "gateway": "VirtualNetworkGateway",
+    "vnet": "VnetLocal",
+    "internet": "Internet",
+    "none": "None",
+}
+
+
+class _Negated(Property):
+    def read(self, body: Body) -> bool:
+        return not dig(body, self.path)
+
+    def write(self, draft: Draft, value: bool) -> None:
+        draft.put(self.path, not value)
+
+
+class RouteResult(AzureResult):
+    """A route."""
+
+    prefix: str | None
+    """The destination: a CIDR range or a service tag."""
+    next_hop: str
+    """As in `Route`, or else Azure's own word."""
+    next_hop_address: str | None
+    """The appliance's address, if the next hop is one."""
+
+
+class _RouteFilters(Filters):
+    route_table: "RouteTableReference"
+
+
+class Route(NestableSpec):
+    """One route, on its own or in a table's `routes`.
+
+    A new one needs `prefix`, and `next_hop` or `next_hop_address`.
+    """
+
+    _noun = "route"
+    _type = "Microsoft.Network/routeTables/routes"
+    _result = RouteResult
+    _model = "Route"
+    _layer = 3
+    _parent = "route_table"
+    _listed_in = "routes"
+    _identity = ("route_table", "name")
+    _filters = _RouteFilters
+    _bind = binding(RouteResult, ChildResource)
+
+    route_table: Annotated["RouteTable | RouteTableResult | str", BY_ID] | None = None
+    """Its table's ARM id, spec or result. Leave it out in a table's `routes`."""
+    prefix: Annotated[
+        Annotated[Name, AfterValidator(address_or_tag)] | None,
+        Property("properties.addressPrefix", required=True, compare=folded),
+    ] = None
+    """The destination: a CIDR range or a service tag."""
+    next_hop: Annotated[
+        AnyCase[Literal["appliance", "gateway", "vnet", "internet", "none"]] | None,
+        Word("properties.nextHopType", spelt=_NEXT_HOPS),
+    ] = None
+    """Where the traffic goes. `"none"` drops it."""
+    next_hop_address: Annotated[IpAddress | None, Property("properties.nextHopIpAddress")] = None
+    """The appliance's address. Giving one implies `next_hop="appliance"`."""
+
+    @model_validator(mode="after")
+    def _check_next_hop(self) -> Self:
+        if self.next_hop_address and self.next_hop not in (None, "appliance"):
+            raise ValueError("next_hop_address goes only with next_hop='appliance'")
+        return self
+
+    def _edit(self, draft: Draft) -> None:
+        hop = "appliance" if self.next_hop_address else self.next_hop
+        address = self.next_hop_address if hop in (None, "appliance") else REMOVE
+        draft.require(self, next_hop=hop)
+        draft.require(self, next_hop_address=address)
+        edit_properties(draft, self, next_hop=hop, next_hop_address=address)
+
+
+class RouteTableResult(LocatedResult):
+    """A route table."""
+
+    routes: tuple[str, ...]
+    """The names of its routes."""
+    gateway_routes: bool
+    """Whether its subnets also learn the routes of their vnet's gateway."""
+
+
+class RouteTable(GroupedSpec):
+    """A route table."""
+
+    _noun = "route table"
+    _type = "Microsoft.Network/routeTables"
+    _result = RouteTableResult
+    _model = "RouteTable"
+    _cascades = True
+    _bind = binding(RouteTableResult)
+
+    routes: Annotated[Nested[Route] | None, Inline("properties.routes")] = None
+    """Matched by name. `Exactly` removes the others."""
+    gateway_routes: Annotated[Flag | None, _Negated("properties.disableBgpRoutePropagation")] = None
+    """Whether its subnets also learn the routes of their vnet's gateway. They do by default."""
+
+
+RouteTableReference = Annotated[RouteTable | RouteTableResult | str, BY_ID]

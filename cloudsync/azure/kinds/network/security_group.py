@@ -1,0 +1,218 @@
+"""Network security groups and their rules."""
+
+import ipaddress
+import re
+from collections.abc import Sequence
+from enum import Enum
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PlainValidator, Strict
+
+from cloudsync.adapter.specs import AnyCase, Text, cidr, unwrap
+from cloudsync.azure.ids import ArmId
+from cloudsync.azure.kinds.child import ChildResource
+from cloudsync.azure.kinds.draft import Draft
+from cloudsync.azure.kinds.group import GroupedSpec, LocatedResult
+from cloudsync.azure.kinds.listing import Filters
+from cloudsync.azure.kinds.properties import Inline, Links, OneOrMany, Property, Word
+from cloudsync.azure.kinds.resource import binding
+from cloudsync.azure.kinds.spec import BY_ID, AzureResult, NestableSpec, Nested
+from cloudsync.azure.wire.documents import Body
+
+
+def _is_tag(text: str) -> bool:
+    """`*`, or a service tag such as `Storage.WestUS`. Which tags exist is Azure's to judge."""
+    return re.fullmatch(r"\*|[A-Za-z][\w.]*", text) is not None
+
+
+def _is_group(text: str) -> bool:
+    """Whether a rule's source or destination is an application security group's id."""
+    return text.startswith("/")
+
+
+def _group_id(text: str) -> str:
+    if not (id := ArmId.parse(text)).is_a("Microsoft.Network/applicationSecurityGroups"):
+        raise ValueError(f"{id.label} is not an application security group")
+    return str(id)
+
+
+def address_or_tag(text: str) -> str:
+    if _is_tag(text):
+        return text
+    return cidr(text) if "/" in text else str(ipaddress.ip_address(text))
+
+
+def _several(value: Any, *types: type) -> tuple[str, ...]:
+    values = value if isinstance(value, list | tuple) else [value]
+    values = [each.value if isinstance(each, Enum) else each for each in values]
+    if not values:
+        raise ValueError("give at least one, or '*' for any")
+    if wrong := [each for each in values if type(each) not in types]:
+        raise ValueError(f"expected {' or '.join(t.__name__ for t in types)}, got {wrong[0]!r}")
+    texts = tuple(str(each).strip() for each in values)
+    if len(texts) > 1 and (alone := [text for text in texts if _is_tag(text)]):
+        raise ValueError(f"Azure takes {alone[0]!r} only on its own: use a rule for each")
+    return texts
+
+
+def _ports(value: Any) -> tuple[str, ...]:
+    for port in (ports := _several(value, int, str)):
+        ends = list(map(int, port.split("-"))) if re.fullmatch(r"[0-9]+(-[0-9]+)?", port) else []
+        if port != "*" and not (ends and ends[0] <= ends[-1] <= 65535):
+            raise ValueError(f"{port!r} is not a port, a range such as '8000-8099', or '*'")
+    return ports
+
+
+def _addresses(value: Any) -> tuple[str, ...]:
+    texts = _several(value, str)
+    if len(set(map(_is_group, texts))) > 1:
+        raise ValueError("give addresses or application security groups, but not both")
+    return tuple(map(_group_id if _is_group(texts[0]) else address_or_tag, texts))
+
+
+Ports = Annotated[Sequence[int | str] | int | str, PlainValidator(_ports)]
+Addresses = Annotated[Sequence[str] | str, PlainValidator(_addresses)]
+
+
+class _End(OneOrMany):
+    def edit(self, draft: Draft, name: str, value: Any) -> None:
+        """On a new rule it matches anything by default, which the changes then show."""
+        super().edit(draft, name, value or (("*",) if draft.creating else None))
+
+
+class _Addresses(_End):
+    """These have a third form, application security groups. Azure takes one form at a time."""
+
+    @property
+    def groups(self) -> Links:
+        return Links(self.path.replace("AddressPrefix", "ApplicationSecurityGroups"))
+
+    def read(self, body: Body) -> tuple[str, ...]:
+        return self.groups.read(body) or super().read(body)
+
+    def write(self, draft: Draft, value: Sequence[str]) -> None:
+        groups = [{"id": each} for each in value if _is_group(each)]
+        super().write(draft, () if groups else value)
+        draft.put(self.groups.path, groups or None)
+
+
+class _Note(Property):
+    def encode(self, draft: Draft, value: str) -> str | None:
+        """An empty one is as good as none."""
+        return value if value or self.read(draft.body) else None
+
+
+class SecurityRuleResult(AzureResult):
+    """A security rule."""
+
+    priority: int
+    """The lowest number that matches decides."""
+    direction: str
+    """`"inbound"` or `"outbound"`."""
+    access: str
+    """`"allow"` or `"deny"`."""
+    protocol: str
+    """In lower case, such as `"tcp"`, or `"*"` for any."""
+    source: tuple[str, ...]
+    """Addresses, CIDR ranges, application security groups' ids, a service tag or `"*"`."""
+    source_ports: tuple[str, ...]
+    """Ports, ranges or `"*"`, as text."""
+    destination: tuple[str, ...]
+    """Addresses, CIDR ranges, application security groups' ids, a service tag or `"*"`."""
+    destination_ports: tuple[str, ...]
+    """Ports, ranges or `"*"`, as text."""
+    description: str | None
+    """Its note, if it has one."""
+
+
+class _RuleFilters(Filters):
+    security_group: "SecurityGroupReference"
+
+
+class SecurityRule(NestableSpec):
+    """One rule, on its own or in a group's `rules`.
+
+    A new one needs `priority`, `direction`, `access` and `protocol`. Ports and addresses take one
+    value or several, and on a new rule default to `"*"`.
+    """
+
+    _noun = "security rule"
+    _type = "Microsoft.Network/networkSecurityGroups/securityRules"
+    _result = SecurityRuleResult
+    _short_name = "rule"
+    _model = "SecurityRule"
+    _layer = 3
+    _parent = "security_group"
+    _listed_in = "rules"
+    _identity = ("security_group", "name")
+    _filters = _RuleFilters
+    _bind = binding(SecurityRuleResult, ChildResource)
+
+    security_group: (
+        Annotated["NetworkSecurityGroup | NetworkSecurityGroupResult | str", BY_ID] | None
+    ) = None
+    """Its NSG's ARM id, spec or result. Leave it out in an NSG's `rules`."""
+    priority: Annotated[
+        Annotated[int, Strict(), Field(ge=100, le=4096)] | None,
+        Property("properties.priority", required=True),
+    ] = None
+    """100 to 4096, and unique in its direction. The lowest number that matches decides."""
+    direction: Annotated[
+        AnyCase[Literal["inbound", "outbound"]] | None, Word("properties.direction", required=True)
+    ] = None
+    """As seen from the subnet or NIC that has the NSG."""
+    access: Annotated[
+        AnyCase[Literal["allow", "deny"]] | None, Word("properties.access", required=True)
+    ] = None
+    """What happens to the traffic that matches."""
+    protocol: Annotated[
+        AnyCase[Literal["tcp", "udp", "icmp", "esp", "ah", "*"]] | None,
+        Word("properties.protocol", required=True),
+    ] = None
+    """`"*"` matches any."""
+    source: Annotated[Addresses | None, _Addresses("properties.sourceAddressPrefix")] = None
+    """Addresses and CIDR ranges, application security groups' ids, or one tag: `"Internet"`."""
+    source_ports: Annotated[Ports | None, _End("properties.sourcePortRange")] = None
+    """Ports and ranges, such as `[22, "8000-8099"]`."""
+    destination: Annotated[Addresses | None, _Addresses("properties.destinationAddressPrefix")] = (
+        None
+    )
+    """As `source`. A service tag here is mostly `"VirtualNetwork"`."""
+    destination_ports: Annotated[Ports | None, _End("properties.destinationPortRange")] = None
+    """Ports and ranges, such as `443` or `[22, "8000-8099"]`."""
+    description: Annotated[
+        Annotated[Text, Field(max_length=140)] | None, _Note("properties.description")
+    ] = None
+    """A note of up to 140 characters."""
+
+    def _uses(self) -> list[ArmId]:
+        ends: tuple[str, ...] = (*(self.source or ()), *(self.destination or ()))
+        return [ArmId.parse(each) for each in ends if _is_group(each)]
+
+
+class NetworkSecurityGroupResult(LocatedResult):
+    """A network security group."""
+
+    rules: tuple[str, ...]
+    """The names of its rules, without Azure's default ones."""
+
+
+class NetworkSecurityGroup(GroupedSpec):
+    """A network security group."""
+
+    _noun = "network security group"
+    _type = "Microsoft.Network/networkSecurityGroups"
+    _result = NetworkSecurityGroupResult
+    _short_name = "NSG"
+    _model = "NetworkSecurityGroup"
+    _cascades = True
+    _bind = binding(NetworkSecurityGroupResult)
+
+    rules: Annotated[Nested[SecurityRule] | None, Inline("properties.securityRules")] = None
+    """Matched by name. `Exactly` removes the others, but never Azure's default rules."""
+
+    def _uses(self) -> list[ArmId]:
+        return [id for rule in unwrap(self.rules or ())[0] for id in rule._uses()]
+
+
+SecurityGroupReference = Annotated[NetworkSecurityGroup | NetworkSecurityGroupResult | str, BY_ID]

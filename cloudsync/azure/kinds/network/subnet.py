@@ -1,0 +1,129 @@
+"""Subnets."""
+
+from collections.abc import Sequence
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from cloudsync.adapter.specs import At, Cidr, Name, Removable, Values, distinct, folded, unordered
+from cloudsync.azure.kinds.child import ChildResource
+from cloudsync.azure.kinds.draft import Draft
+from cloudsync.azure.kinds.network.nat_gateway import NatGatewayReference
+from cloudsync.azure.kinds.network.route_table import RouteTableReference
+from cloudsync.azure.kinds.network.security_group import SecurityGroupReference
+from cloudsync.azure.kinds.network.virtual_network import NetworkFilters, NetworkReference
+from cloudsync.azure.kinds.properties import Derived, Link, OneOrMany, Property
+from cloudsync.azure.kinds.resource import binding
+from cloudsync.azure.kinds.spec import BY_ID, AzureResult, AzureSpec
+from cloudsync.azure.wire.documents import Body, dig
+
+_PREFIXES = OneOrMany("properties.addressPrefix")
+# One prefix in place of several would drop ranges that the spec never mentioned.
+_PREFIX = At(immutable=lambda old, new: isinstance(old, list) and len(old) > 1)
+
+Services = Annotated[Values[Name], distinct(folded)]
+
+
+class _Endpoints(Property):
+    """A list with a member for each service. Those that stay keep the settings that they have."""
+
+    key = "service"
+
+    def new(self, service: str) -> Body:
+        return {"service": service}
+
+    def read(self, body: Body) -> list[str]:
+        return list(dict.fromkeys(dig(each, self.key) for each in dig(body, self.path) or ()))
+
+    def write(self, draft: Draft, value: Sequence[str]) -> None:
+        kept = {folded(dig(each, self.key)): each for each in draft.get(self.path) or ()}
+        draft.put(self.path, [kept.get(folded(each)) or self.new(each) for each in value])
+
+
+class _Delegations(_Endpoints):
+    key = "properties.serviceName"
+
+    def new(self, service: str) -> Body:
+        return {"name": service.replace("/", "."), "properties": {"serviceName": service}}
+
+
+class SubnetResult(AzureResult):
+    """A subnet."""
+
+    prefix: Annotated[str | None, Derived(lambda body: next(iter(_PREFIXES.read(body)), None))]
+    """The first of its `prefixes`."""
+    prefixes: tuple[str, ...]
+    """Its CIDR ranges."""
+    security_group: str | None
+    """The NSG's ARM id, if it has one."""
+    route_table: str | None
+    """The route table's ARM id, if it has one."""
+    nat_gateway: str | None
+    """The NAT gateway's ARM id, if it has one."""
+    service_endpoints: tuple[str, ...]
+    """The services that it reaches over Azure's backbone."""
+    delegations: tuple[str, ...]
+    """The services that may place their own resources in it."""
+
+
+class Subnet(AzureSpec):
+    """A subnet. Creating one needs `prefix` or `prefixes`."""
+
+    _noun = "subnet"
+    _type = "Microsoft.Network/virtualNetworks/subnets"
+    _result = SubnetResult
+    _model = "Subnet"
+    _layer = 3
+    _parent = "network"
+    _listed_in = "subnets"
+    _identity = ("network", "name")
+    _filters = NetworkFilters
+    _bind = binding(SubnetResult, ChildResource)
+
+    network: NetworkReference | None = None
+    """Its vnet's ARM id, spec or result."""
+    prefix: Annotated[Cidr | None, _PREFIX] = None
+    """A CIDR range in the vnet's address space. Azure keeps five of its addresses."""
+    prefixes: Annotated[
+        Annotated[Values[Cidr], Field(min_length=1), distinct(str)] | None, _PREFIXES
+    ] = None
+    """Several CIDR ranges, in place of `prefix`. The list replaces the one that it has."""
+    security_group: Annotated[
+        Removable[SecurityGroupReference] | None, Link("properties.networkSecurityGroup")
+    ] = None
+    """The NSG for all its NICs. `REMOVE` detaches it."""
+    route_table: Annotated[Removable[RouteTableReference] | None, Link("properties.routeTable")] = (
+        None
+    )
+    """The routes for traffic that leaves it. `REMOVE` detaches the table."""
+    nat_gateway: Annotated[Removable[NatGatewayReference] | None, Link("properties.natGateway")] = (
+        None
+    )
+    """Its way out to the internet. `REMOVE` detaches it."""
+    service_endpoints: Annotated[
+        Services | None, _Endpoints("properties.serviceEndpoints", compare=unordered)
+    ] = None
+    """Services to reach over Azure's backbone, such as `["Microsoft.Storage"]`."""
+    delegations: Annotated[
+        Services | None, _Delegations("properties.delegations", compare=unordered)
+    ] = None
+    """Services that may place resources in it, such as `["Microsoft.Web/serverFarms"]`."""
+
+    @model_validator(mode="after")
+    def _check_prefixes(self) -> Self:
+        if self.prefix and self.prefixes and self.prefix not in self.prefixes:
+            raise ValueError("give either prefix= or prefixes=, not both")
+        return self
+
+    def _edit(self, draft: Draft) -> None:
+        draft.require(self, prefix=self.prefix or self.prefixes)
+        several = draft.get(_PREFIXES.plural) or []
+        if self.prefix and not self.prefixes and self.prefix not in several:
+            path = _PREFIXES.plural if several else _PREFIXES.path
+            wanted = (self.prefix,) if several else self.prefix
+            if draft.differs("prefix", draft.get(path), wanted, _PREFIX):
+                draft.put(path, wanted)
+        super()._edit(draft)
+
+
+SubnetReference = Annotated[Subnet | SubnetResult | str, BY_ID]

@@ -1,0 +1,1 @@
+"""VPN gateways, and the connections between them."""
