@@ -7,6 +7,7 @@ import pytest
 from cloudsync import DeadlineExceeded, InvalidSpec, NotFound
 from cloudsync.vsphere import CloudInit, IpSettings, LinuxCustomization, Nic, Tag, VSphere
 from cloudsync.vsphere.client import _Options
+from tests.support import no_writes
 from tests.vsphere.support import named, web
 
 
@@ -23,6 +24,21 @@ async def test_the_plan_of_a_new_vm_shows_all_that_is_asked_but_no_secret(vspher
     assert shown.keys() == spec.model_fields_set
     assert (shown["template"], shown["nics"]) == ("ubuntu", [{"network": "VM Network"}])
     assert "S3cret" not in f"{diff} {diff!r}"
+
+
+async def test_the_diff_of_a_new_vm_shows_what_would_refuse_its_clone(vcenter, vsphere):
+    spec = web(vm_group="zone-z")
+    with no_writes(vcenter):
+        diff = await vsphere.diff(spec)
+        with pytest.raises(NotFound, match="no VM group 'zone-z'") as caught:
+            await vsphere.ensure(spec)
+    assert (diff.creates, diff.refusal.message in caught.value.message) == (True, True)
+
+
+async def test_a_new_vms_changes_are_its_diffs_whatever_writes_follow_the_clone(vsphere):
+    spec = web(nics=[Nic(slot=1, network="VM Network")], vm_group="zone-a", wait_for="power")
+    diff = await vsphere.diff(spec)
+    assert (await vsphere.ensure(spec)).changes == diff.changes
 
 
 async def test_a_wait_for_a_route_that_nothing_gives_says_so(vsphere):

@@ -50,6 +50,16 @@ async def test_a_spec_made_of_a_results_values_is_that_resource(vcenter, vsphere
             assert not await vsphere.diff(spec)
 
 
+async def test_a_vms_result_gives_back_its_cluster_and_settings(vcenter, vsphere):
+    given = {"cpus": 4, "cores_per_socket": 2, "cpu_hot_add": True, "memory_hot_add": False}
+    vm = await vsphere.ensure(VirtualMachine(name="a", template="ubuntu", power="off", **given))
+    (listed,) = [each async for each in vsphere.list(VirtualMachine)]
+    for result in (vm, listed):
+        assert {name: getattr(result, name) for name in given} == given
+        assert result.cluster == vcenter._vcenter.cluster.id
+    assert not await vsphere.diff(VirtualMachine(name="a", cluster=vm.cluster))
+
+
 async def test_a_results_ids_serve_as_filters_and_parents(vsphere):
     category = await vsphere.ensure(TagCategory(name="env"))
     tag = await vsphere.ensure(Tag(category=category.id, name="prod"))
