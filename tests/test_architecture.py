@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 SOURCE = Path(cloudsync.__file__).parent
 ADAPTERS = [SOURCE / cloud for cloud in ("azure", "vsphere", "opennebula")]
 TOUR = (ROOT / "docs/architecture.md").read_text().partition("## What is public")[0]
-CITED = set(re.findall(r"`([\w./-]+)`", TOUR)) - {"None"}
+CITED = set(re.findall(r"`([\w./-]+)`", re.sub(r"(?s)```.*?```", "", TOUR))) - {"None"}
 PATHS = {each for each in CITED if "/" in each or each.endswith((".py", ".toml"))}
 
 
@@ -34,7 +34,7 @@ def test_each_file_exists_and_a_bare_name_is_in_every_adapter():
 
 def test_each_name_is_defined():
     defined = defaultdict(set)
-    for pattern in ("core/*.py", "locks/*.py", "stack/*.py", "testing/*.py", "azure/**/*.py"):
+    for pattern in ("[!tvo]*/**/*.py", "testing/*.py"):
         for file in SOURCE.glob(pattern):
             for name, node in members(ast.parse(file.read_bytes())):
                 defined[name] |= dict(members(node)).keys() if hasattr(node, "bases") else set()

@@ -26,9 +26,6 @@ class Options:
     stack: str | None = None
     """The name of the stack that makes the call. A create then leaves that stack's mark."""
 
-    def permit(self, changes: Iterable[Change]) -> None:  # TRANSITION
-        ResourcePlan([Step("", None, list(changes))], self).next_step()  # type: ignore[arg-type]
-
 
 @dataclass(frozen=True)
 class Step:

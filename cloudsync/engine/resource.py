@@ -40,9 +40,9 @@ class Target(ABC, Generic[State]):
         """Wait for work in progress on it to end, and return the state after that."""
         return state
 
+    @abstractmethod
     async def plan(self, state: State | None) -> Iterable[Step | None]:
         """Compare, and return every write that is still needed, in order. It writes nothing."""
-        return [await self.next_write(state)]  # type: ignore[attr-defined]  # TRANSITION
 
 
 class Resource(Target[State], Generic[State, R_co]):

@@ -108,7 +108,7 @@ def looks_harmless(key: str, text: str) -> bool:
     if _HARMLESS_FORM.fullmatch(text) or _PUBLIC_KEYS.fullmatch(text):
         return True
     word = _last_word(key)
-    form = _ID if word in ("id", "ids") else _PLAIN if word in _HARMLESS_KEYS else None
+    form = _ID if word in ("id", "ids", "uuid") else _PLAIN if word in _HARMLESS_KEYS else None
     return bool(form and form.fullmatch(text))
 
 

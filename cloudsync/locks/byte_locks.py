@@ -3,7 +3,6 @@
 import errno
 import os
 import struct
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
@@ -145,21 +144,3 @@ class SignedLocks(DescriptorLocks):
 
     def holders(self) -> Iterator[tuple[int, int]]:
         return iter(())
-
-
-def byte_locks(descriptor: int, *, spaced: bool) -> ByteLocks:
-    """`spaced` promises that only multiples of `SPACING` will be locked."""
-    if os.name == "nt":
-        from cloudsync.locks.windows import WindowsLocks
-
-        return WindowsLocks(descriptor)
-    try:
-        if sys.platform == "linux":
-            try:
-                return DescriptorLocks(descriptor) if spaced else SignedLocks(descriptor)
-            except OSError as error:
-                if error.errno != errno.EINVAL:  # As from WSL 1, and from some sandboxes.
-                    raise
-        return ProcessLocks(descriptor)
-    except ImportError:
-        raise OSError(errno.ENOSYS, "this Python has no file locks") from None

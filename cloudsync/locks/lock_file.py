@@ -4,12 +4,14 @@ They suit us better than `flock` on a file per key: any number of keys need one 
 nothing piles up on disk. A process opens each file once, and its holders are counted here.
 """
 
+import errno
 import os
 import stat
+import sys
 import threading
 from pathlib import Path
 
-from cloudsync.locks.byte_locks import ByteLocks, byte_locks
+from cloudsync.locks.byte_locks import ByteLocks, DescriptorLocks, ProcessLocks, SignedLocks
 
 _EXCLUSIVE = -1
 
@@ -113,6 +115,24 @@ class LockFile:
         if not (self._users or self._holders):
             del _open_files[self._identity]
             os.close(self._descriptor)
+
+
+def byte_locks(descriptor: int, *, spaced: bool) -> ByteLocks:
+    """`spaced` promises that only multiples of `SPACING` will be locked."""
+    if os.name == "nt":
+        from cloudsync.locks.windows import WindowsLocks
+
+        return WindowsLocks(descriptor)
+    try:
+        if sys.platform == "linux":
+            try:
+                return DescriptorLocks(descriptor) if spaced else SignedLocks(descriptor)
+            except OSError as error:
+                if error.errno != errno.EINVAL:  # As from WSL 1, and from some sandboxes.
+                    raise
+        return ProcessLocks(descriptor)
+    except ImportError:
+        raise OSError(errno.ENOSYS, "this Python has no file locks") from None
 
 
 def _identity(status: os.stat_result) -> tuple[int, int, int]:
