@@ -24,6 +24,6 @@ def first_release(tmp_path_factory):
         missing(f"this is no git clone with the commit {FIRST_RELEASE}")
     subprocess.run(["tar", "-xf", archive, "-C", folder], check=True)
     settings = {"PYTHONPATH": str(folder / "src")}
-    where = [sys.executable, "-c", "import cloudsync; print(cloudsync.__file__)"]
+    where = [sys.executable, "-P", "-c", "import cloudsync; print(cloudsync.__file__)"]
     assert subprocess.check_output(where, env=settings, text=True).startswith(str(folder))
     return settings
