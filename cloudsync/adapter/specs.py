@@ -11,7 +11,6 @@ from cloudsync.specs.base import Part as Part
 from cloudsync.specs.base import Spec as Spec
 from cloudsync.specs.base import arguments_for as arguments_for
 from cloudsync.specs.base import kind_of as kind_of
-from cloudsync.specs.base import label_of as label_of
 from cloudsync.specs.base import require as require
 from cloudsync.specs.base import spec_for as spec_for
 from cloudsync.specs.base import spec_of as spec_of
@@ -34,7 +33,6 @@ from cloudsync.specs.fields import distinct as distinct
 from cloudsync.specs.fields import reference as reference
 from cloudsync.specs.fields import refuse_private_key as refuse_private_key
 from cloudsync.specs.fields import without_bom as without_bom
-from cloudsync.specs.kinds import TABLE as TABLE
 from cloudsync.specs.kinds import At as At
 from cloudsync.specs.kinds import Kind as Kind
 from cloudsync.specs.kinds import as_it_is as as_it_is
@@ -54,12 +52,10 @@ from cloudsync.specs.masking import secrets_in as secrets_in
 from cloudsync.specs.masking import to_mask as to_mask
 from cloudsync.specs.merging import REMOVE as REMOVE
 from cloudsync.specs.merging import Exactly as Exactly
-from cloudsync.specs.merging import Remove as Remove
 from cloudsync.specs.merging import merge_entries as merge_entries
 from cloudsync.specs.merging import unwrap as unwrap
 from cloudsync.specs.pages import NameFilter as NameFilter
 from cloudsync.specs.pages import Page as Page
-from cloudsync.specs.references import Reference as Reference
 from cloudsync.specs.references import references_in as references_in
 from cloudsync.specs.results import Result as Result
 from cloudsync.specs.results import with_raw as with_raw
