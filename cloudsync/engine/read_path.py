@@ -15,7 +15,7 @@ from cloudsync.foundation.errors import NotFound
 from cloudsync.foundation.pacing import poll_gap
 from cloudsync.foundation.progress import now
 from cloudsync.specs.pages import Page
-from cloudsync.specs.results import Diff, Result
+from cloudsync.specs.results import Diff, Result, with_refusal
 
 R = TypeVar("R", bound=Result)
 V = TypeVar("V")
@@ -33,8 +33,8 @@ async def diff(
 ) -> Diff:
     state = await resource.read()
     plan = await plan_for(resource, state, options)
-    refusal = plan.refusal and op.censored(plan.refusal)
-    return Diff(creates=state is None, changes=plan.changes, refusal=refusal)
+    found = Diff(creates=state is None, changes=plan.changes)
+    return with_refusal(found, plan.refusal and op.censored(plan.refusal))
 
 
 async def wait_until(

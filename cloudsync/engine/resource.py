@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from cloudsync.engine.operation import Operation
 from cloudsync.engine.plan import Options, ResourcePlan, Step
+from cloudsync.foundation.errors import OperationFailed
 from cloudsync.locks.keys import Lock
 from cloudsync.specs.masking import to_mask
 from cloudsync.specs.results import Result
@@ -39,6 +40,10 @@ class Target(ABC, Generic[State]):
     async def settled(self, state: State) -> State | None:
         """Wait for work in progress on it to end, and return the state after that."""
         return state
+
+    def is_busy(self, state: State) -> bool:
+        """Whether `settled` would wait, for a kind that refuses some changes in passing states."""
+        return False
 
     @abstractmethod
     async def plan(self, state: State | None) -> Iterable[Step | None]:
@@ -87,7 +92,10 @@ class Resource(Target[State], Generic[State, R_co]):
 
 
 async def plan_for(target: Target[State], state: State | None, options: Options) -> ResourcePlan:
-    return ResourcePlan(await target.plan(state), options)
+    plan = ResourcePlan(await target.plan(state), options)
+    if isinstance(plan.refusal, OperationFailed) and state is not None and target.is_busy(state):
+        plan.refusal = None  # Only a diff plans from such a state: an `ensure` waits for its end.
+    return plan
 
 
 def bind(spec: Any, session: Any, op: Operation, options: Options) -> Resource[Any, Result]:

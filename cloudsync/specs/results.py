@@ -1,7 +1,7 @@
 """What the verbs return."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
@@ -23,8 +23,11 @@ class Diff:
     """Whether the resource is absent."""
     changes: tuple[Change, ...]
     """The fields that differ."""
-    refusal: CloudsyncError | None = field(default=None, compare=False)
-    """What `ensure` would raise, before any write, unless it is given the consent."""
+
+    @property
+    def refusal(self) -> CloudsyncError | None:
+        """What `ensure` would raise before any write, lacking consent. It is not serialised."""
+        return vars(self).get("_refusal")
 
     @property
     def needs_replacement(self) -> bool:
@@ -42,7 +45,7 @@ class Diff:
         return any(change.needs == "data loss" for change in self.changes)
 
     def __bool__(self) -> bool:
-        return self.creates or bool(self.changes or self.refusal)
+        return self.creates or bool(self.changes)
 
     def __str__(self) -> str:
         headline = "create" if self.creates else "change" if self else "no changes"
@@ -50,6 +53,11 @@ class Diff:
         if self.refusal and not isinstance(self.refusal, NEEDS_CONSENT):
             lines.append(f"would fail: {cause_of(self.refusal)}")
         return "\n  ".join(lines)
+
+
+def with_refusal(diff: Diff, refusal: CloudsyncError | None) -> Diff:
+    vars(diff)["_refusal"] = refusal
+    return diff
 
 
 class _Raw:

@@ -1,7 +1,7 @@
 """What a temporary block does outside what bears its mark, so that it can take that back."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from cloudsync.engine.operation import Operation
 from cloudsync.engine.plan import Options, ResourcePlan
 from cloudsync.engine.resource import Resource, bind, plan_for
 from cloudsync.engine.stacking import Key
+from cloudsync.foundation.changes import Change
 from cloudsync.foundation.errors import AlreadyExists, InvalidSpec, NotFound
 from cloudsync.specs.base import Spec, spec_of
 from cloudsync.specs.merging import REMOVE, unwrap
@@ -25,8 +26,8 @@ class _Edit:
 
     node: Node
     found: Result
-    added: dict[str, None] = field(default_factory=dict)
-    """The entries and links that it did not have before, such as `tags.run`."""
+    added: dict[str, Any]
+    """What takes back each value that it did not have before, by field, such as `tags.run`."""
 
 
 @dataclass
@@ -61,12 +62,15 @@ class Borrowed:
             if not support.can_be_marked(node.spec):
                 self._children[key] = node, op
             return
-        found, added = resource.result(state), []
+        found = resource.result(state)
+        added = dict(self._edits[key].added) if key in self._edits else {}
         for change in plan.changes:
             if child := support.inline_child(node.spec, found, change):
                 self._children[support.key(child)] = Node(node.client, support, child), op
-            elif change.before is None and _without(node.spec, found, [change.field]):
-                added.append(change.field)
+            elif change.field in added:
+                continue
+            elif _without(node.spec, found, absence := _absence_before(change)):
+                added |= absence
             else:
                 # To put an old value back can fail, or undo the work of a block that overlaps.
                 raise AlreadyExists(
@@ -74,7 +78,7 @@ class Borrowed:
                     " Make that change outside the block, or add the resource with existing=True"
                 )
         if added:
-            self._edits.setdefault(key, _Edit(node, found)).added |= dict.fromkeys(added)
+            self._edits[key] = _Edit(node, found, added)
 
     def jobs_to_restore(self, timeout: float) -> dict[Node, Job]:
         edits = {replace(edit.node): edit for edit in self._edits.values()}
@@ -98,7 +102,8 @@ async def _restore(edit: _Edit, session: Any, op: Operation) -> Done:
     if state is None:
         return Done("absent")
     moved_on = {change.field for change in (await plan_for(ours, state, Options())).changes}
-    undoing = _without(edit.node.spec, edit.found, [f for f in edit.added if f not in moved_on])
+    added = {name: value for name, value in edit.added.items() if name not in moved_on}
+    undoing = _without(edit.node.spec, edit.found, added) or spec_of(edit.found)
     resource = bind(undoing, session, op, Options())
     result = await write_path.ensure(session, op, resource, vet=_refuse_to_create)
     return Done("changed" if result.changes else "unchanged", result)
@@ -109,14 +114,22 @@ def _refuse_to_create(state: object, plan: ResourcePlan) -> None:
         raise NotFound("it was deleted meanwhile")
 
 
-def _without(spec: Spec, found: Result, fields: Sequence[str]) -> Spec | None:
-    """The spec that removes these entries and links, unless one of them cannot be removed."""
+def _absence_before(change: Change) -> dict[str, Any]:
+    """Empty if the change replaces a value."""
+    if change.before is None:
+        return {change.field: REMOVE}
+    return {change.field: change.before} if change.before in ("", (), []) else {}
+
+
+def _without(spec: Spec, found: Result, added: Mapping[str, Any]) -> Spec | None:
+    """The spec that takes these back, unless there are none or one cannot be."""
     update: dict[str, Any] = {}
-    for name, _, key in (each.partition(".") for each in fields):
+    for path, absent in added.items():
+        name, _, key = path.partition(".")
         if key and not isinstance(unwrap(getattr(spec, name, None))[0], Mapping):
             return None
-        update[name] = {**update.get(name, {}), key: REMOVE} if key else REMOVE
+        update[name] = {**update.get(name, {}), key: absent} if key else absent
     try:
-        return spec_of(found).model_copy(update=update)
+        return spec_of(found).model_copy(update=update) if update else None
     except InvalidSpec:
         return None

@@ -1,8 +1,13 @@
 """`diff` says what `ensure` then does, and a result says what a spec asked for."""
 
-import pytest
+import asyncio
+import json
+from dataclasses import asdict
 
-from cloudsync import OperationFailed, Stack
+import pytest
+from pydantic import TypeAdapter
+
+from cloudsync import Diff, OperationFailed, Stack
 from cloudsync.opennebula import (
     AddressRange,
     Disk,
@@ -114,3 +119,24 @@ async def test_a_result_leaves_out_the_console_s_password(nebula):
     vm = await nebula.ensure(web(graphics={"type": "vnc", "passwd": "hunter22"}))
     assert "hunter22" not in vm.model_dump_json()
     assert not await nebula.diff(change(graphics=vm.graphics, os=vm.os, power=vm.power))
+
+
+async def test_a_state_that_will_pass_is_no_reason_to_foresee_a_failure(nebula):
+    creating = asyncio.create_task(nebula.ensure(web()))
+    await nebula.wait(WEB, lambda seen: seen.state in ("PROLOG", "BOOT"))
+    diff = await nebula.diff(off := web(power="off"))
+    assert (bool(diff), diff.refusal) == (True, None)
+    await creating
+    assert (await nebula.ensure(off)).power == "off"
+
+
+async def test_a_result_leaves_out_the_kernels_arguments(nebula):
+    made = await nebula.ensure(web(os={"kernel_cmd": "ro password=hunter2"}))
+    assert "hunter2" not in made.model_dump_json()
+
+
+async def test_a_diff_with_a_refusal_is_still_plain_data(nebula):
+    await nebula.ensure(DATA)
+    diff = await nebula.diff(DATA.model_copy(update={"size_mb": 128}))
+    assert diff.refusal.change.field == "size_mb"
+    assert TypeAdapter(Diff).validate_json(json.dumps(asdict(diff))) == diff

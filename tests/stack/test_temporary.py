@@ -168,3 +168,16 @@ async def test_a_child_that_another_makes_while_it_waits_for_the_lock_stays(arm,
         assert ((await lasting)[shared].created, result[shared].created) == (True, False)
     await busy
     assert shared.name in left(arm)
+
+
+async def test_a_value_where_there_was_none_goes_even_if_the_block_changes_it(nebula, vsphere):
+    one, two = but(DB, disks=None), VirtualMachine(name="db", template="ubuntu", power="off")
+    await asyncio.gather(nebula.ensure(one), vsphere.ensure(two))
+    stack = stack_of(nebula, but(one, labels=["ci"], attributes={"RUN": "1"}))
+    stack.add(vsphere, but(two, annotation="ci"))
+    async with stack.temporary():
+        await nebula.ensure(but(one, attributes={"RUN": "2"}))
+        await stack.apply()
+    found = await nebula.get(one)
+    assert (found.labels, "RUN" in found.attributes) == ((), False)
+    assert (await vsphere.get(two)).annotation == ""

@@ -107,9 +107,12 @@ class Finder(Bound[S, OpenNebulaSession], Resource[Document, R], Generic[S, R]):
         found = await self.session.read(self.op, self.kind, id)
         return found if found and status(found).phase is not Phase.GONE else None
 
+    def is_busy(self, state: Document | None) -> bool:
+        return state is not None and status(state).phase is Phase.BUSY
+
     async def settled(self, state: Document) -> Document | None:
         found: Document | None = state
-        while found and (busy := next(filter(_is_busy, [found, self.twin]), None)):
+        while found and (busy := next(filter(self.is_busy, [found, self.twin]), None)):
             wait: WaitKind = "working" if self.has_written else "blocked"
             await self.session.watcher.until_idle(self.op, self.kind, busy, wait=wait)
             found = await self.read()
@@ -167,7 +170,3 @@ class Finder(Bound[S, OpenNebulaSession], Resource[Document, R], Generic[S, R]):
 
     async def resolve_ids(self, kind: ObjectType, references: Iterable[Any]) -> set[int]:
         return {(await self.resolve(kind, each)).id for each in references}
-
-
-def _is_busy(found: Document | None) -> bool:
-    return found is not None and status(found).phase is Phase.BUSY

@@ -14,7 +14,6 @@ from cloudsync.adapter.specs import (
     Entries,
     Removable,
     distinct,
-    names_a_secret,
     to_mask,
     unwrap,
 )
@@ -65,6 +64,7 @@ else:
     _Setting = Annotated[Stored, BeforeValidator(_as_text)]
 
 
+_MAY_HOLD_SECRETS = "PASSWD", "KERNEL_CMD", "COMMAND"
 _KEYS = {"OS": (*OS_KEYS, *FIXED_KEYS["OS"]), "GRAPHICS": (*GRAPHICS_KEYS, *FIXED_KEYS["GRAPHICS"])}
 _Share = Annotated[float, Strict(), Field(ge=0.01, allow_inf_nan=False)]
 _Context = Annotated[Entries[ContextValue], keys(ignored=["DISK_ID"]), AfterValidator(check)]
@@ -162,7 +162,7 @@ class Machine(OwnedSpec):
             name.lower(): {
                 key: value
                 for key, value in state.vector(f"TEMPLATE/{name}").items()
-                if value and key in known and not names_a_secret(key)
+                if value and key in known and key not in _MAY_HOLD_SECRETS
             }
             for name, known in _KEYS.items()
         }
