@@ -10,9 +10,8 @@ from cloudsync.engine.operation import Operation
 from cloudsync.engine.retry import Retrier
 from cloudsync.engine.session import Session
 from cloudsync.engine.watching import WAITERS_PER_TURN
-from cloudsync.foundation.errors import AuthenticationFailed
 from cloudsync.foundation.progress import Blocker, LiveWait, now
-from cloudsync.http.failures import Failure, Verdict
+from cloudsync.http.failures import Failure
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
@@ -138,7 +137,8 @@ class Rounds:
                     alone = len(round.keys) > 1 and self._may_concern_one(error)
                     outcome = _AskAlone() if alone else error
                     # More tries could lock the account.
-                    while _is_bad_login(error) and (rest := line.take()):
+                    bad_login = isinstance(error, Failure) and error.is_bad_login
+                    while bad_login and (rest := line.take()):
                         round.answers += rest.answers
                 await self._answer(round, outcome)
                 await line.after_round(round, began)
@@ -156,8 +156,3 @@ class Rounds:
                 answer.set_result(outcome)
             if count % self._wake_at_once == 0:
                 await asyncio.sleep(0)
-
-
-def _is_bad_login(error: Exception) -> bool:
-    fatal = isinstance(error, Failure) and error.verdict is Verdict.FATAL
-    return fatal and isinstance(getattr(error, "error", None), AuthenticationFailed)

@@ -5,10 +5,9 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from cloudsync.engine.operation import Operation
-from cloudsync.foundation.errors import AuthenticationFailed
 from cloudsync.foundation.progress import next_id
 from cloudsync.foundation.tasks import Tasks
-from cloudsync.http.failures import Failure, Verdict
+from cloudsync.http.failures import Failure
 
 T = TypeVar("T")
 
@@ -56,7 +55,7 @@ class SharedAttempts:
         try:
             result = await attempt(self._new_operation(what))
         except Failure as failure:
-            if failure.verdict is Verdict.FATAL and isinstance(failure.error, AuthenticationFailed):
+            if failure.is_bad_login:
                 self._refused = next_id(), failure
             raise
         self._refused = None

@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 from typing import TypeVar
 
-from cloudsync.foundation.errors import CloudsyncError
+from cloudsync.foundation.errors import AuthenticationFailed, CloudsyncError
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -47,6 +47,10 @@ class Failure(Exception):
     """Whatever came of the write, the cloud has finished with it, so it cannot land late."""
     step_aside: bool = False
     """Our locks do not cover what is in the way, so wait for it without them."""
+
+    @property
+    def is_bad_login(self) -> bool:
+        return self.verdict is Verdict.FATAL and isinstance(self.error, AuthenticationFailed)
 
 
 def unless_absent(decode: Callable[[A], T], reply: A) -> T | None:

@@ -17,6 +17,7 @@ from cloudsync.azure import Azure, GenericResource, Subnet, VirtualNetwork
 from cloudsync.azure import VirtualMachine as AzureVm
 from cloudsync.integrations.temporal import activities, payloads, secret
 from cloudsync.integrations.temporal.in_workflow import request_for
+from cloudsync.specs.base import Spec
 from cloudsync.testing import Fault
 from cloudsync.vsphere import VirtualMachine as VSphereVm
 from tests.integrations.support import behind_a_gateway
@@ -92,7 +93,8 @@ def test_every_kind_that_has_a_result_can_be_named(cloud):
     package = importlib.import_module(f"cloudsync.{cloud}")
     exported = [getattr(package, name) for name in package.__all__]
     results = {each for each in exported if isinstance(each, type) and issubclass(each, Result)}
-    kinds = dict(payloads.kinds_of(cloud))
+    kinds = {n: kind for n, kind in payloads.kinds_of(Spec).items() if n.startswith(f"{cloud}.")}
+    assert all(getattr(package, name.partition(".")[2]) is kind for name, kind in kinds.items())
     assert {kind._result for kind in kinds.values()} == results != set()
 
 

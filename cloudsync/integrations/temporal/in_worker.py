@@ -55,7 +55,7 @@ class _Served:
         self._secrets = secrets
         self._kinds: dict[str, tuple[Client[Any], type[Spec]]] = {}
         for client in clients:
-            for name, kind in payloads.kinds_of(payloads.cloud_of(base_of_specs(client))):
+            for name, kind in payloads.kinds_of(base_of_specs(client)).items():
                 if name in self._kinds:
                     raise InvalidSetting(
                         f"activities() takes one {type(client).__name__} client: "

@@ -3,38 +3,32 @@
 Histories outlive releases, so these names and shapes are a stored format.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
-import cloudsync
 from cloudsync.engine.client import write_timeout
 from cloudsync.foundation.errors import InvalidSetting, InvalidSpec
-from cloudsync.specs.base import Spec
+from cloudsync.specs.base import Spec, kind_of
+from cloudsync.specs.kinds import kinds_under
 
 ENSURE, DELETE = "cloudsync.ensure", "cloudsync.delete"
 
 Json = dict[str, Any]
 
 
-def cloud_of(kind: type) -> str:
-    """Such as `azure`, for a class from that package."""
-    return kind.__module__.removeprefix("cloudsync.").partition(".")[0]
-
-
-def kinds_of(cloud: str) -> Iterator[tuple[str, type[Spec]]]:
-    """The spec classes that a cloud's package exports, with names such as `azure.Subnet`."""
-    package: Any = vars(cloudsync).get(cloud)  # In a workflow, sys.modules is the sandbox's.
-    for name in getattr(package, "__all__", ()):
-        if isinstance(kind := getattr(package, name), type) and issubclass(kind, Spec):
-            yield f"{cloud}.{name}", kind
+def kinds_of(base: type[Spec]) -> dict[str, type[Spec]]:
+    """A cloud's public kinds, by names such as `azure.Subnet`."""
+    named = {_name(kind.spec): kind.spec for kind in kinds_under(base)}
+    return {name: spec for name, spec in named.items() if name.count(".") == 1}
 
 
 def name_of(spec: object) -> str:
-    for kind in type(spec).__mro__:
-        for name, exported in kinds_of(cloud_of(kind)):
-            if exported is kind:
-                return name
-    raise InvalidSpec(f"expected one of a cloud's specs, got a {type(spec).__name__}")
+    if not isinstance(spec, Spec):
+        raise InvalidSpec(f"expected one of a cloud's specs, got a {type(spec).__name__}")
+    return _name(kind_of(spec).spec)
+
+
+def _name(spec: type[Spec]) -> str:
+    return f"{spec.__module__.removeprefix('cloudsync.')}.{spec.__name__}"
 
 
 def dump_spec(spec: Spec) -> Json:
