@@ -1,10 +1,11 @@
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from cloudsync.testing import AzureSimulator
 from integration.conftest import missing
-from integration.opentofu.tofu import PROGRAM, tofu_for
+from integration.opentofu.tofu import NEEDS, PROGRAM, tofu_for
 
 
 class _Instant(AzureSimulator):
@@ -26,6 +27,6 @@ async def arm():
 @pytest.fixture
 async def tofu(arm, tmp_path):
     if not PROGRAM.exists():
-        missing("needs OpenTofu and azurerm, which scripts/test installs with micromamba")
-    async with tofu_for(arm, tmp_path) as tofu:
+        missing(NEEDS)
+    async with tofu_for(arm, tmp_path, Path(__file__).parent.glob("*.tf")) as tofu:
         yield tofu

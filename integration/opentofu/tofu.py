@@ -1,15 +1,15 @@
 """OpenTofu with the real azurerm provider, kept to loopback and pointed at our simulator."""
 
-import asyncio
 import json
-import os
 import shutil
-import signal
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
+
+from integration.confined import proxy_trap, run_program
 
 PREFIX = Path(__file__).parents[2] / ".build/tofu"
 PROGRAM = PREFIX / "bin/tofu"
+NEEDS = "needs OpenTofu and azurerm, which scripts/test installs with micromamba"
 
 _SETTINGS = """
 provider_installation {
@@ -38,25 +38,9 @@ class Tofu:
         self.folder, self._env = folder, env
 
     async def run(self, *arguments):
-        process = await asyncio.create_subprocess_exec(
-            PROGRAM,
-            *arguments,
-            "-no-color",
-            cwd=self.folder,
-            env=self._env,
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.PIPE,
-            start_new_session=True,
+        return await run_program(
+            PROGRAM, *arguments, "-no-color", folder=self.folder, env=self._env
         )
-        try:
-            output, errors = await process.communicate()
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)  # With the providers that it started.
-            await process.wait()
-        assert process.returncode == 0, output.decode()[-3000:] + errors.decode()
-        return output.decode()
 
     async def apply(self, *arguments):
         return await self.run("apply", "-auto-approve", *arguments)
@@ -78,27 +62,18 @@ def _differences(change):
 
 
 @asynccontextmanager
-async def tofu_for(arm, folder):
-    """Go sends whatever is not for loopback to its proxy, which here only notes the attempt."""
-    strays = []
-
-    async def note(reader, writer):
-        strays.append(await reader.readline())
-        writer.close()
-
-    for file in Path(__file__).parent.glob("*.tf"):
+async def tofu_for(arm, folder, files):
+    for file in files:
         shutil.copy(file, folder)
     (folder / "provider.tf").write_text(_PROVIDER)
     (folder / "tofurc").write_text(_SETTINGS % json.dumps(str(PREFIX / "plugins")))
-    async with await asyncio.start_server(note, "127.0.0.1", 0) as trap:
-        proxy = f"http://127.0.0.1:{trap.sockets[0].getsockname()[1]}"
+    async with proxy_trap() as proxies:
         env = {
             "HOME": str(folder),
             "TF_CLI_CONFIG_FILE": str(folder / "tofurc"),
             "TF_INPUT": "0",
             "CHECKPOINT_DISABLE": "1",
-            "HTTP_PROXY": proxy,
-            "HTTPS_PROXY": proxy,
+            **proxies,
             "SSL_CERT_FILE": str(arm.ca_file),
             "GOGC": "400",  # The provider spends most of its start collecting garbage.
             "ARM_METADATA_HOSTNAME": arm.url.removeprefix("https://"),
@@ -111,4 +86,3 @@ async def tofu_for(arm, folder):
         tofu = Tofu(folder, env)
         await tofu.run("init")
         yield tofu
-    assert strays == []
