@@ -5,8 +5,10 @@ each field's type. So each class is rebuilt flat, with one table of its fields. 
 docstring is a warning, which fails a strict build.
 """
 
+import functools
 import inspect
 import logging
+import re
 import sys
 import typing
 from pathlib import Path
@@ -16,10 +18,11 @@ from pydantic import BaseModel
 
 sys.path.insert(0, str(Path(__file__).parent))  # Griffe loads this file by its path.
 
+import field_tables
 import surface
 
 import cloudsync
-from cloudsync.specs.kinds import declared_fields
+from cloudsync.specs.base import Part
 
 _log = logging.getLogger("mkdocs.plugins.reference")
 
@@ -85,13 +88,15 @@ class _Builder:
         is_input = cls in _BUILT_BY_USERS or (
             issubclass(cls, BaseModel) and cls.model_config.get("extra") == "forbid"
         )
-        inputs, attributes = [], []
+        inputs, attributes, meanings = [], [], {}
         for field, (hint, default) in self._data(cls).items():
             if shared and field in self._data(shared):
                 continue
-            about = _mutability(cls, field) + self._about(cls, field)
+            about = self._about(cls, field)
             row = {"description": about, "annotation": self._type(hint)}
-            if is_input and field in surface.fields(cls):
+            if issubclass(cls, Part) and field in cls.model_fields:
+                meanings[field] = about
+            elif is_input and field in surface.fields(cls):
                 inputs.append(griffe.DocstringParameter(field, value=default, **row))
             else:
                 attributes.append(griffe.DocstringAttribute(field, **row))
@@ -108,6 +113,10 @@ class _Builder:
                 if isinstance(inspect.getattr_static(cls, member), classmethod):
                     built[member].labels.add("classmethod")
 
+        if meanings:
+            table = field_tables.table(cls, functools.partial(_linked_type, cls), meanings)
+            text = f"{table}\n\n{field_tables.listing(cls)}"
+            built.docstring.parsed.append(griffe.DocstringSectionText(text))
         if inputs:
             built.docstring.parsed.append(griffe.DocstringSectionParameters(inputs, "Fields:"))
         if attributes:
@@ -194,11 +203,11 @@ _KINDS = {
 }
 
 
-def _mutability(cls, field):
-    at = declared_fields(cls).get(field) if issubclass(cls, BaseModel) else None
-    if at and at.create_only:
-        return "Create-only. "
-    return "Immutable. " if at and at.immutable is True else ""
+def _linked_type(cls, field):
+    """For a Markdown table's cell, where a bar would end the cell and a bracket begin a link."""
+    text = surface.spelled(cls.model_fields[field].annotation).removesuffix(" | None")
+    text = re.sub(r"[][|*]", lambda sign: f"&#{ord(sign[0])};", text)
+    return "<code>" + re.sub(r"cloudsync(\.\w+)*\.(\w+)", r"[\2][\g<0>]", text) + "</code>"
 
 
 def _default(parameter):
