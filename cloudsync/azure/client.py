@@ -175,6 +175,10 @@ class Azure(Client[AzureSession]):
         Azure hands back the last 4 KB of each stream. Until this returns, it shows those and the
         command to all who may read the VM.
 
+        It never runs twice, even after a lost reply. If the call is cancelled, the command runs on
+        in the guest. After a cancellation or a crash, the command and its output stay readable, in
+        a run command whose name begins with `cloudsync-`.
+
         Args:
             command: a shell script, which on Windows is PowerShell, or a list of arguments.
             check: raise `CommandFailed` unless it exits with 0.

@@ -141,6 +141,8 @@ class OpenNebula(Client[OpenNebulaSession]):
     ) -> VirtualMachineResult:
         """Shut a VM down, and wait until it is off.
 
+        A VM that has no host yet is put on hold.
+
         Args:
             hard: cut the power without asking the guest.
             undeploy: also free its place on the host. Its disks are kept.
@@ -217,6 +219,11 @@ class OpenNebula(Client[OpenNebulaSession]):
 
         It refuses a host that is closed or full, or that the VM's requirements or group rule out.
 
+        oned checks neither VM groups nor `requirements` for a migration, so cloudsync does. It does
+        not check which hosts a VDC gives the VM's owner. A VM that is off or suspended stays so. A
+        running VM with PCI devices or pinned CPUs cannot move live. An `UNKNOWN` VM is never moved,
+        since it may still run where it is.
+
         Args:
             allow_restart: shut it down for the move, if it cannot move live or that fails.
         """
@@ -239,6 +246,9 @@ class OpenNebula(Client[OpenNebulaSession]):
 
         It moves all that it can, and then raises `OperationFailed` if any are left, naming each
         with the reason. The host stays closed. A rerun finishes a run that was cut short.
+
+        VMs go to the hosts with the most room. Affined VMs move together, and move back if one of
+        them fails.
 
         Args:
             allow_restart: as for `migrate`.
@@ -270,6 +280,8 @@ class OpenNebula(Client[OpenNebulaSession]):
 
         The copy of a running VM's disk is as after a power cut. A copy that fails is deleted.
 
+        A disk that was made empty is refused.
+
         Args:
             name: the image's. If you have one of that name, it raises `AlreadyExists`.
             disk: its target, such as `"vdb"`. The first by default.
@@ -291,6 +303,10 @@ class OpenNebula(Client[OpenNebulaSession]):
         """Run a command in a guest through its QEMU guest agent, once, and wait for its end.
 
         oned stores the command and its output with the VM, for all who may read that.
+
+        It needs OpenNebula 7.2. A VM runs one command at a time. One that outlasts its `timeout`
+        runs on, and the next waits for it, or for `call("one.vm.cancelexec", vm)`. If a reply is
+        lost and the command does not show within 30 s, it raises `OutcomeUnknown`.
 
         Args:
             command: a script for `/bin/sh`, or a list of arguments that stay text.
@@ -336,6 +352,9 @@ class OpenNebula(Client[OpenNebulaSession]):
         Leave out the session string. A spec or a result stands for its id. A write takes the lock
         of the object that it names, and returns when oned has accepted it. Reads are
         always retried.
+
+        A write is retried through an election or a busy state. Errors mask users' passwords, and a
+        template's values under keys that name a secret.
 
         Args:
             idempotent: whether a write may be sent again if its reply is lost. If not, that

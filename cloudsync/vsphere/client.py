@@ -134,6 +134,8 @@ class VSphere(Operator):
         """Create an anti-affinity module, in the only cluster by default. Keep its `id`.
 
         A module has no name to be found by, so unlike `ensure`, every call makes a new one.
+
+        If its reply is lost, it raises `OutcomeUnknown` and lists the modules that have appeared.
         """
         where = arguments_for(ClusterFilters, cluster=cluster).cluster
 
@@ -161,6 +163,8 @@ class VSphere(Operator):
         timeout: Duration | None = None,
     ) -> VirtualMachineResult:
         """Ask the guest to shut down, and wait until the VM is off.
+
+        A suspended VM is resumed first.
 
         Args:
             grace: how long the guest may take. Five minutes by default. With 0 it is not asked.

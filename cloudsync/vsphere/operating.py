@@ -34,6 +34,9 @@ class Operator(Client[VSphereSession]):
     ) -> VirtualMachineResult:
         """Move a VM, running or not, unless it is there already. Only its identity is used.
 
+        One client runs 8 moves at once on a host, or 2 that move disks, which are vCenter's limits.
+        A move to a datastore is refused if another VM uses one of this VM's own disks.
+
         Args:
             host: in another cluster, the VM goes to that one's root pool by default.
             datastore: for its home and its own disks. A disk that was attached to it stays.
@@ -64,6 +67,12 @@ class Operator(Client[VSphereSession]):
 
         If any VM has nowhere to go, it is named, and nothing is changed. After a failure or a
         crash, the same call does what is left.
+
+        Each VM needs a host that has its datastores, its networks and memory to spare, and that
+        passes vCenter's own check. The host is closed before the moves. With fully automated DRS,
+        closing it would have DRS choose the hosts, so there the VMs are moved first. A VM whose
+        move fails is sent to two more hosts before the call fails. vCenter's agent VMs are left to
+        vCenter.
 
         Args:
             move_stopped: with `False`, templates and VMs that are not running stay.
@@ -106,7 +115,10 @@ class Operator(Client[VSphereSession]):
     ) -> CommandResult:
         """Run a command in a guest through VMware Tools, once, and wait for its end.
 
-        This process must be able to reach the VM's host. A timeout does not stop the command.
+        This process must be able to reach the VM's host on port 443. A timeout does not stop the
+        command. If a lost reply or a reboot hides how it ended, the call raises `OutcomeUnknown`.
+        The script and its output pass through a private directory in the guest, which is then
+        removed.
 
         Args:
             command: a list of arguments that stay text, or a script. That is for `/bin/sh` unless
@@ -137,6 +149,9 @@ class Operator(Client[VSphereSession]):
         """Wait until cloud-init has finished in a guest, and return what it says of that.
 
         It raises `CommandFailed` if cloud-init failed. With only warnings, the exit code is 2.
+
+        It needs what `run_command` needs. It outlasts reboots, and in the first ten minutes of a
+        boot it also waits for a user that is yet to be made.
 
         Args:
             username: as for `run_command`. It may be a user that cloud-init itself makes.

@@ -52,7 +52,12 @@ _SEPARATOR = "@^_^"  # oned joins a context with this and "@", expands it, and s
 
 @dataclass(frozen=True)
 class Expand(Wrapped):
-    """A context value whose `$` variables oned is to expand, such as `Expand("$NAME")`."""
+    """A context value whose `$` variables oned is to expand, such as `Expand("$NAME")`.
+
+    cloudsync works out the expansion to compare it, so a rerun writes nothing. Variables from other
+    objects (`$USER[...]`, `$NETWORK[...]`, `$IMAGE[...]`) match any stored value, and so does an
+    expanded `PASSWORD`.
+    """
 
     text: str
     """With variables such as `$NAME`, `$NIC[IP]` or `$USER[SSH_PUBLIC_KEY]`."""

@@ -110,7 +110,9 @@ class ManagedDisk(GroupedSpec):
         Name | None,
         Property("sku.name", immutable=cannot_convert, compare=folded, default=DEFAULT_SKU),
     ] = None
-    """`"StandardSSD_LRS"` by default. For a change its VM is deallocated."""
+    """`"StandardSSD_LRS"` by default. For a change its VM is deallocated. That needs
+    `allow_restart=True`. It cannot change from Ultra or Premium v2, nor to Ultra.
+    """
     zone: Annotated[Zone | None, ListOfOne("zones", immutable=True)] = None
     """An availability zone, such as `1`. It must be its VM's."""
     snapshot: Annotated[_Snapshot | None, Source(of=SNAPSHOT_TYPE)] = None

@@ -68,7 +68,12 @@ class _VmFilters(Filters):
 
 
 class VirtualMachineExtension(Handler, AzureSpec):
-    """An extension of a running VM. Creating one needs `publisher`, `type` and `version`."""
+    """An extension of a running VM. Creating one needs `publisher`, `type` and `version`.
+
+    An extension that has failed is drift, and the next `ensure` runs it again. A spec without
+    `protected_settings` keeps those that are there. When a stack replaces a VM, it gives the new VM
+    the stack's own extensions in the same run. Any other extensions are lost.
+    """
 
     _noun = "VM extension"
     _type = "Microsoft.Compute/virtualMachines/extensions"

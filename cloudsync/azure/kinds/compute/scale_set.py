@@ -83,6 +83,15 @@ class VirtualMachineScaleSet(Identified):
 
     A change to that model may restart them. A new one is uniform, and in its `extra` the NIC is
     called `nic`, and its address `ipconfig1`.
+
+    - Any change to the instances' model needs `allow_restart=True`.
+    - A new `image` wipes the OS disks, so it also needs `allow_data_loss=True`. So does dropping a
+      data disk, and scaling in or replacing a set that has data disks.
+    - Instances on an older model are drift, whoever left them so. cloudsync upgrades them one at a
+      time, and does not wait for their health. It stops at a failure, and a rerun begins with that
+      instance.
+    - Protected instances stay as they are, and still show as drift.
+    - Only Uniform sets are created. The instances of a Flexible one are not compared.
     """
 
     _noun = "scale set"
@@ -122,7 +131,7 @@ class VirtualMachineScaleSet(Identified):
     ] = None
     """As a VM's. A new one wipes each instance's OS disk."""
     size: Annotated[Name | None, Property("sku.name", required=True, compare=folded)] = None
-    """Each instance's, such as `"Standard_D2s_v5"`."""
+    """Each instance's, such as `"Standard_D2s_v5"`. A change needs a restart."""
     capacity: Annotated[
         Annotated[int, Strict(), Field(ge=0, le=1000)] | None, Property("sku.capacity", default=1)
     ] = None
@@ -146,23 +155,29 @@ class VirtualMachineScaleSet(Identified):
     security_group: Annotated[
         Removable[SecurityGroupReference] | None, Link(f"{_NIC}.properties.networkSecurityGroup")
     ] = None
-    """An NSG that applies besides the subnet's. `REMOVE` detaches it."""
+    """An NSG that applies besides the subnet's. `REMOVE` detaches it. A change needs a restart."""
     pools: Annotated[
         Pools | None, Memberships(f"{_ADDRESS}.properties.loadBalancerBackendAddressPools")
     ] = None
-    """Load balancers' pools to be in: `[load_balancer.pool("web")]`. `Exactly` leaves the rest."""
+    """Load balancers' pools to be in: `[load_balancer.pool("web")]`. `Exactly` leaves the rest. A
+    change needs a restart.
+    """
     application_security_groups: Annotated[
         ApplicationGroups | None, Memberships(f"{_ADDRESS}.properties.applicationSecurityGroups")
     ] = None
-    """Those to be in. `Exactly` leaves the rest."""
+    """Those to be in. `Exactly` leaves the rest. A change needs a restart."""
     health_probe: Annotated[
         Removable[ProbeReference] | None, Link(f"{PROFILE}.networkProfile.healthProbe")
     ] = None
-    """`load_balancer.probe("http")`, by which a rolling upgrade goes. `REMOVE` detaches it."""
+    """`load_balancer.probe("http")`, by which a rolling upgrade goes. `REMOVE` detaches it. A
+    change needs a restart.
+    """
     accelerated_networking: Annotated[
         Flag | None, Property(f"{_NIC}.properties.enableAcceleratedNetworking")
     ] = None
-    """Whether it uses SR-IOV, which its size must support. Off by default."""
+    """Whether it uses SR-IOV, which its size must support. Off by default. A change needs a
+    restart.
+    """
     username: Annotated[Name | None, At(create_only=True, default=USERNAME)] = None
     """`"azureuser"` by default."""
     password: Annotated[Secret | None, At(create_only=True)] = None
@@ -183,29 +198,33 @@ class VirtualMachineScaleSet(Identified):
     ] = None
     """`"StandardSSD_LRS"` by default."""
     os_disk_caching: Annotated[options.Caching | None, _AT.caching] = None
-    """The host's cache, `"read-write"` by default."""
+    """The host's cache, `"read-write"` by default. A change needs a restart."""
     ephemeral_os_disk: Annotated[options.Placement | None, _AT.ephemeral] = None
     """As a VM's."""
     data_disks: Annotated[NewDisks | None, At()] = None
-    """Each instance makes its own, which go with it. Matched by LUN: `Exactly` deletes the rest."""
+    """Each instance makes its own, which go with it. Matched by LUN: `Exactly` deletes the rest. A
+    change needs a restart.
+    """
     extensions: Annotated[Named[ScaleSetExtension] | None, EXTENSIONS] = None
-    """Matched by name. `Exactly` removes the rest."""
+    """Matched by name. `Exactly` removes the rest. A change needs a restart."""
     plan: Annotated[options.Plan | None, options.PLAN] = None
     """As a VM's."""
     trusted_launch: Annotated[Flag | None, _AT.trusted_launch] = None
     """For an image of generation 2. To lose it needs a replacement."""
     secure_boot: Annotated[Flag | None, _AT.secure_boot] = None
-    """On by default with `trusted_launch`."""
+    """On by default with `trusted_launch`. A change needs a restart."""
     vtpm: Annotated[Flag | None, _AT.vtpm] = None
-    """On by default with `trusted_launch`."""
+    """On by default with `trusted_launch`. A change needs a restart."""
     spot: Annotated[Flag | None, _AT.spot] = None
     """Whether Azure may evict its instances, for a lower price."""
     eviction: Annotated[options.Eviction | None, _AT.eviction] = None
     """What becomes of a spot instance. Azure's default is `"deallocate"`."""
     max_price: Annotated[options.Price | None, _AT.max_price] = None
-    """In US dollars an hour, or -1, the default, for up to the regular price."""
+    """In US dollars an hour, or -1, the default, for up to the regular price. A change needs a
+    restart.
+    """
     boot_diagnostics: Annotated[options.BootDiagnostics | None, _AT.boot_diagnostics] = None
-    """As a VM's."""
+    """As a VM's. A change needs a restart."""
 
     def _encoded_secrets(self) -> list[str]:
         return [vm_guest.encoded(str(self.cloud_init))] if self.cloud_init else []

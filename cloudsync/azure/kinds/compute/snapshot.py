@@ -42,7 +42,10 @@ class _Snapshot(ArmResource[Any, SnapshotResult]):
 
 
 class Snapshot(GroupedSpec):
-    """A copy of a disk as it was when this was created. It is taken once, and outlives the disk."""
+    """A copy of a disk as it was when this was created. It is taken once, and outlives the disk.
+
+    To prune or replace one needs `allow_data_loss=True`. `delete` and `destroy` do not ask.
+    """
 
     _noun = "snapshot"
     _type = SNAPSHOT_TYPE

@@ -144,7 +144,32 @@ class VirtualMachineResult(VmOptionsResult):
 
 
 class VirtualMachine(VmOptions):
-    """A Linux or Windows VM. It needs `image`, `size`, `nics`, and `ssh_keys` or `password`."""
+    """A Linux or Windows VM. It needs `image`, `size`, `nics`, and `ssh_keys` or `password`.
+
+    **Restarts.** From a stop for a change until it runs again, the VM has the tag
+    `cloudsync-restarting`. After a crash or a failed start, a plan therefore shows `power` as
+    drift, and the next run starts the VM. A size's temporary disk survives neither a resize nor a
+    deallocation. While the VM is deallocated, its result's `os_disk_gb` and `os_disk_sku` are
+    `None`.
+
+    **Comparison.** Azure shows a VM's image, login, host name and keys, so those are compared even
+    if it has no record. `latest` is no difference, nor is the version that it gave, nor a key's
+    comment. Only the record can tell a new `password` or `cloud_init`.
+
+    **Replacement.** Between the old VM and the new one, each data disk has the tag
+    `cloudsync-kept-for`. After a crash, any create of that VM finds the disks by it, and a delete
+    or `destroy` removes those that the VM made. If the VM made a disk that cannot become what the
+    spec asks, such as a smaller one, the replacement needs `allow_data_loss=True`.
+
+    **Deletion.** The attached disks that the VM made go with it, unless someone has set their
+    `deleteOption` to `Detach`. Its NICs, the disks that it was given, an OS disk that was swapped
+    in and disks that you have detached all stay, whatever their `deleteOption`.
+
+    To delete a VM that cloudsync did not create, give its id or result, or pass `adopt=True`. The
+    disks whose generated names prove that the VM made them then go too, and its other own disks
+    follow their `deleteOption`. Once a stack has claimed the VM, its OS disk goes with it, and so
+    do the disks that its spec gives by size.
+    """
 
     _noun = "virtual machine"
     _type = "Microsoft.Compute/virtualMachines"
@@ -165,19 +190,22 @@ class VirtualMachine(VmOptions):
     _made_in_seconds = False
 
     image: Annotated[Image | None, At(create_only=True, required=True)] = None
-    """`"Canonical:ubuntu-24_04-lts:server:latest"`, or an image's id, spec or result.
-
-    One from a gallery that is specialized takes no login.
+    """`"Canonical:ubuntu-24_04-lts:server:latest"`, or an image's id, spec or result. One from a
+    gallery that is specialized takes no login. The image decides between Linux and Windows.
     """
     size: Annotated[Name | None, Property(SIZE, required=True, compare=folded)] = None
-    """Such as `"Standard_D2s_v5"`. A new one restarts a running VM."""
+    """Such as `"Standard_D2s_v5"`. A new one restarts a running VM. It also wipes an ephemeral OS
+    disk, which needs `allow_data_loss=True`.
+    """
     zone: Annotated[Zone | None, ListOfOne("zones", immutable=True)] = None
     """An availability zone, such as `1`."""
     nics: Annotated[
         Annotated[Values[InterfaceReference], Field(min_length=1), distinct_ids] | None,
         _Nics(INTERFACES, required=True, compare=_as_nics),
     ] = None
-    """Existing NICs, of which the first is the primary one. For a change it is deallocated."""
+    """Existing NICs, of which the first is the primary one. For a change it is deallocated. A NIC
+    in another vnet needs a replacement.
+    """
     username: Annotated[Name | None, At(create_only=True, default=USERNAME)] = None
     """`"azureuser"` by default. Azure refuses such names as `admin` and `root`."""
     password: Annotated[Secret | None, At(create_only=True)] = None
@@ -187,13 +215,17 @@ class VirtualMachine(VmOptions):
     cloud_init: Annotated[CloudInit | None, At(create_only=True)] = None
     """Custom data of up to 65,535 bytes, not yet encoded. It is kept secret."""
     hostname: Annotated[Name | None, At(create_only=True)] = None
-    """By default the VM's name, with `-` for `_`. Windows takes 15 characters."""
+    """By default the VM's name, with `-` in place of `_` and of letters outside ASCII. Windows
+    takes 15 characters.
+    """
     os_disk_gb: Annotated[Annotated[Count, Field(le=4095)] | None, At(immutable=shrinks)] = None
     """In GiB, the image's by default. It can only grow, for which the VM is deallocated."""
     os_disk_sku: Annotated[Name | None, At(immutable=cannot_convert)] = None
     """`"StandardSSD_LRS"` by default. For a change the VM is deallocated."""
     data_disks: Annotated[DataDisks | None, At()] = None
-    """Matched by LUN. `Exactly` detaches the others, and deletes none."""
+    """Matched by LUN. `Exactly` detaches the others, and deletes none. Some changes of a `DataDisk`
+    need a restart.
+    """
     power: Annotated[AnyCase[Power] | None, At()] = None
     """A new VM is on by default. One that is deallocated also counts as off."""
 

@@ -51,7 +51,12 @@ _LARGEST_CACHED_GB = 4095
 
 
 class DataDisk(AzurePart):
-    """The disk at one LUN of a VM: a new one of `size_gb`, or an existing `disk`."""
+    """The disk at one LUN of a VM: a new one of `size_gb`, or an existing `disk`.
+
+    For another `sku`, `caching`, `lun` or `disk`, the VM is deallocated and started again. To
+    change a disk that the VM was given, change its `ManagedDisk`. A VM that is created with an
+    `UltraSSD_LRS` data disk of its own is enabled for Ultra disks.
+    """
 
     _known_by = "lun"
     _also_at = FrozenMapping(lun=("lun",), size_gb=("diskSizeGB",), sku=(SLOT_SKU,))
@@ -63,9 +68,9 @@ class DataDisk(AzurePart):
     sku: Annotated[Name | None, At(immutable=cannot_convert)] = None
     """`"StandardSSD_LRS"` by default."""
     disk: Annotated[DiskReference | None, Link("managedDisk")] = None
-    """An existing managed disk, which outlives the VM."""
+    """An existing managed disk, which outlives the VM. For a change the VM is deallocated."""
     caching: Annotated[Caching | None, Word("caching", spelt=CACHING)] = None
-    """The host's cache. Azure chooses by default."""
+    """The host's cache. Azure chooses by default. For a change the VM is deallocated."""
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:

@@ -84,7 +84,9 @@ class VmOptions(Identified):
     eviction: Annotated[Eviction | None, _AT.eviction] = None
     """What becomes of a spot VM. Azure's default is `"deallocate"`, which keeps its disks."""
     max_price: Annotated[Price | None, _AT.max_price] = None
-    """In US dollars an hour, or -1, the default, for up to the regular price."""
+    """In US dollars an hour, or -1, the default, for up to the regular price. For a change the VM
+    is deallocated.
+    """
     boot_diagnostics: Annotated[BootDiagnostics | None, _AT.boot_diagnostics] = None
     """`True` keeps them in Azure's storage. Or give a `StorageAccount`, or its blobs' URL."""
     os_disk_name: Annotated[Name | None, At(create_only=True)] = None

@@ -134,7 +134,10 @@ class _Zone(ArmResource[Any, PrivateDnsZoneResult]):
 
 
 class PrivateDnsZone(AzureSpec):
-    """A DNS zone that only linked vnets see. Its `name` is its domain, and it has no region."""
+    """A DNS zone that only linked vnets see. Its `name` is its domain, and it has no region.
+
+    Deleting a zone that has records or links needs `cascade=True`.
+    """
 
     _noun = "private DNS zone"
     _type = TYPE

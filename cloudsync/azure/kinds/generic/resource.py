@@ -102,6 +102,37 @@ class GenericResource(AzureSpec):
     """Any ARM resource, given as one of Microsoft's models or as its provider's JSON.
 
     That merges with what is there, as other specs do. Lists of objects with a `name` merge by it.
+
+    **Types that have a kind.** Such a resource keeps that kind's locks, and its need for `adopt`,
+    `cascade`, `allow_restart` and `allow_data_loss`. A stack's spec can change from one form to the
+    other. These changes raise `NeedsReplacement`: a smaller disk, a gateway's move to or from
+    `Basic`, a local gateway's move between an address and a host name, a role assignment's new role
+    or principal, and a few paths such as an application gateway's `zones`.
+
+    **VMs.** A generic VM is marked, and its data disks merge by `lun`. The disks that it makes get
+    `"deleteOption": "Delete"` unless the body says otherwise, and its delete takes no disk that is
+    set to `Detach`. Its image, zone, plan, login and custom data are create-only, and have the
+    names of a `VirtualMachine`'s fields. Its replacement keeps its data disks in the same way.
+
+    **When something leaves a stack's code:**
+
+    - The next `apply` removes or detaches a tag, a member of a named list at any depth, a link
+      (`{"id": ...}`), a user-assigned identity or a VM's data disk. What others added stays.
+    - A number, a text, or a list that has neither names nor links stays as it is.
+    - A resource with no tags, such as a role assignment or a firewall rule, is `dropped` at any
+      scope. If its collection cannot be listed, a prune fails and says so. Name it in `remove=`
+      then.
+    - If Azure deletes a child only with its parent, a prune reports the child as `kept` and forgets
+      it. Its settings stay.
+    - To prune or replace a store of data needs `allow_data_loss=True`. That means a disk, snapshot,
+      storage account, database server, cache, vault, registry, log workspace, search service or
+      message namespace, or a database, container, share, table or queue in one.
+
+    **Management locks.** `destroy` deletes a stack's own management lock first. If that lock
+    refuses one of an `apply`'s writes, the run deletes it and creates it again at its end, also
+    after a failure. The plan lists it in the `takes_along` of what it would refuse. After a crash
+    or a cancellation, it is missing until the next `apply`. A lock that was added with
+    `protect=True`, or that is not the stack's, is never lifted.
     """
 
     _noun = "generic resource"

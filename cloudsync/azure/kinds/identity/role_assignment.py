@@ -73,7 +73,14 @@ class _Filters(Part):
 
 
 class RoleAssignment(AzureSpec):
-    """That a principal has a role on a scope. Those three say which one it is."""
+    """That a principal has a role on a scope. Those three say which one it is.
+
+    An equal assignment that another tool made is found. cloudsync waits up to five minutes for
+    Entra to know a new principal. In a stack, the role of a VM's `system_identity` passes to the
+    VM's replacement.
+
+    `list` with no `scope` gives all that are on the subscription or on anything in it.
+    """
 
     _noun = "role assignment"
     _type = f"{PROVIDER}/roleAssignments"

@@ -159,6 +159,12 @@ class NetworkInterface(GroupedSpec):
 
     Its fields are about its primary IP configuration, and `ip_configurations` has the others. Its
     lists merge with what is there, and `Exactly` removes the rest.
+
+    Many NICs can join a load balancer's pool at once, and a change of the load balancer waits for
+    them. NICs with `nat_rules` are written one at a time.
+
+    For IPv6, the vnet needs an IPv6 range, the subnet a /64 in its `prefixes`, and the NIC an
+    `IPConfiguration(name="v6", ip_version=6)`.
     """
 
     _noun = "network interface"
@@ -191,7 +197,9 @@ class NetworkInterface(GroupedSpec):
     accelerated_networking: Annotated[
         Flag | None, Property("properties.enableAcceleratedNetworking")
     ] = None
-    """Whether it uses SR-IOV, which its VM's size must support. Off by default."""
+    """Whether it uses SR-IOV, which its VM's size must support. Off by default. A change takes
+    effect only once its VM has been deallocated and started.
+    """
     pools: Annotated[Pools | None, Memberships(f"{_PRIMARY}.{POOLS}")] = None
     """Load balancers' pools to be in: `[load_balancer.pool("web")]`, or their ARM ids."""
     nat_rules: Annotated[NatRules | None, Memberships(f"{_PRIMARY}.{NAT_RULES}")] = None

@@ -112,6 +112,12 @@ class LoadBalancer(GroupedSpec, _HasParts):
 
     Its lists are matched by name, and `Exactly` removes the others. It lets nothing in from the
     internet until an NSG allows that.
+
+    - Removing a pool or NAT rule that a NIC is in is refused, and so is deleting the load balancer
+      then. A stack first takes its own NICs out.
+    - Deleting it also deletes the rules that its spec lists. If it has any others, the delete needs
+      `cascade=True`.
+    - A replacement keeps the NICs.
     """
 
     _noun = "load balancer"
@@ -123,7 +129,9 @@ class LoadBalancer(GroupedSpec, _HasParts):
     _bind = binding(LoadBalancerResult, Balancer)
 
     frontends: Annotated[Named[Frontend] | None, LISTS["frontends"]] = None
-    """The addresses that it answers at."""
+    """The addresses that it answers at. New `zones` on one, or removing the last one, needs a
+    replacement.
+    """
     pools: Annotated[Named[PoolOrName] | None, LISTS["pools"]] = None
     """Their names are enough. `pool(name)` refers to one."""
     probes: Annotated[Named[Probe] | None, LISTS["probes"]] = None

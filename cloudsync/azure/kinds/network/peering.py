@@ -73,7 +73,11 @@ def _broken(peering: Body) -> Change | None:
 
 
 class VirtualNetworkPeering(AzureSpec):
-    """One direction of a peering. Traffic flows once both exist. It needs `remote_network`."""
+    """One direction of a peering. Traffic flows once both exist. It needs `remote_network`.
+
+    A peering that is `"disconnected"` needs a replacement, and a stack replaces both directions
+    together. One that is out of sync with the other vnet's address space is synced.
+    """
 
     _noun = "peering"
     _type = "Microsoft.Network/virtualNetworks/virtualNetworkPeerings"

@@ -103,6 +103,10 @@ class PrivateEndpoint(GroupedSpec):
     """A private address for a service, such as a database. It needs `subnet` and `target`.
 
     It does not close the target's public address.
+
+    Azure makes its NIC and its DNS records, and an import leaves both out. An endpoint that was
+    rejected, or whose target was deleted, is drift and needs a replacement. One that is `"pending"`
+    is not drift.
     """
 
     _noun = "private endpoint"

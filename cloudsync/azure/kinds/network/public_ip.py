@@ -45,7 +45,10 @@ class PublicIPResult(LocatedResult):
 
 
 class PublicIP(GroupedSpec):
-    """A public IP address. It is Standard and static, the only sort that Azure still creates."""
+    """A public IP address. It is Standard and static, the only sort that Azure still creates.
+
+    It lets no traffic in until an NSG allows that.
+    """
 
     _noun = "public IP"
     _type = "Microsoft.Network/publicIPAddresses"

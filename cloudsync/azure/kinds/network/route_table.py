@@ -137,7 +137,11 @@ class RouteTableResult(LocatedResult):
 
 
 class RouteTable(GroupedSpec):
-    """A route table."""
+    """A route table.
+
+    Deleting it also deletes the routes that its spec lists. If it has any others, the delete needs
+    `cascade=True`.
+    """
 
     _noun = "route table"
     _type = "Microsoft.Network/routeTables"

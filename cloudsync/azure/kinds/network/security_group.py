@@ -204,6 +204,15 @@ class SecurityRule(NestableSpec):
 
     A new one needs `priority`, `direction`, `access` and `protocol`. Ports and addresses take one
     value or several, and on a new rule default to `"*"`.
+
+    A new `source` or `destination` replaces the old one, whether that was addresses, a service tag
+    or application security groups.
+
+    If a stack adds a rule to an NSG that it does not own, the rule gets a mark at the end of its
+    description, which results leave out. So the rule is found even by a stack that owns nothing
+    else, or after a `temporary()` block was killed. The mark needs 59 of the 140 characters, or 35
+    for a rule in `rules`. Without that room, another of the stack's resources keeps the record, as
+    it does for subnets and routes.
     """
 
     _noun = "security rule"
@@ -287,7 +296,11 @@ class NetworkSecurityGroupResult(LocatedResult):
 
 
 class NetworkSecurityGroup(GroupedSpec):
-    """A network security group."""
+    """A network security group.
+
+    Deleting it also deletes the rules that its spec lists. If it has any others, the delete needs
+    `cascade=True`.
+    """
 
     _noun = "network security group"
     _type = "Microsoft.Network/networkSecurityGroups"

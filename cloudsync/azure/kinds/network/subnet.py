@@ -172,11 +172,15 @@ class Subnet(AzureSpec):
     service_endpoints: Annotated[
         Services | None, _Endpoints("properties.serviceEndpoints", compare=unordered)
     ] = None
-    """Services to reach over Azure's backbone, such as `["Microsoft.Storage"]`."""
+    """Services to reach over Azure's backbone, such as `["Microsoft.Storage"]`. The list replaces
+    the one that it has.
+    """
     delegations: Annotated[
         Services | None, _Delegations("properties.delegations", compare=unordered)
     ] = None
-    """Services that may place resources in it, such as `["Microsoft.Web/serverFarms"]`."""
+    """Services that may place resources in it, such as `["Microsoft.Web/serverFarms"]`. The list
+    replaces the one that it has.
+    """
     private_endpoint_policies: Annotated[
         AnyCase[Literal["none", "all", "security-group", "route-table"]] | None,
         Word("properties.privateEndpointNetworkPolicies", spelt=_POLICIES),
@@ -185,9 +189,9 @@ class Subnet(AzureSpec):
     default_outbound_access: Annotated[
         Flag | None, _Outbound("properties.defaultOutboundAccess")
     ] = None
-    """Whether a VM with no way out of its own reaches the internet by an address of Azure's.
-
-    On by default. A change reaches a VM only once that has been deallocated.
+    """Whether a VM with no way out of its own reaches the internet by an address of Azure's. On by
+    default. A change reaches a VM only once that has been deallocated. A create always sends it,
+    because Azure's own default depends on the API version.
     """
 
     @model_validator(mode="after")

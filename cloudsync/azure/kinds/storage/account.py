@@ -63,6 +63,8 @@ class StorageAccount(GroupedSpec):
     """A storage account, whose name is unique in all of Azure.
 
     A new one takes only HTTPS with TLS 1.2 or later, and replicates to no other tenant.
+
+    To prune or replace one needs `allow_data_loss=True`. `delete` and `destroy` do not ask.
     """
 
     _noun = "storage account"

@@ -51,7 +51,10 @@ class VirtualNetworkGatewayConnectionResult(LocatedResult):
 
 
 class VirtualNetworkGatewayConnection(GroupedSpec):
-    """A VPN tunnel. It needs `gateway`, `shared_key`, and `local_gateway` or `remote_gateway`."""
+    """A VPN tunnel. It needs `gateway`, `shared_key`, and `local_gateway` or `remote_gateway`.
+
+    Its `status` is never drift, because that depends on the far end.
+    """
 
     _noun = "gateway connection"
     _type = "Microsoft.Network/connections"

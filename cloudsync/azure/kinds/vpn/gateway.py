@@ -151,6 +151,9 @@ class VirtualNetworkGateway(GroupedSpec):
     """A VPN gateway. Creating one needs `subnet`, `public_ip` and `sku`, and 35 to 40 minutes.
 
     For that long Azure refuses other writes in its vnet, and cloudsync holds them back.
+
+    If a gateway uses RADIUS, only its tags can be changed, because Azure does not return the
+    secrets that any other write would have to send back.
     """
 
     _noun = "virtual network gateway"
@@ -185,7 +188,10 @@ class VirtualNetworkGateway(GroupedSpec):
     sku: Annotated[
         Name | None, _Sku("properties.sku.name", immutable=_is_basic, required=True, compare=folded)
     ] = None
-    """Such as `"Basic"` or `"VpnGw1AZ"`. It cannot change to or from `"Basic"`."""
+    """A new gateway is `"Basic"`, or one of `"VpnGw1AZ"` to `"VpnGw5AZ"`. It cannot change to or
+    from `"Basic"`. Azure refuses any change to a gateway with an older `VpnGw` SKU, except the
+    upgrade of that SKU.
+    """
     vpn_type: Annotated[
         AnyCase[Literal["route-based", "policy-based"]] | None,
         Word("properties.vpnType", immutable=True, default="route-based", spelt=_VPN_TYPES),
@@ -196,7 +202,9 @@ class VirtualNetworkGateway(GroupedSpec):
     active_active: Annotated[Flag | None, Property("properties.activeActive", immutable=True)] = (
         None
     )
-    """An active-active gateway needs two public IPs, so cloudsync cannot create one."""
+    """An active-active gateway needs two public IPs, so cloudsync cannot create one. An existing
+    one can be read and changed.
+    """
     client_address_pool: Annotated[Values[Cidr] | None, Property(_POOL, compare=unordered)] = None
     """The CIDR ranges for point-to-site clients. Certificates need it."""
     root_certificates: Annotated[

@@ -47,7 +47,11 @@ class GroupResult(AccountResult):
 
 
 class Group(AccountSpec):
-    """A group of users. Each `User` says which it is in, and a `GroupQuota` limits them all."""
+    """A group of users. Each `User` says which it is in, and a `GroupQuota` limits them all.
+
+    A group is not deleted while it has VMs, images, networks or the like, or is someone's primary
+    group. `cascade=True` takes its other members out.
+    """
 
     _noun = "group"
     _api = GROUP

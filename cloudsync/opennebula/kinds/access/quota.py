@@ -170,7 +170,11 @@ class UserQuotaResult(QuotaResult):
 
 
 class UserQuota(Quota):
-    """What one user may use. To delete it gives the user the zone's default limits again."""
+    """What one user may use. To delete it gives the user the zone's default limits again.
+
+    A limit that the spec leaves out stays. A datastore, network or image that leaves a stack's
+    quota loses its limits. Limits for some clusters only are left alone.
+    """
 
     _noun = "user quota"
     _api = USER
@@ -199,7 +203,10 @@ class GroupQuotaResult(QuotaResult):
 
 
 class GroupQuota(Quota):
-    """What all that belongs to one group may use. To delete it brings back the default limits."""
+    """What all that belongs to one group may use. To delete it brings back the default limits.
+
+    Its limits merge as those of a `UserQuota` do.
+    """
 
     _noun = "group quota"
     _api = GROUP

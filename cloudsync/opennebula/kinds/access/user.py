@@ -74,7 +74,16 @@ class UserResult(AccountResult):
 
 
 class User(AccountSpec):
-    """A user. Creating one needs `password`, unless a directory checks its logins."""
+    """A user. Creating one needs `password`, unless a directory checks its logins.
+
+    In a stack, a group that leaves `group`, `groups` or `admin_of` is taken from the user. If the
+    stack only found the user, a prune takes back what the stack gave, once the user has left the
+    code. Memberships that others gave stay, and show as `undeclared`. Outside a stack, use
+    `Exactly`.
+
+    A user that still has VMs, images, networks or the like is not deleted. A client refuses to
+    change its own login.
+    """
 
     _noun = "user"
     _api = USER
@@ -84,7 +93,10 @@ class User(AccountSpec):
     _structured = ("TOKEN_PASSWORD",)
 
     password: Annotated[Annotated[Secret, AfterValidator(_storable)] | None, At()] = None
-    """A change also ends its login tokens. For the drivers `ssh` and `x509`, its key or subject."""
+    """A change also ends its login tokens. For the drivers `ssh` and `x509`, its key or subject. It
+    is compared with what oned has stored, so a change by another tool is drift. Results have no
+    password or token.
+    """
     auth_driver: Annotated[Word | None, At()] = None
     """`"core"` by default. To change it to any but `ldap`, `saml` or `public` needs `password`."""
     enabled: Annotated[Flag | None, At()] = None

@@ -217,11 +217,19 @@ class Nic(Leasing):
     model: Annotated[Word | None, Key("MODEL", immutable=True)] = None
     """Such as `"virtio"`."""
     address: Annotated[Ip | None, Key("IP")] = None
-    """IPv4 or static IPv6, by default the next free one. To change it, a VM gets a new NIC."""
+    """IPv4 or static IPv6, by default the next free one. To change it, a VM gets a new NIC. The new
+    NIC has the same model and groups, and is attached before the old one is detached. It has
+    another MAC, and comes last among the NICs. A NIC with aliases needs a replacement.
+    """
     security_groups: SomeGroups = None
-    """They replace those that it has. Its network's stay, except oned's built-in group 0."""
+    """They replace those that it has. Its network's stay, except oned's built-in group 0. Group 0
+    stays only if you list it. To attach such a NIC to a running VM needs `allow_restart=True` while
+    its network has group 0, since oned takes a group off only after the attach.
+    """
     aliases: Annotated[_Aliases | None, At()] = None
-    """Its further addresses, which have its groups. Those that are missing are attached."""
+    """Its further addresses, which have its groups. Those that are missing are attached. In a
+    stack, an alias can pass to another VM in one run.
+    """
     extra: PartExtra = None
     """Its other keys, such as `DNS`. On a VM only the limits on bandwidth can change."""
 

@@ -110,18 +110,24 @@ class Machine(LockableSpec):
     _open_sections = ("CONTEXT", "OS", "GRAPHICS")
 
     cpu: Annotated[_Share | None, _CPU] = None
-    """Its share of the host's CPUs. A new one's is `vcpu` by default."""
+    """Its share of the host's CPUs. A new one's is `vcpu` by default. A running VM is resized live,
+    or with `allow_restart=True` while off if that fails.
+    """
     vcpu: Annotated[Count | None, size_at("VCPU")] = None
-    """How many CPUs the guest sees. One by default."""
+    """How many CPUs the guest sees. One by default. Past `max_vcpu`, a running VM needs a
+    restart.
+    """
     memory_mb: Annotated[Count | None, size_at("MEMORY")] = None
-    """Its memory in MiB."""
+    """Its memory in MiB. Past `max_memory_mb`, a running VM needs a restart. On KVM, so does any
+    growth without `max_memory_mb`.
+    """
     max_vcpu: Annotated[Count | None, size_at("VCPU_MAX")] = None
     """How far a VM can grow while it runs."""
     max_memory_mb: Annotated[Count | None, size_at("MEMORY_MAX")] = None
     """How far a VM can grow while it runs."""
     context: Annotated[Context | None, At()] = None
-    """What the guest is told, such as `SSH_PUBLIC_KEY`. Keys merge; text is literal unless it is
-    an `Expand`. A VM that was made without a context cannot be given one.
+    """What the guest is told, such as `SSH_PUBLIC_KEY`. Keys merge; text is literal unless it is an
+    `Expand`. To give a context to a VM that was made without one needs a replacement.
     """
     os: Annotated[_Os | None, At()] = None
     """Such as `{"arch": "x86_64", "boot": "disk0"}`. A change applies from the next boot. On a VM,
@@ -129,12 +135,16 @@ class Machine(LockableSpec):
     """
     graphics: Annotated[_Graphics | None, At()] = None
     """Such as `{"type": "vnc", "listen": "0.0.0.0"}`. A change applies from the next boot. On a VM,
-    `port` and `random_passwd` are immutable.
+    `port` and `random_passwd` are immutable. oned takes the port back on an undeploy. `REMOVE`
+    lifts a `passwd` or `listen`, and an empty one is refused.
     """
     requirements: Annotated[Removable[Annotated[Stored, ANY_HOST]] | None, _REQUIREMENTS] = None
     """Which hosts the scheduler may choose, such as `'CLUSTER_ID="100"'`. Any, with `REMOVE`."""
     disks: Annotated[_Disks | None, At()] = None
-    """Each is a `Disk` or an image's reference. Those that are missing are attached."""
+    """Each is a `Disk` or an image's reference. Those that are missing are attached. `Exactly`
+    detaches the rest, which on a VM can need `allow_data_loss=True`. Another image for a VM's first
+    disk needs a replacement.
+    """
     nics: Annotated[_Nics | None, At()] = None
     """Each is a `Nic` or a network's reference. Those that are missing are attached."""
     vm_group: Annotated[Removable[VmGroupReference] | None, At()] = None

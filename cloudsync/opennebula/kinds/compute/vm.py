@@ -111,6 +111,38 @@ class VirtualMachine(Machine):
 
     With a spec that could create it, `ensure` returns once a new VM runs. Any other spec starts
     the VM, or waits for it to boot, only if it has `power="on"`.
+
+    **Starting.** Without `power`, only a spec that could create the VM releases it or retries a
+    failed boot, which it does once. The wait for it to run fails on a failure state, naming any
+    image that failed to copy. It also fails after five minutes of `UNKNOWN`, and after one minute
+    back on hold or out of your sight.
+
+    **Disks** are matched by target, or else by image. A template's disk with no target has the one
+    that oned would give it. From 7.2 that can depend on the zone's default machine type, which no
+    call shows. A new VM whose target could mean different disks is therefore refused until `os`
+    names the `machine`.
+
+    **NICs** are matched by network, and then by address, model and groups. Where that leaves a
+    choice of which to change or remove, the call refuses. An image or network that was renamed
+    after it was attached matches under either name.
+
+    **Failures.** An attach, resize or shutdown that the driver undoes raises `OperationFailed`,
+    although the VM is `RUNNING` again. A context that the host fails to apply stays in the database
+    all the same. If the driver left a message, `ensure` raises, and the next one that has a
+    `context` sends it again. If it left none, the API shows no difference from success. The same
+    holds for `revert`.
+
+    **Extra.** `CPU_MODEL`, `FEATURES`, `INPUT`, `VIDEO` and `RAW` change from the next boot. What
+    only a create takes, such as `TOPOLOGY`, `PCI` or `TPM`, is immutable.
+
+    **Replacement.** Before the delete, cloudsync checks the template, each image's state and users,
+    each network's state and leases, the security groups, the VM group, the room on a `host`, and
+    your own CPU and memory quota. Persistent images that the spec does not list are first noted in
+    a VM that stays on hold, named `cloudsync-v1-…-disks`. The create, in this run or a later one,
+    attaches them and removes that VM.
+
+    A new VM for another `owner` cannot have `$USER[...]` in its context, since oned would expand
+    that to your own values.
     """
 
     _noun = "VM"
@@ -137,8 +169,10 @@ class VirtualMachine(Machine):
     power: Annotated[AnyCase[Power] | None, At()] = None
     """A new VM is started by default. One that is created off stays on hold, on no host."""
     wait_for: Annotated[AnyCase[Literal["ready"]] | None, At(per_call=True)] = None
-    """With `"ready"`, `ensure` returns once the guest of a running VM has reported that it is.
-    Its context needs `TOKEN="YES"`, and as a rule `REPORT_READY="YES"`.
+    """With `"ready"`, `ensure` returns once the guest of a running VM has reported that it is. Its
+    context needs `TOKEN="YES"`, and as a rule `REPORT_READY="YES"`. The guest sets `READY=YES`
+    through OneGate. oned never clears that, so cloudsync does before it boots or restarts a VM that
+    has `REPORT_READY`.
     """
 
     @model_validator(mode="after")

@@ -89,7 +89,12 @@ class VmGroupResult(OwnedResult):
 
 
 class VmGroup(LockableSpec):
-    """A VM group. While it has VMs, oned lets only its empty roles and its access change."""
+    """A VM group. While it has VMs, oned lets only its empty roles and its access change.
+
+    That means oned refuses changes to its rules, its labels and its occupied roles. In a stack, a
+    role can be removed in the same run as its VMs. Deleting a group that has VMs needs
+    `cascade=True`, and leaves the VMs.
+    """
 
     _noun = "VM group"
     _api = VM_GROUP

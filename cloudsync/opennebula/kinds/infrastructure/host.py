@@ -53,7 +53,10 @@ class HostResult(InfrastructureResult):
 
 
 class Host(InfrastructureSpec):
-    """A host, for `get`, `list` and `wait`."""
+    """A host, for `get`, `list` and `wait`.
+
+    Its result's `used_` figures are what its VMs were given, as the scheduler counts it.
+    """
 
     _noun = "host"
     _api = HOST

@@ -46,6 +46,17 @@ class AddressRange(ExtensiblePart):
     """`size` addresses from `first`, which is also what tells one range from another.
 
     With no `first` oned chooses the MACs, and the range is known by its prefix, if it has one.
+
+    The fields decide oned's type of range:
+
+    - An IPv4 `first` gives `IP4`. With a prefix it gives `IP4_6`, and with `first_ipv6` it gives
+      `IP4_6_STATIC`.
+    - An IPv6 `first` gives `IP6_STATIC`.
+    - `global_prefix` or `ula_prefix` alone gives `IP6`, whose addresses follow from the MACs.
+    - A MAC as `first`, or none of these fields, gives `ETHER`.
+
+    A prefix cannot change while its range has leases. A range is removed only once no VM has an
+    address in it.
     """
 
     _known_by = "first"

@@ -107,7 +107,15 @@ class VirtualNetworkResult(OwnedResult):
 
 
 class VirtualNetwork(LockableSpec):
-    """A virtual network. With `reserve_from` and `size`, a reservation of another's addresses."""
+    """A virtual network. With `reserve_from` and `size`, a reservation of another's addresses.
+
+    `ensure` waits while oned takes attributes such as `MTU` and `VLAN_ID` to running VMs. If a VM
+    fails to take them, `ensure` raises until another such change succeeds. `AUTOMATIC_VLAN_ID` and
+    `AUTOMATIC_OUTER_VLAN_ID` are immutable.
+
+    An `Exactly` that names only IPv4 addresses spares the IPv6 and Ethernet ranges that others
+    made, and their holds. Deleting a network with `cascade=True` releases its held addresses.
+    """
 
     _noun = "network"
     _api = NETWORK
@@ -127,7 +135,9 @@ class VirtualNetwork(LockableSpec):
     held: Annotated[Annotated[Children[Address], distinct(str)] | None, At()] = None
     """Addresses that no VM is to get. They merge with those that are held already."""
     security_groups: Annotated[Values[SecurityGroupReference] | None, At()] = None
-    """All that new NICs get. oned's default group, which admits everything, is 0."""
+    """All that new NICs get. oned's default group, which admits everything, is 0. NICs that exist
+    keep theirs.
+    """
     clusters: Annotated[_Clusters | None, At()] = None
     """All that it is to be in. A new one is in the default cluster, or in its parent's."""
     reserve_from: Annotated[

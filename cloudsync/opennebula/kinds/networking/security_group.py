@@ -166,7 +166,14 @@ class SecurityGroupResult(OwnedResult):
 
 
 class SecurityGroup(OwnedSpec):
-    """A security group. With `rules`, `ensure` returns once its running VMs have them."""
+    """A security group. With `rules`, `ensure` returns once its running VMs have them.
+
+    `ensure` names the VMs that failed to take the rules, and the next run retries them. oned does
+    not report whether a host has applied a group's removal.
+
+    If a stack adds a rule to a group that it does not own, the rule gets a `CLOUDSYNC_MARK`, which
+    results leave out. So `destroy` removes the rule, also after a `temporary()` block was killed.
+    """
 
     _noun = "security group"
     _api = SECURITY_GROUP

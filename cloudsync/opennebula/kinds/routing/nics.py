@@ -92,9 +92,9 @@ class RouterNic(Leasing):
     model: Annotated[Word | None, Key("MODEL", immutable=True)] = None
     """Such as `"virtio"`."""
     security_groups: SomeGroups = None
-    """The VMs also have its network's, except oned's built-in group 0."""
+    """The VMs also have its network's, except oned's built-in group 0. It is immutable."""
     extra: PartExtra = None
-    """Its other keys, such as `GATEWAY`."""
+    """Its other keys, such as `GATEWAY`. They are immutable."""
 
     @model_validator(mode="after")
     def _check_floating(self) -> Self:

@@ -68,7 +68,23 @@ class VirtualRouterResult(OwnedResult):
 
 
 class VirtualRouter(LockableSpec):
-    """A virtual router, with its VMs. With `template` or `size`, `ensure` returns once they run."""
+    """A virtual router, with its VMs. With `template` or `size`, `ensure` returns once they run.
+
+    Its VMs, `vr-<name>-0` and so on, are part of it. It starts, changes and deletes them, and an
+    import leaves them out. A change to the template reaches only later VMs.
+
+    - Its NICs can be added and removed, but not changed. oned detaches by id, so once a newer VM
+      numbers its NICs differently, removing one needs a replacement.
+    - If a VM fails to take a NIC, oned cannot try again. With `size` and `allow_data_loss=True`, a
+      new VM is started and the failed one is then terminated.
+    - To change or delete by name a router that cloudsync did not create needs `adopt=True`. So does
+      removing a VM that someone else added. To delete the router with such a VM needs
+      `cascade=True`.
+    - Routers' names need not be unique. If a create lands late and makes a second router, that one
+      is removed while it has no VMs.
+    - oned 7.4.0 also applies a router's new `permissions` to the routers whose ids equal its VMs'
+      ids. If there is such a router, the change is refused.
+    """
 
     _noun = "router"
     _api = ROUTER

@@ -81,7 +81,12 @@ class ImageResult(OwnedResult):
 
 
 class Image(LockableSpec):
-    """A disk image. Creating one needs `clone_from`, or `datastore` with `path` or `size_mb`."""
+    """A disk image. Creating one needs `clone_from`, or `datastore` with `path` or `size_mb`.
+
+    Its `path`, `format` and `clone_from` are compared with the record. A clone that was made
+    outside a stack has no record, so its source is compared only while that still exists. oned
+    drops an image's `lock` whenever its state changes, as when its first VM takes it.
+    """
 
     _noun = "image"
     _api = IMAGE
@@ -94,7 +99,7 @@ class Image(LockableSpec):
     ] = None
     """The image to copy."""
     path: Annotated[_Source | None, At(create_only=True)] = None
-    """A file or URL that the front end can read."""
+    """A file or URL that the front end can read. A URL with a login or a query is kept secret."""
     size_mb: Annotated[Count | None, Key("./SIZE", read=int, immutable=True)] = None
     """The size of an empty image."""
     format: Annotated[Word | None, Key("./FORMAT", create_only=True)] = None
@@ -104,7 +109,9 @@ class Image(LockableSpec):
     datastore: Annotated[DatastoreReference | None, At(immutable=True)] = None
     """A clone's is by default its source's."""
     persistent: Annotated[Flag | None, _PERSISTENT] = None
-    """A clone's is by default as its source's. It cannot change while a VM uses the image."""
+    """A clone's is by default as its source's. It cannot change while a VM uses the image. If all
+    its users are being terminated, the change waits for them, and `diff` shows no refusal.
+    """
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:

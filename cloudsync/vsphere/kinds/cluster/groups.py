@@ -27,7 +27,12 @@ class VmGroupResult(ItemResult):
 
 
 class VmGroup(ItemSpec):
-    """A VM group of a cluster. VMs join it through their own `vm_group`."""
+    """A VM group of a cluster. VMs join it through their own `vm_group`.
+
+    Deleting it with `cascade=True` leaves its members as they are. A group that a rule uses is
+    never deleted. A deleted VM leaves its groups and rules, and a new VM of the same name does not
+    inherit them.
+    """
 
     _noun = "VM group"
     _result = VmGroupResult
@@ -58,7 +63,11 @@ class HostGroupResult(ItemResult):
 
 
 class HostGroup(ItemSpec):
-    """A host group of a cluster."""
+    """A host group of a cluster.
+
+    Deleting it with `cascade=True` leaves its hosts as they are. A group that a rule uses is never
+    deleted.
+    """
 
     _noun = "host group"
     _result = HostGroupResult

@@ -34,7 +34,11 @@ class ClusterModuleResult(VSphereResult):
 
 
 class ClusterModule(VSphereSpec):
-    """An existing cluster module. `VSphere.create_cluster_module` makes one and gives its id."""
+    """An existing cluster module. `VSphere.create_cluster_module` makes one and gives its id.
+
+    VMs join it through their own `cluster_module`. Deleting it with `cascade=True` leaves them as
+    they are. A stack owns a module only by `claim=True`.
+    """
 
     _noun = "cluster module"
     _result = ClusterModuleResult

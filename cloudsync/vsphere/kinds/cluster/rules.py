@@ -108,7 +108,10 @@ class AntiAffinityRuleResult(_RuleResult):
 
 
 class AntiAffinityRule(_Rule):
-    """Keeps two or more VMs on different hosts."""
+    """Keeps two or more VMs on different hosts.
+
+    A rule that is left with one VM stays, with no effect, until an `ensure` fills it again.
+    """
 
     _noun = "anti-affinity rule"
     _result = AntiAffinityRuleResult

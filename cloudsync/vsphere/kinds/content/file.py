@@ -79,7 +79,11 @@ class _Filters(NameFilter):
 
 
 class DatastoreFile(VSphereSpec, Uploaded):
-    """A file on a datastore. It matches its `source` if their sizes and first megabytes do."""
+    """A file on a datastore. It matches its `source` if their sizes and first megabytes do.
+
+    An unfinished upload is named and removed as a `LibraryItem`'s is. The directories that were
+    made for a file stay.
+    """
 
     _noun = "datastore file"
     _result = DatastoreFileResult

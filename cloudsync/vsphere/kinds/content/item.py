@@ -66,7 +66,12 @@ class _Filters(NameFilter):
 
 
 class LibraryItem(LabelSpec, Uploaded):
-    """An item of a content library, from an OVA, an OVF with the files beside it, or an ISO."""
+    """An item of a content library, from an OVA, an OVF with the files beside it, or an ISO.
+
+    Its `source` is compared as it is written, so a new build needs a new name or path. Until it is
+    whole, the item is called `cloudsync-upload-<digest>`. If the upload fails or is cancelled, it
+    is removed. After a kill, the next `ensure`, `delete` or destroy removes it.
+    """
 
     _noun = "library item"
     _result = LibraryItemResult

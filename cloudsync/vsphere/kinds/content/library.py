@@ -65,7 +65,10 @@ class ContentLibraryResult(VSphereResult):
 
 
 class ContentLibrary(LabelSpec):
-    """A content library. Creating one needs `datastore`."""
+    """A content library. Creating one needs `datastore`.
+
+    Deleting it with `cascade=True` deletes its items.
+    """
 
     _noun = "content library"
     _result = ContentLibraryResult
@@ -77,7 +80,9 @@ class ContentLibrary(LabelSpec):
     datastore: Annotated[DatastoreName | None, At(immutable=True, required=True)] = None
     """Where its items are kept."""
     published: Annotated[Flag | None, _PUBLISHED] = None
-    """Let other libraries subscribe to it. By default it asks them for no login."""
+    """Let other libraries subscribe to it. By default it asks them for no login. To publish a
+    library that subscribes to another needs a replacement.
+    """
     subscription_url: Annotated[_Url | None, _SUBSCRIPTION] = None
     """Make it a copy of the library that is published there, whose items it keeps fetching."""
     extra: Annotated[_Extra | None, At()] = None

@@ -31,7 +31,12 @@ class FolderResult(VSphereResult):
 
 
 class Folder(ContainerSpec):
-    """A folder, of the same type as its parent."""
+    """A folder, of the same type as its parent.
+
+    Deleting it with `cascade=True` deletes its VMs and folders one by one, as `delete` does. A
+    template in it also needs `adopt=True`. What is moved out meanwhile stays. If any of its
+    contents is protected, none is deleted.
+    """
 
     _noun = "folder"
     _result = FolderResult

@@ -96,7 +96,10 @@ class _Filters(NameFilter):
 
 
 class DistributedPortGroup(EntitySpec):
-    """A port group on a distributed switch. A new one has static binding, and grows as needed."""
+    """A port group on a distributed switch. A new one has static binding, and grows as needed.
+
+    One that a VM uses is never deleted, even with `cascade=True`.
+    """
 
     _noun = "port group"
     _result = DistributedPortGroupResult

@@ -57,7 +57,11 @@ class ResourcePoolResult(VSphereResult):
 
 
 class ResourcePool(ContainerSpec):
-    """A resource pool. A new one has no limits."""
+    """A resource pool. A new one has no limits.
+
+    Deleting it with `cascade=True` deletes the pools in it, and moves their VMs and its own to the
+    parent pool. A vApp is never deleted.
+    """
 
     _noun = "resource pool"
     _result = ResourcePoolResult

@@ -64,7 +64,10 @@ class TagCategoryResult(VSphereResult):
 
 
 class TagCategory(LabelSpec):
-    """A category of tags."""
+    """A category of tags.
+
+    Deleting it with `cascade=True` takes its tags off every object.
+    """
 
     _noun = "tag category"
     _result = TagCategoryResult
@@ -75,7 +78,9 @@ class TagCategory(LabelSpec):
     """How many of its tags one object may have. `"single"` by default, and it can only widen."""
     object_types: Annotated[_Types | None, _OBJECT_TYPES] = None
     """What its tags may be put on, such as `"VirtualMachine"`. Anything by default. It can only
-    gain types."""
+    gain types. An empty list is refused. From vCenter 7.0 U1, cloudsync adds the prefix
+    `urn:vim25:`, which storage policies need. Results leave it out.
+    """
 
     def _bind(self, session: VSphereSession, op: Operation, options: Options) -> "_Category":
         return _Category(self, session, op, options)

@@ -41,7 +41,10 @@ class _TagFilters(NameFilter):
 
 
 class Tag(LabelSpec):
-    """A tag. VMs get it through their own `tags`."""
+    """A tag. VMs get it through their own `tags`.
+
+    Deleting it with `cascade=True` takes it off every object.
+    """
 
     _noun = "tag"
     _result = TagResult

@@ -34,9 +34,13 @@ class AddressFilter(Part):
     family: Literal["ipv4", "ipv6"] | None = None
     """Only addresses of this family count. Both by default."""
     nics: Annotated[Values[Slot], Field(min_length=1)] | None = None
-    """Only these slots' addresses count, and a wait lasts until each of them has one."""
+    """Only these slots' addresses count, and a wait lasts until each of them has one. For
+    `wait_for="routable"`, one of them must also have a route.
+    """
     ignore: Values[Cidr] = ()
-    """Networks whose addresses never count."""
+    """Networks whose addresses never count. An example is `"172.16.0.0/12"`. None is ignored by
+    default.
+    """
 
     def _admits(self, ip: _Ip, slot: int) -> bool:
         return (

@@ -149,7 +149,17 @@ class Customization(Part):
 
 
 class LinuxCustomization(Customization):
-    """A Linux guest's name and network, set by VMware Tools at the first boot."""
+    """A Linux guest's name and network, set by VMware Tools at the first boot.
+
+    Any call that waits for an address first waits for the customisation to end, and then for one of
+    the spec's static addresses, if it has any. A failure raises `OperationFailed` with the guest's
+    message, on every later such call too. Correct the customisation and pass `replace=True`, or
+    delete the VM.
+
+    Before vSphere 7.0.2 there is no status to watch, so cloudsync polls the VM's events. If a
+    customisation that nobody awaited is no longer pending, and shows neither status nor events for
+    five minutes, it ended too long ago to tell how, and the call goes on.
+    """
 
     domain: Name = "localdomain"
     """The DNS domain after the host name. `"localdomain"` by default."""
@@ -163,7 +173,11 @@ class LinuxCustomization(Customization):
 
 
 class WindowsCustomization(Customization):
-    """A Windows guest's name, network and new SID, set by Sysprep at the first boot."""
+    """A Windows guest's name, network and new SID, set by Sysprep at the first boot.
+
+    Its `hostname` has at most 15 characters, and not only digits. It is awaited as a
+    `LinuxCustomization` is, and cloudsync never shows its passwords.
+    """
 
     admin_password: Secret
     """The local administrator's new password."""
@@ -230,7 +244,12 @@ class WindowsCustomization(Customization):
 
 
 class CloudInit(Part):
-    """Data for cloud-init's VMware data source, passed through `guestinfo`."""
+    """Data for cloud-init's VMware data source, passed through `guestinfo`.
+
+    A leading byte order mark is dropped. Unless its spec has `vapp_properties`, the VM loses an
+    OVA's vApp settings, because cloud-init would read those instead. cloudsync never shows this
+    data, but anyone who can read the VM in vCenter can read its `guestinfo`.
+    """
 
     user_data: _Document | None = None
     """A cloud-config or a script, as plain text. It replaces the template's."""

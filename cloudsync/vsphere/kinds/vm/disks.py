@@ -48,7 +48,12 @@ def _plain(size: float) -> float:
 
 
 class Disk(Part):
-    """A disk, known by where it is attached. It can be added, grown and discarded."""
+    """A disk, known by where it is attached. It can be added, grown and discarded.
+
+    A missing SCSI, SATA or NVMe controller is added. SCSI units above 15 need a paravirtual
+    controller. A nonpersistent disk loses its writes at power-off, so to power its VM off, `ensure`
+    needs `allow_data_loss=True`.
+    """
 
     _known_by = "target"
 

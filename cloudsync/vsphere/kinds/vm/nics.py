@@ -46,7 +46,12 @@ _LIVE = ("connectable", "resourceAllocation", "externalId")
 
 
 class Nic(Part):
-    """A network adapter, known by its slot, or else by what else is said of it."""
+    """A network adapter, known by its slot, or else by what else is said of it.
+
+    One `Nic` of a VM may leave `slot` out. The call raises `InvalidSpec` if two NICs then fit and
+    it matters which is meant, or if `mac` is that of another NIC. SR-IOV cards have the slots from
+    38 down, and cloudsync never adds or removes one.
+    """
 
     _known_by = "_default_slot"
 
@@ -54,11 +59,13 @@ class Nic(Part):
     """From 0, which is "Network adapter 1" in vCenter, to 9. By default that of the NIC which has
     this `mac`, or else this `network` and `adapter`. If none does, 0."""
     network: NetworkReference | None = None
-    """A standard or distributed port group. Needed to add a NIC."""
+    """A standard or distributed port group. Needed to add a NIC. NSX port groups that share a name
+    need their id or result.
+    """
     adapter: Annotated[_Adapter | None, At(immutable=True)] = None
     """A new NIC can be a `"vmxnet3"`, the default, an `"e1000e"` or an `"e1000"`."""
     mac: Annotated[Name, Field(pattern=r"^([0-9a-fA-F]{2}:){5}[0-9a-fA-F]{2}$")] | None = None
-    """vCenter chooses one by default."""
+    """vCenter chooses one by default. A change needs a restart."""
     connected: Flag | None = None
     """Now and at each power-on. True for a new NIC."""
     external_id: Name | None = None

@@ -72,7 +72,12 @@ class _Filters(NameFilter):
 
 
 class Snapshot(VSphereSpec):
-    """A snapshot. `ensure` takes one if the VM has none of this name."""
+    """A snapshot. `ensure` takes one if the VM has none of this name.
+
+    vCenter allows two snapshots of one name. So if a create's reply is lost and no snapshot shows
+    within 15 s, `ensure` raises `OutcomeUnknown` and takes no second one. Deleting a snapshot keeps
+    its children. Its name reads the same whether the server escapes it once or twice.
+    """
 
     _noun = "snapshot"
     _result = SnapshotResult

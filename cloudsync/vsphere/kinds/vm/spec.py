@@ -100,7 +100,42 @@ _NOTES = Setting("config.annotation", compare=as_read, decode=lambda text: text 
 
 
 class VirtualMachine(EntitySpec):
-    """A virtual machine. Creating one needs `template`, `ovf`, `library_item` or `guest_id`."""
+    """A virtual machine. Creating one needs `template`, `ovf`, `library_item` or `guest_id`.
+
+    **Imports.** An `ovf` is not unpacked, and its manifest's checksums are verified. A package is
+    refused if it refers to a file outside itself, its sizes are wrong, its disks are split or
+    gzipped, its OVF or manifest is not UTF-8, or it has several VMs. If the call fails or is
+    cancelled, the upload stops and the VM is removed. After a broken connection or a host's error,
+    the import starts afresh, up to three times. After a crash or a lost reply to `ImportVApp`,
+    `ensure` first waits about five minutes for vCenter to give up that import.
+
+    **Interrupted work.** A VM whose create was interrupted is powered on only by a spec with its
+    `template`, which places it first. If vCenter refuses a change for which the VM was shut down,
+    the VM is powered on again before the error is raised. If the run is killed while the VM is
+    down, or the power-on fails, `diff` and `plan` show `power: off -> on`, and the same spec powers
+    it on. Call `stop` to leave it off instead.
+
+    **Replacement.** Everything that a create checks is checked first. Then the old VM is shut down
+    and renamed to `<name> (retired ...)`, the new one is made and gets the data disks, the old one
+    is destroyed, and the new one is powered on. A VM with no data disk is usually just deleted
+    first. After a crash, `ensure` finishes the work and `delete` removes both VMs. Once the old one
+    is renamed, `ensure` no longer needs `replace=`. The new VM's directory is `<name>_1`, and the
+    data disks stay where they were.
+
+    **Deletion.** Disks that cloudsync neither cloned nor added are detached first, so they survive.
+    For someone else's VM, those are the first-class disks and the disks outside its own directory.
+    A disk that another VM has attached is detached as well. If there are such disks, and the VM has
+    snapshots or is a template, the delete is refused. If such a disk or a raw LUN outlives the VM,
+    the guest is shut down first. Otherwise the power is cut.
+
+    To find other users of its disks, deletes that run together share one read of the disk files of
+    all VMs on the datastore. For a snapshot, a template or a VM with snapshots, that read covers
+    their devices, which costs more. vCenter does not show the VMs that the login may not read.
+
+    **Listing.** `list` leaves templates out unless `is_template` is `True` or `None`. `folder`
+    matches at any depth. With `details=True` it also reads each VM's `template` or other origin,
+    `extra_config`, vApp properties, custom attributes, storage policies, tags, groups and modules.
+    """
 
     _noun = "VM"
     _result = VirtualMachineResult
@@ -115,20 +150,32 @@ class VirtualMachine(EntitySpec):
     folder: FolderReference | None = None
     """With `name`, its identity. The datacenter's VM folder by default, without subfolders."""
     template: Annotated[_Template | None, _CREATE_ONLY] = None
-    """The template or VM to clone."""
+    """The template or VM to clone. Another spelling of the same one is no difference. If it is not
+    in the VM's datacenter, it is also looked for in the client's.
+    """
     linked_clone: Annotated[Flag | None, _CREATE_ONLY] = None
-    """Share the disks of the template's snapshot instead of copying them."""
+    """Share the disks of the template's snapshot instead of copying them. The clone starts from the
+    snapshot's hardware, and the shared disks cannot grow.
+    """
     template_snapshot: Annotated[Name | None, _CREATE_ONLY] = None
     """The snapshot to clone. For a linked clone, the current one by default."""
     ovf: Annotated[Location | None, _CREATE_ONLY] = None
-    """The path or URL of an OVA, or of an OVF with its files beside it, to deploy."""
+    """The path or URL of an OVA, or of an OVF with its files beside it, to deploy. Another spelling
+    of the same package is no difference.
+    """
     library_item: Annotated[LibraryItemReference | None, _CREATE_ONLY] = None
-    """An OVF or a VM template in a content library. A bare name must be in only one library."""
+    """An OVF or a VM template in a content library. A bare name must be in only one library. Until
+    the new VM is marked, its name is `<name>_<16 hex digits>`, which its directory keeps. vCenter
+    does not show an item's hardware, so a spec that cannot fit it is refused only after the deploy,
+    and the VM is removed again.
+    """
     ovf_options: Annotated[OvfOptions | None, _CREATE_ONLY] = None
     """For `ovf` or `library_item`."""
     guest_id: Annotated[_GuestId | None, Setting("config.guestId")] = None
-    """Such as `"ubuntu64Guest"`. With nothing to make it from, a new VM is empty, and has 1 CPU
-    and 1 GB by default. A change needs a restart."""
+    """Such as `"ubuntu64Guest"`. With nothing to make it from, a new VM is empty, and has 1 CPU and
+    1 GB by default. A change needs a restart. A result's `to_spec()` gives it only for a VM that
+    cloudsync made.
+    """
 
     cluster: Annotated[ClusterName | None, At(immutable=True)] = None
     """By default that of its failure domain, pool or host, or else the only one."""
@@ -137,14 +184,19 @@ class VirtualMachine(EntitySpec):
     host: Annotated[HostName | None, At(per_call=True)] = None
     """Where it starts out. DRS may move it later."""
     datastore: Annotated[DatastoreName | None, _CREATE_ONLY] = None
-    """By default the template's, or else the only one."""
+    """By default one that suits `storage_policy`, or else the template's, or else the only one.
+    Another spelling of the same one is no difference.
+    """
     datastore_cluster: Annotated[Name | None, _CREATE_ONLY] = None
     """Storage DRS chooses one of its datastores, unless `datastore` does."""
     storage_policy: Annotated[Removable[Name] | None, At()] = None
     """A name or id, for its home and those of its own disks that have no other. With no
     `datastore`, a new VM goes on one that suits it. `REMOVE` is the datastore's default."""
     vm_group: Annotated[Removable[VmGroupReference] | None, At()] = None
-    """A group to be in. Other groups are left alone, except that `REMOVE` leaves them all."""
+    """A group to be in. Other groups are left alone, except that `REMOVE` leaves them all. A group
+    that mandatory rules keep apart from one of the VM's own needs a replacement, unless the VM
+    first leaves with `REMOVE`.
+    """
     failure_domain: Annotated[FailureDomain | None, At()] = None
     """A cluster and a VM group in one. A new VM with no group inherits the client's."""
     cluster_module: Annotated[Removable[ClusterModuleReference] | None, At()] = None
@@ -155,7 +207,10 @@ class VirtualMachine(EntitySpec):
     cores_per_socket: Annotated[Count | None, _CORES] = None
     """It must divide `cpus`. A change needs a restart."""
     memory_mb: Annotated[Annotated[Count, Field(multiple_of=4)] | None, _MEMORY] = None
-    """In MB, a multiple of 4. A change needs a restart, unless hot add can take it."""
+    """In MB, a multiple of 4. A change needs a restart, unless hot add can take it. Hot add works
+    within the limit and in the steps that the VM reports. Linux that booted with 3 GB or less stops
+    at 3 GB.
+    """
     cpu_hot_add: Annotated[Flag | None, Setting("config.cpuHotAddEnabled", decode=bool)] = None
     """Whether CPUs can be added while it runs. A change needs a restart."""
     memory_hot_add: Annotated[Flag | None, Setting("config.memoryHotAddEnabled", decode=bool)] = (
@@ -179,8 +234,9 @@ class VirtualMachine(EntitySpec):
     secure_boot: Annotated[Flag | None, _Switch(vm_state.SECURE_BOOT)] = None
     """It needs EFI. A change needs a restart."""
     tpm: Annotated[Flag | None, At()] = None
-    """A virtual TPM, which needs EFI and a key provider. A change needs a restart, and to remove
-    it `allow_data_loss=True`."""
+    """A virtual TPM, which needs EFI and a key provider. A change needs a restart, and to remove it
+    `allow_data_loss=True`. So does replacing a VM that has a TPM and data disks.
+    """
     hardware_version: Annotated[Annotated[Count, Field(ge=4, le=99)] | None, At()] = None
     """Such as 19, for `vmx-19`. To raise it needs a restart, and to lower it a replacement."""
     nested_virtualization: Annotated[Flag | None, _Switch("config.nestedHVEnabled")] = None
@@ -188,28 +244,43 @@ class VirtualMachine(EntitySpec):
     disk_uuids: Annotated[Flag | None, _Switch("config.flags.diskUuidEnabled")] = None
     """Whether its guest sees each disk's UUID, as Kubernetes needs. A change needs a restart."""
     scsi_controllers: Annotated[_Controllers | None, At()] = None
-    """Matched by `bus`. `Exactly([...])` removes the others that have no device."""
+    """Matched by `bus`. `Exactly([...])` removes the others that have no device. Any change but
+    adding one needs a restart.
+    """
     cdroms: Annotated[_Cdroms | None, At()] = None
-    """Matched by `target`. `Exactly([...])` removes the others."""
+    """Matched by `target`. `Exactly([...])` removes the others. To add or remove one on IDE needs a
+    restart.
+    """
     disks: Annotated[_Disks | None, At()] = None
-    """Matched by `target`. Disks are added and grown. `Exactly([...])` discards the others,
-    which needs `allow_data_loss=True`."""
+    """Matched by `target`. Disks are added and grown. `Exactly([...])` discards the others, which
+    needs `allow_data_loss=True`. It never discards the system disk. A change on IDE needs a
+    restart.
+    """
     nics: Annotated[_Nics | None, At()] = None
-    """Matched by `slot`, or else by all that each says. `Exactly([...])` removes the others,
-    except SR-IOV cards."""
+    """Matched by `slot`, or else by all that each says. `Exactly([...])` removes the others, except
+    SR-IOV cards. A new `mac` needs a restart.
+    """
     extra_config: Annotated[_ExtraConfig | None, At()] = None
-    """`Exactly` removes only keys under `guestinfo.`, and not those of Tools or cloud-init."""
+    """`Exactly` removes only keys under `guestinfo.`, and not those of Tools or cloud-init. vCenter
+    ignores a key that has a field of its own, and `ensure` then fails.
+    """
     vapp_properties: Annotated[Entries[XmlText] | None, At()] = None
     """By the key that the guest sees. `REMOVE` goes back to the OVF's default. A change needs a
-    restart."""
+    restart. A key that the VM's OVF lacks is refused, but a VM with no OVF properties takes any
+    key. Passwords are masked, and so is a `SecretStr`.
+    """
     custom_attributes: Annotated[_Attributes | None, At()] = None
     """By name. One that vCenter does not know yet is defined for VMs, and stays defined."""
     extra: Annotated[VmExtra | None, At()] = None
-    """The rest of a `VirtualMachineConfigSpec`, such as `{"flags": {"vvtdEnabled": True}}`."""
+    """The rest of a `VirtualMachineConfigSpec`, such as `{"flags": {"vvtdEnabled": True}}`. Most
+    changes need a restart.
+    """
     annotation: Annotated[XmlText | None, _NOTES] = None
     """Its notes. `""` clears them."""
     tags: Annotated[_Tags | None, At()] = None
-    """Each is a `Tag(category=, name=)`, a result, or a name that only one category has."""
+    """Each is a `Tag(category=, name=)`, a result, or a name that only one category has. A tag
+    replaces another of its category, if that allows only one. `Exactly([...])` removes the others.
+    """
 
     cloud_init: Annotated[CloudInit | None, _CREATE_ONLY] = None
     """Data for the guest's first boot."""
@@ -217,7 +288,9 @@ class VirtualMachine(EntitySpec):
     """`ensure` waits for its end, unless `wait_for` is `"power"`."""
 
     is_template: Annotated[Flag | None, At()] = None
-    """Only a VM that is off can become a template."""
+    """Only a VM that is off can become a template. A template can be changed only after
+    `is_template=False`.
+    """
     power: Annotated[vm_state.Power | None, At()] = None
     """`"on"` by default for a new VM. `"off"` asks the guest to shut down, as `VSphere.stop` does.
     Only a VM that runs can be `"suspended"`."""
