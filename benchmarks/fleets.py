@@ -3,7 +3,16 @@
     python -m benchmarks.fleets [--parts rollout crashes keeper] [--clouds azure vsphere opennebula]
 
 It runs in simulated time, with the simulator in the same process. The bounds are judged from the
-server's state after each of its writes and timers. docs/fleets.md has the method.
+server's state after each of its writes and timers.
+
+A VM that is being made or deleted is a member and is not healthy, which gives the least time. The
+cloud's seconds are the create and delete on Azure; the clone, power-on, default route, power-off
+and destroy on vSphere; and the scheduler's delay of 10 s, prolog, boot, shutdown and epilog on
+OpenNebula. Each killed process dies as the first write lands that none has died at.
+
+The keeper's requests are counted over ten minutes with the default settings. The week has 1,000
+idle members, no `healthy`, and `max_poll_interval` at an hour so that it runs in minutes. Its
+blocks include the simulator's, and one a day of the benchmark's own.
 """
 
 import argparse

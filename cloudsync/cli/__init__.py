@@ -31,6 +31,11 @@ def demo() -> None:
 def _check(*only: Literal["azure", "vsphere", "opennebula", "locks"], timeout: str = "30s") -> None:
     """Try each configured cloud and the lock store, read-only, and say what to fix.
 
+    Azure is tried if AZURE_SUBSCRIPTION_ID or part of a service principal is set, vSphere for
+    VSPHERE_SERVER, VSPHERE_USER, VSPHERE_PASSWORD or GOVC_URL, and OpenNebula for ONE_XMLRPC,
+    ONE_AUTH or ~/.one/one_auth. Each gets a login and one read. The lock store gets a shared lock
+    on the key cloudsync-check, and its folder is made if it is missing.
+
     Args:
         only: Try just these, and fail if they are not set up.
         timeout: How long to give each, such as 10s or 2m.
@@ -45,6 +50,10 @@ def _check(*only: Literal["azure", "vsphere", "opennebula", "locks"], timeout: s
 @app.command(name="simulate")
 def _simulate(*command: str, time_scale: float = 0.1) -> None:
     """Serve simulated clouds on loopback, and print the environment that points at them.
+
+    That environment drops your other Azure, vSphere, govc and OpenNebula settings, and exempts
+    loopback from your proxy. It sets CLOUDSYNC_LOCKS to a folder of its own, unless you have set
+    it.
 
     Args:
         command: Run this in that environment, and end with it. Put -- before it.

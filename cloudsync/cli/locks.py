@@ -19,6 +19,10 @@ from cloudsync.locks.urls import names_memory, store_at
 def locks(url: str | None = None, *, json: Annotated[bool, Parameter(negative=())] = False) -> None:
     """List who holds locks in a store, oldest first, and what each is waiting for.
 
+    In the default store, holders answer within 3 s of being asked, and on Linux a frozen one is
+    shown by its pid. In a named folder a new holder can take a second to show, and a frozen one is
+    shown as it last wrote. In PostgreSQL a frozen one is shown by its host and pid.
+
     Args:
         url: file:///dir or postgresql://user@host/database. By default CLOUDSYNC_LOCKS, which
             keeps a password out of the list of processes, or else this user's default store.

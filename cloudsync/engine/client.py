@@ -79,6 +79,13 @@ class Client(Caller[S]):
         What the spec leaves out is left alone, and nothing is written if nothing differs. What
         it refers to must exist already.
 
+        Defaults apply only to a create, or to one that is being finished after a crash. The guards
+        hold for a subclass of a spec too, and for an Azure `GenericResource` of the same type.
+
+        With `cleanup_on_failure`, a cancelled caller returns only after the delete, and closing the
+        client waits for it too. It spares a resource that another call on the client has ensured
+        meanwhile and, after a lost reply, one that bears no mark.
+
         Args:
             timeout: one deadline for locks, requests, retries and waits. Two hours by default.
             adopt: use a VM of this name even though cloudsync did not create it.
@@ -216,6 +223,10 @@ class Client(Caller[S]):
         adopt: bool = False,
     ) -> bool:
         """Delete the resource and wait until it is gone. `False` if there was nothing to do.
+
+        What a stack protects raises `OperationFailed`. On Azure, the children of an NSG or a route
+        table count as contents unless its spec lists them. A delete that finds a new resource under
+        the old name leaves it alone.
 
         Args:
             timeout: as for `ensure`.

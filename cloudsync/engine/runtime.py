@@ -42,6 +42,16 @@ enclosing_blocks: ContextVar[tuple[Callable[["Runtime", Started], None], ...]] =
 class Runtime:
     """Locks, a retry policy and a listener, for any number of clients on one event loop.
 
+    It needs no opening or closing: its clients open its lock store, and the last one closes it. It
+    serves one event loop at a time, and raises `InvalidSetting` on another.
+
+    Every call waits for the listener, so put one that can hang behind a queue. Of its exceptions,
+    and of its calls that take 0.1 s or more, the 1st, 10th, 100th and so on are logged.
+
+    An event's log record has the event as `cloudsync_event`. At `INFO`, a waiting call is explained
+    once it is about a minute old, and the gaps then double up to 10 minutes. More than ten such
+    calls at once are counted and not listed.
+
     Args:
         locks: a registry or its URL. By default the one that the event loop's runtimes share,
             whose store `CLOUDSYNC_LOCKS` names. With that unset, it excludes all of this user's
@@ -82,7 +92,12 @@ class Runtime:
         return self._locks() if self._locks else default_runtime().locks
 
     def explain(self) -> Explanation:
-        """Who waits, since when, for what, and what was last seen. Print it, or inspect it."""
+        """Who waits, since when, for what, and what was last seen. Print it, or inspect it.
+
+        It covers all clients that share the runtime, and follows a wait for a lock into other
+        processes. Up to three holders are shown at the first two steps and then one, for 24 steps.
+        What another process says is about a second old for each process on the way.
+        """
         calls = {id: op for id, op in self._operations.items() if not op.over}
         everyone = {**calls, **holds_in(self.locks)}
         return Explanation(tuple(everyone[id].snapshot() for id in sorted(everyone)))

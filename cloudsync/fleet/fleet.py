@@ -49,6 +49,12 @@ class Fleet(Generic[R]):
     Members are known by a mark made from `name`, which is therefore the fleet's identity across a
     whole cloud account.
 
+    If somebody else's VM has a slot's name, that slot is passed over.
+
+    `healthy` is asked only about a VM that is on and in working order: often for a new one, and
+    then every 30 s. If it raises or hangs, the run halts, but hanging for a minute on only some
+    members counts against those. An unhealthy member gets a minute to drain, and then goes.
+
     Args:
         name: letters, digits and hyphens. Members are called `<name>-0`, `<name>-1` and so on.
         client: an open client.
@@ -146,6 +152,20 @@ class Fleet(Generic[R]):
     ) -> FleetResult[R]:
         """Bring it to `size` healthy members that match the code, or raise `RolloutHalted`.
 
+        With `unavailable=0`, extra members stand in for those that restart. A member that has been
+        unhealthy for five minutes is replaced, if another shows that its code works. After a crash,
+        run it again.
+
+        If a zone has no room for a member, what was made for that member is deleted, and the
+        result's `full` names the zone. If no zone has room, the run halts with `Reason.NO_ROOM`. No
+        room means:
+
+        - On Azure, `AllocationFailed`, `ZonalAllocationFailed`, `OverconstrainedAllocationRequest`,
+          `OverconstrainedZonalAllocationRequest` or `SkuNotAvailable`. A spent quota halts the run.
+        - On vSphere, any `InsufficientResourcesFault` or `NoDiskSpace` from the clone or the
+          power-on.
+        - On OpenNebula, a pending VM with a `SCHED_MESSAGE`, or a `host` that lacks the capacity.
+
         Args:
             surge: how many members there may be beyond `size`.
             unavailable: by how many the healthy ones may fall short of `size`.
@@ -207,6 +227,14 @@ class Fleet(Generic[R]):
 
         It never replaces a healthy member, so new code still takes an `apply`. Of the keepers that
         share a lock store, one works and the others stand by.
+
+        It waits for an `apply` that is under way. A member that cannot start is replaced, in
+        another zone if its own has no room. Repairs that fail back off by up to 15 minutes.
+
+        Azure and OpenNebula are polled every 15 s by default. On Azure a poll is one list of the
+        subscription's VMs, and polls keep under a tenth of Compute's 300 lists a minute. So beyond
+        about 25 pages, a deletion can take over a minute to show. The watches on idle members
+        appear neither in `explain()` nor in the progress display.
         """
         has_begun = False
         while True:

@@ -17,7 +17,15 @@ jitter = random.Random()
 
 @dataclass(frozen=True, kw_only=True)
 class RetryPolicy:
-    """Pacing, in seconds. There is no limit on attempts: a call's `timeout` is the only bound."""
+    """Pacing, in seconds. There is no limit on attempts: a call's `timeout` is the only bound.
+
+    Each pause after a failure is 50 to 100% of its backoff. A server's `Retry-After`, as seconds, a
+    date or milliseconds, is the least that its request waits. If that would outlast the deadline,
+    the call fails at once. The gap between polls is a quarter of the time waited so far.
+
+    If a write's reply was lost and its effect does not show at the first look, a call without a
+    version check keeps its lock, and returns only when the 15 s of looking are over.
+    """
 
     initial_backoff: float = 0.5
     """The longest pause after a first failure. It doubles with each further one."""

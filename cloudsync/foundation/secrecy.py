@@ -3,6 +3,10 @@
 No list of names catches every secret. So a text in a free-form mapping is shown only if its key or
 its form says that it is harmless. What is surely a secret is also kept out of results, and out of
 Temporal's history.
+
+Harmless are an Azure tag, a word such as `yes`, an address, a public key, an ARM id, and plain text
+under a key that ends in a word such as `name`, `type`, `size` or `role`. Errors also keep what only
+says which secret is meant, such as a `keyVaultUrl`.
 """
 
 import re

@@ -1,4 +1,9 @@
-"""Reading settings from the environment and from files, as people really save them."""
+"""Reading settings from the environment and from files, as people really save them.
+
+Credentials files are UTF-8, and may have a BOM, any line ending, blank lines and `#` comments. A
+password may hold colons and accents. A login that is not UTF-8 or has a control character, and a
+URL in quotation marks, raise `InvalidSetting` before anything is sent.
+"""
 
 import os
 import re

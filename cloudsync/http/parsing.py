@@ -1,4 +1,13 @@
-"""The one way in for a server's XML and JSON. Vendors' parsers get only what passed here."""
+"""The one way in for a server's XML and JSON. Vendors' parsers get only what passed here.
+
+Nodes are XML's elements, texts and attributes (two each), or JSON's keys and values. They and the
+size are counted from the markup, before anything is parsed. Nesting is checked afterwards. Going by
+recorded entries, a pool of 10,000 OpenNebula VMs has about 1,000,000 nodes at most.
+
+A DTD is refused so that no entity is expanded and no file or URL is loaded. So is an encoding that
+could hide markup from the count, such as UTF-7. Both hold for the documents inside OpenNebula's
+replies, and for what `call` and `raw` return. A write whose reply is refused counts as lost.
+"""
 
 import asyncio
 import json

@@ -27,7 +27,29 @@ _BUCKETS = (0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1200, 1800, 3600, 72
 
 
 class OpenTelemetry:
-    """A listener for `Runtime(on_event=...)`. The providers are the global ones by default."""
+    """A listener for `Runtime(on_event=...)`. The providers are the global ones by default.
+
+    The attributes below all begin with `cloudsync.`. `outcome` is `succeeded`, `failed`,
+    `cancelled` or `skipped`, and only a failure sets a span's status to error. Resources' names
+    appear in spans, and never in metrics.
+
+    | Span | Parent | Attributes |
+    |---|---|---|
+    | `cloudsync ensure` and so on | The caller's span | `operation`, `outcome` |
+    | `cloudsync wait: lock` and so on | The call | `wait.kind`, `wait.for` |
+    | `cloudsync late write` | The caller's span | `operation`, `step` |
+
+    A call's span has the events `write` and `retry`. A late write ends after its caller has left.
+
+    | Metric | Kind | Attributes |
+    |---|---|---|
+    | `cloudsync.call.duration` | Histogram, seconds | `verb`, `outcome` |
+    | `cloudsync.call.active` | Up-down counter | `verb` |
+    | `cloudsync.wait.duration` | Histogram, seconds | `wait.kind` |
+    | `cloudsync.wait.active` | Up-down counter | `wait.kind` |
+    | `cloudsync.writes` | Counter, once for each call that a write carries | `verb` |
+    | `cloudsync.retries` | Counter | `verb`, `code` |
+    """
 
     def __init__(
         self,

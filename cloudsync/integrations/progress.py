@@ -37,6 +37,25 @@ async def show_progress(
 
     On a terminal it is a table that is redrawn. Anywhere else it is plain lines.
 
+    It covers any client, and tasks started in the block. A call's state is one of these:
+
+    - `working`: it waits for a reply, or for the cloud to do its work.
+    - `lock wait`: the reason names the call at the end of the chain.
+    - `blocked`: it waits for other work in the cloud, or for what it comes after in a stack.
+    - `backoff`: it pauses after a failed request, or for a throttle.
+    - `abandoned`: it was cancelled, but the cloud still works on its write.
+    - `skipped`: what it comes after in a stack did not succeed.
+    - `done`, `failed` or `cancelled`: the reason is what it wrote, or its error.
+
+    The table has up to 30 rows, with the oldest calls of each state in turn, and a last line that
+    counts them all. A fleet's row says how far its run is, above its members' calls. A stack's
+    reads get a row only after five seconds. The plain lines tell of each write, retry, outcome and
+    step of a rollout, and once a minute give the counts and five reasons.
+
+    While the table is shown, `sys.stdout` and `sys.stderr` are replaced if they are terminals, so
+    that prints appear above it. A logging handler that was made earlier writes through it. A stuck
+    terminal or a closed pipe holds up no call.
+
     Args:
         file: where to show it. Standard error by default.
         transient: erase the table at the end, for a program that prints its own summary.

@@ -38,7 +38,11 @@ class Timeline:
                 self._bars[id].stretches[-1].end = asyncio.get_running_loop().time()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a bar for each call, as `.svg` or as one `.html` file. Call it after the block."""
+        """Write a bar for each call, as `.svg` or as one `.html` file. Call it after the block.
+
+        That works after the block has raised too. The file has no script. Point at a stretch for
+        its reason, and at a name for its error.
+        """
         if not self._block or self._open:
             raise CloudsyncError("a Timeline is saved after its `async with` block has ended")
         file = Path(path).expanduser()

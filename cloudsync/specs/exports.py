@@ -24,7 +24,23 @@ class ExportItem:
 
 @dataclass(frozen=True, kw_only=True)
 class Export:
-    """A part of a cloud as specs, from which a stack can be made."""
+    """A part of a cloud as specs, from which a stack can be made.
+
+    - **Azure:** the group, all that Azure lists in it, its locks and role assignments, its vnets'
+      subnets and peerings, and common children that have no location, such as firewall rules,
+      containers and queues. A type with no kind is a `GenericResource`, and a VM's own disks are in
+      its spec. What is in other groups is only referred to.
+    - **vSphere:** the folder, the folders, VMs and templates in it at any depth, and the
+      anti-affinity rules among those VMs; or a content library and its items. Clusters, pools,
+      networks, tags, VM groups, modules, datastores and their files are only referred to.
+    - **OpenNebula:** VMs, templates, images, networks, security groups and VM groups; or users,
+      groups and quotas. Other users' objects and the built-in security group are only referred to.
+
+    Nothing can name what the cloud does not list. On Azure that is a VM's `cloud_init`, and
+    children of a type that their provider does not declare. A generic body can also keep a property
+    that only Azure sets: delete it if a later plan shows it. A plan refuses a VM that another stack
+    owns, unless it is added with `claim=True`.
+    """
 
     items: tuple[ExportItem, ...]
     """Each comes after those that it refers to."""

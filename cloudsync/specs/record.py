@@ -1,7 +1,28 @@
 """The record: what cloudsync asked for, kept in the cloud beside the mark. A stored format.
 
 It reads `r1;<checksum>;<section>;...`, and a section's first letter says what it holds. Names are
-kept as short digests, so that a thousand fit in a few tags. docs/architecture.md has the letters.
+kept as short digests, so that a thousand fit in a few tags.
+
+It is written before or with the write that it describes, so a rerun repairs a crash. A secret is
+hashed off the event loop, and once for each client.
+
+A *token* is the first 6 characters of the URL-safe base64 SHA-256 of some words as a compact JSON
+list, and the checksum is the token of the sections. Unknown letters are ignored. These are known:
+
+- `c` (written by a create) or `v`: a field's token and a 10-character digest for each value, whose
+  secret texts went through scrypt (n=16384, r=8, p=1) with the salt in `k`.
+- `p`: the resource is protected.
+- `s`: the stack's token.
+- `n`: for a fleet's member, its index, its zone's token and its generation's, with dots between.
+- `e`: the entries' tokens.
+- `u`: for each value that Azure did not keep, `~` and 5 characters of the token of its path and of
+  it with Azure's answer, through scrypt with the resource's id unless it is harmless.
+- `g`: guests are recorded.
+- `a<place>,<o if owned, p if protected>,<entries>,<names>`: guests that are alike.
+- `b<place>,<flags>,<n>,<each name and its n entries>`: many guests that are not alike.
+
+Among a guest's entries, `~` and 5 characters stand for a write-only value that has been written,
+salted with its keeper's id, or are as in `u`.
 """
 
 import base64

@@ -117,6 +117,17 @@ class Result(BaseModel):
         """The spec that says, by name, all that a spec can say of the resource as it was seen.
 
         It leaves out secrets, and what the cloud generated. It makes no request.
+
+        - Its `diff` is empty, and it works on a result that has been serialised.
+        - References are as the result has them, which is mostly by id. Masked values, marks, a
+          dynamic address, a generated MAC address and a VM's host are left out.
+        - A VM's spec has the image or template that it came from, so for a VM that cloudsync did
+          not create, `diff` and `ensure` need `adopt=True`. vCenter does not say what such a VM was
+          cloned from.
+        - vCenter keeps a VM's tags, groups and modules outside it. To have those too, read it with
+          `list(VirtualMachine, details=True)`.
+        - A value that the spec does not take raises `InvalidSpec`. Only an entry of a mapping, a
+          create-only value, and an OpenNebula rule or device are left out instead.
         """
         return describe(self).spec
 

@@ -1,4 +1,7 @@
-"""What the user hands to `Stack.add`."""
+"""What the user hands to `Stack.add`.
+
+A `From` whose `pick` gives `None` fails, since a rule without its source would admit everyone.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

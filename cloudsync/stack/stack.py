@@ -84,6 +84,15 @@ class Stack:
 
         With no specs, it only makes the stack look for dropped resources through `client`.
 
+        What an `existing` spec refers to is not added. On vSphere and OpenNebula, spell each
+        resource's identity one way, since only `plan` and `destroy` can tell that an id and a name
+        are one. A resource that is added through two clients of one account uses the first.
+
+        One spec can be added for several accounts. Then say which you mean, as in `result[client,
+        spec]`, `plan[client, spec]` or `result.outcome(spec, client=client)`. In `after` and `From`
+        it means the copy on the same client. From any other client, `after` waits for all the
+        copies and `From` is refused.
+
         Args:
             after: specs in the stack, on any cloud, that must come first.
             values: fields to be filled in from other specs' results.
@@ -156,6 +165,22 @@ class Stack:
         A failure stops what depends on it, and if it was in a restart or a replacement, any
         further one. Once all else is done, `StackFailed` is raised.
 
+        If a change lacks its consent, nothing is written. The same holds if a prune is refused for
+        data, for protection, or because a blank VM would take its namesake's place. Such a prune
+        often means that the stack's name was used for a second environment. A prune does not wait
+        for a guest that hung before the run, and spares what a remaining spec names by id or name.
+        From a resource that it only found, a stack takes back just the entries that it added, and
+        only while that resource is in the code.
+
+        When one resource is to get a prefix, priority or address that another has, the run orders
+        the two, or moves the holder to a spare value for a moment. A dropped holder needs `prune`,
+        and if it has no spare value it is deleted before the rest of the prune. The consents and
+        references of those that are to get the value are checked first. A crash in the middle of a
+        swap can leave work that a saved `plan` did not show: plan again.
+
+        An Azure gateway holds its network for 35 minutes, so it lets the stack's short writes on
+        that network go first, for up to five minutes.
+
         Args:
             limit: work on at most this many resources at once.
             timeout: a deadline for the whole run, besides each resource's own.
@@ -207,6 +232,11 @@ class Stack:
     ) -> StackResult:
         """Delete what the stack created, in reverse order. The result's `kept` says what stays.
 
+        Besides what is not the stack's, it keeps what an `existing` resource needs and what someone
+        else's resource uses: a security group on a subnet that was only found, say, or a vSphere VM
+        whose disks a linked clone uses. If anything is protected, it refuses before its first
+        write.
+
         Args:
             limit: as for `apply`.
             timeout: as for `apply`.
@@ -242,6 +272,16 @@ class Stack:
 
         A cancellation, which is what Ctrl-C is under `asyncio.run`, waits for that. What is left of
         the stack's own is logged as a warning, and named in the error or in a note on it.
+
+        - It takes back a rule, route or subnet, and a tag, link or value where there was none,
+          unless someone has changed that since. Changing a value that a found resource already has
+          fails with `AlreadyExists`, before the write.
+        - What a killed block left is removed by the next block or by `destroy(prune=True)`, and
+          `apply` refuses to build on it.
+        - What the block's code creates outside the stack counts as someone else's, and keeps its
+          group. To remove that too, delete the group with `cascade=True` in a `finally`.
+        - The stack's lock is held for the whole block. So take your own locks outside it, and give
+          a stack that runs inside it a name that sorts later, such as `ci-7/case-1` inside `ci-7`.
 
         Args:
             limit: as for `apply`.

@@ -1,6 +1,13 @@
 """One zone for the lifecycle suite: the simulator, or a real one for those who opt in.
 
-docs/opennebula.md lists the variables.
+The variables begin with `CLOUDSYNC_OPENNEBULA_`:
+
+- `URL` opts in, and `AUTH` is a file with an administrator's `user:password`.
+- `HOST`: deploy there, in place of waiting for the scheduler.
+- `DATASTORE`: where images go, by default `default`.
+- `IMAGE_PATH`: a system image's file or URL. By default the image is empty.
+- `TENANT_AUTH`: a file with the login of a user in the group `users`, for the tests of rights.
+- `DUMMY_ACTIONS`: the dummy driver's folder of results, for the tests of driver failures.
 """
 
 import os

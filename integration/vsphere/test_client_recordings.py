@@ -1,4 +1,10 @@
-"""The client, on replies of real vCenters. A number is a line of the recording, from zero."""
+"""The client, on replies of real vCenters. A number is a line of the recording, from zero.
+
+Those clients asked for other properties than ours, by older methods, so the test server puts the
+recorded values into replies to `RetrievePropertiesEx`. It makes up the replies that create a
+collector and a list view, and the new folder's name. The one exchange that is not served is a
+method that we never call.
+"""
 
 import asyncio
 import copy

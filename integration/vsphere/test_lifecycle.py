@@ -1,6 +1,6 @@
 """Every kind from create to delete, on both simulators, and on a real vCenter if asked.
 
-CLOUDSYNC_VSPHERE_TEMPLATE opts in: see "What was checked" in docs/vsphere.md.
+CLOUDSYNC_VSPHERE_TEMPLATE opts in: see docs/verification.md.
 """
 
 import os

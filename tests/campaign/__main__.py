@@ -1,4 +1,4 @@
-"""Check cloudsync's promises under seeded faults. docs/promises.md has the method."""
+"""Check cloudsync's promises under seeded faults. The package's docstring has the method."""
 
 import argparse
 import os

@@ -88,7 +88,7 @@ class _Totals:
             self.users[each].append(seed)
 
     def figures(self):
-        """In Markdown, for docs/promises.md."""
+        """In Markdown, for docs/benchmarks.md."""
         clouds = {cloud: faults_of(cloud) for cloud in CLOUDS if cloud in self._faults}
         yield from _heading("Faults that struck", *clouds)
         for fault in dict.fromkeys(fault for faults in clouds.values() for fault in faults):

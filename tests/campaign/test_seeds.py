@@ -1,4 +1,4 @@
-"""CI's share of the fault campaign. docs/promises.md has the whole."""
+"""CI's share of the fault campaign. docs/verification.md has the whole."""
 
 import importlib
 import re

@@ -1,4 +1,11 @@
-"""Plants a secret wherever one can go, and searches everything that a person could be shown."""
+"""Plants a secret wherever one can go, and searches everything that a person could be shown.
+
+It creates, changes, plans and times out with those specs, makes them invalid, and has the server
+quote each write in its refusal. It then searches logs, events, spans, metrics, the progress
+display, timelines, explanations, plans, diffs, results, errors, tracebacks and reprs for the value:
+as text, escaped, and in hex, UTF-16 and base64. integration/azure/test_secret_paths.py plants one
+wherever a recorded request or reply had a secret.
+"""
 
 import base64
 import json

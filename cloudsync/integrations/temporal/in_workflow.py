@@ -39,6 +39,22 @@ async def ensure(
 ) -> R:
     """In a workflow, run a client's `ensure` as an activity, and return its result.
 
+    The result has no `raw`, and its `created` and `changes` tell only of the last attempt. Any data
+    converter works.
+
+    - **Deadline.** `timeout` includes the time in the task queue and in the `secrets` function.
+      `schedule_to_close_timeout` is a minute longer, so that the error can say what was awaited.
+    - **Heartbeats** come at least every 5 s, with the call's line of `explain()`.
+      `heartbeat_timeout` is 30 s, which is how long a dead worker goes unnoticed.
+    - **Cancellation** arrives with the reply to a heartbeat, which Temporal's SDK holds back for up
+      to 80% of `heartbeat_timeout`, unless the worker's `max_heartbeat_throttle_interval` is less.
+      The workflow waits until the activity has stopped. Nothing is rolled back.
+    - **Errors** have `code`, `status`, `request_id`, `operation` and `resource_id` in `details[0]`.
+      A call that is refused before it is scheduled raises the `ApplicationError` itself.
+    - **Retried** until the deadline are `LockLost`, a client that closed under the call, any
+      exception that is not cloudsync's, and `ConnectionFailed` unless it is for an untrusted
+      certificate, a redirect or a 4xx. No other error is, not even `OutcomeUnknown`.
+
     Args:
         timeout: one deadline for all attempts together. Two hours by default.
         secrets_in_history: let secret fields hold their values in place of `secret(...)`.
@@ -87,6 +103,13 @@ async def apply_stack(
 ) -> Json:
     """In a workflow, apply a stack as one activity, and return its outcomes as plain JSON.
 
+    It returns `stack`, `unsearched` and `outcomes`, each with a `name`, `status`, `reason`, `id`
+    and `address`. `StackFailed` has that as `result` in its details, and is retried only if each of
+    its causes would be. Heartbeats have up to ten lines of `explain()`.
+
+    The worker's function is called for each attempt, and looks up its own secrets. If it raises,
+    the history gets only the exception's type, and the worker's log gets the place.
+
     Args:
         name: of a function in the worker's `activities(stacks=...)`.
         arguments: its keywords, as plain JSON. They are stored in the history.
@@ -112,7 +135,12 @@ async def apply_fleet(
     secrets_in_history: bool = False,
     **activity_options: Any,
 ) -> Json:
-    """Like `apply_stack`, for a function in `activities(fleets=...)`. It returns the members."""
+    """Like `apply_stack`, for a function in `activities(fleets=...)`. It returns the members.
+
+    The JSON has `fleet`, `spread`, `full`, `created`, `changed`, `deleted`, `kept` and `members`,
+    each with a `name`, `id` and `address`. `RolloutHalted` also has the `member` in its details.
+    After a lost worker, the next goes on within the same `surge` and `unavailable`.
+    """
     options = {"surge": surge, "unavailable": unavailable, "prune": prune}
     request = {"name": name, "arguments": arguments, "timeout": timeout, "options": options}
     return await _apply(payloads.APPLY_FLEET, request, secrets_in_history, activity_options)

@@ -39,7 +39,24 @@ _FIRST_RELEASES_KEYS = re.compile(
 
 
 def secret(name: str) -> str:
-    """Stands for the worker's secret of this name, as the whole of a secret field or an entry."""
+    """Stands for the worker's secret of this name, as the whole of a secret field or an entry.
+
+    Whatever is surely a secret must be given this way: a field such as `password`, a `SecretStr`, a
+    URL with a login, and all text below a key such as `DB_PASSWORD` or `START_SCRIPT`, also inside
+    `Expand`. In a `GenericResource` it counts as a `SecretStr`, unless its key names a secret.
+
+    - A real value there raises `InvalidSpec`. `secrets_in_history=True` sends it as it is, for a
+      harmless script or with a codec that encrypts payloads. `***` is always refused.
+    - In an ordinary field, or inside other text, it raises `InvalidSpec`, since results would show
+      it.
+    - Plain text that spells one, as after a workflow's arguments, works only below a key that names
+      a secret, so that a user's text cannot fetch one.
+    - If the worker has no such secret, the call raises `InvalidSetting` before it writes.
+    - A result has `cloudsync-withheld` for a value under such a key, for text that contains one of
+      the call's secrets of 8 characters or more, and for an entry that is neither known to be
+      harmless nor in the spec. That holds with `secrets_in_history=True` too. A spec's secret may
+      not be that word.
+    """
     if not (isinstance(name, str) and re.fullmatch(_NAME, name, re.ASCII)):
         raise InvalidSpec("a secret's name is made of letters, digits, '_', '.', '/' and '-'")
     return Placeholder(_PREFIX + name)

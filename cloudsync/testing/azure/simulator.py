@@ -57,6 +57,16 @@ class AzureSimulator(Simulator):
     sent: see `script_type`. Its references must exist, and what it uses cannot be deleted.
     Management locks are enforced.
 
+    It guesses that a failed write marks the parent and its children `Failed`, that a superseded
+    write loses its child, that a gateway's update and delete occupy its vnet as its create does,
+    and that Microsoft.Network's window slides and counts polls. It also guesses what a VM refuses
+    in each power state, and most wording.
+
+    It offers every image and the common sizes until you `withdraw` them. It runs no script, knows
+    only common built-in roles, gives a scale set's instances no NICs or disks, and registers no VM
+    in a DNS zone. It has no quotas, differences between API versions, provider registration, rules
+    for a gateway's zones or generation, or sovereign cloud's hourly limits.
+
     Args:
         time_scale: Multiplies every duration, Retry-After and the throttles' refill time. A
             Retry-After that rounds down to zero is left out. At zero, nothing is throttled.

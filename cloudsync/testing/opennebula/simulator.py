@@ -43,6 +43,10 @@ class OpenNebulaSimulator(Simulator):
 
     Work takes time on the loop's clock, multiplied by `time_scale`: about 30 s from
     allocating a VM to RUNNING, and 20 s to clone an image.
+
+    It guesses at durations and at the scheduler's timing. Its scheduler ignores
+    `SCHED_REQUIREMENTS` and the choice of a NIC's network. It models neither `$USER` nor the limit
+    of 15 connections.
     """
 
     _path = "/RPC2"

@@ -48,6 +48,16 @@ class VSphereSimulator(Simulator):
     A method that is not modelled, such as a reboot, gives `MethodNotFound`, a property that is
     not modelled reads as unset, and a customization inside a clone's spec is ignored.
 
+    These are guesses, which the client shares:
+
+    - An anti-affinity rule goes with its last VM, since the schema has no rule without one. A
+      deleted VM also leaves its cluster modules.
+    - A running clone does not reserve its name, and a finished task stays readable for ten minutes.
+    - A snapshot's tasks belong to its VM.
+    - An edit of a group or rule fails if it names a deleted VM.
+    - A disk of one VM that is off can be attached to another that is off, and keeps its UUID.
+    - An open poll keeps its session from going idle.
+
     Args:
         time_scale: Multiplies the time that tasks and guests take. Sessions, long polls and
             finished tasks (10 minutes) keep their full lifetimes.
