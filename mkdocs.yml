@@ -53,27 +53,24 @@ plugins:
 nav:
   - Overview: index.md
   - quickstart.md
-  - specs.md
+  - Guides:
+      - specs.md
+      - stacks.md
+      - changing.md
+      - terraform.md
+      - fleets.md
   - Clouds:
       - azure.md
       - vsphere.md
       - opennebula.md
-      - connecting.md
-  - Guides:
-      - stacks.md
-      - changing.md
-      - Fleets: fleets.md
-      - import.md
-      - terraform.md
-      - locks.md
-      - retries.md
+  - Look-up:
       - waiting.md
-      - observing.md
+      - locks.md
       - embedding.md
       - temporal.md
       - testing.md
       - cli.md
-  - Guarantees:
+  - Evidence:
       - promises.md
       - verification.md
       - benchmarks.md

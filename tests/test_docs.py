@@ -24,7 +24,7 @@ NOT_RUN = {
     r"scripts/test\b": "it is what runs these tests",
     r"scripts/(matrix|lock)\b": "it needs a package index, and changes the checkout",
     r"python -m benchmarks\b": "it takes minutes, and its figures are not for a test to judge",
-    r"python -m tests.campaign\b": "most take minutes; CI runs some seeds, and a replay",
+    r"python -m tests.(campaign|day_two)\b": "most take minutes; CI runs some seeds",
     r"export CLOUDSYNC_VSPHERE_|CLOUDSYNC_TEST_AZURE_": "it opts in to a real cloud",
     r"(\S*/)?pytest .*(integration|tests)/": "it runs tests of this suite, or on a real cloud",
 }
@@ -55,6 +55,8 @@ def each(blocks):
 @each(block for block in PYTHON if block.mode is None and not is_a_test(block))
 async def test_python_in_virtual_time(block, monkeypatch, tmp_path, capsys):
     async with simulated_machine(monkeypatch, tmp_path, time_scale=1):
+        if 'ovf="runner.ova"' in block.code:
+            await run_python(next(each for each in PYTHON if each.title == "make_ova.py"))
         await run_python(block)
     assert_shows(block, capsys.readouterr().out)
 
@@ -87,10 +89,9 @@ def test_no_sample_escapes():
     for block in BLOCKS:
         is_run_by_opentofu = (block.page, block.language) == ("docs/terraform.md", "terraform")
         assert block.language in ("python", "sh", "json", "text") or is_run_by_opentofu, block
-        assert block.mode in (None, "real time", "temporal", "stack", "source"), block
+        assert block.mode in (None, "real time", "temporal", "stack"), block
         on_its_page = "".join(it.code for it in SHELL if it.page == block.page)
         assert block.mode != "stack" or f"cloudsync apply {block.title}" in on_its_page, block
-        assert block.mode != "source" or block.code == (ROOT / block.title).read_text(), block
         assert block.mode != "temporal" or block.page == "docs/temporal.md", block
         assert block.output is None or block.language in ("python", "sh"), block
         if block.language == "json":
@@ -111,15 +112,22 @@ def test_excused_commands_name_what_exists():
             assert (ROOT / path).exists() or (ROOT / f"{path}.py").exists(), command
 
 
-def test_the_readme_links_to_every_page_and_heading_that_it_names():
-    links = re.findall(r"\]\(([^)#]+)#?([^)]*)\)", (ROOT / "README.md").read_text("utf-8"))
-    for path, anchor in links:
+def links_in(page):
+    return re.findall(r"\]\(([^)#]+)#?([^)]*)\)", (ROOT / page).read_text("utf-8"))
+
+
+@pytest.mark.parametrize("page", ["README.md"])
+def test_links_from_outside_the_site_lead_somewhere(page):
+    for path, anchor in links_in(page):
         assert (ROOT / path).exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", (ROOT / path).read_text("utf-8"), re.MULTILINE)
             slugs = [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings]
             assert anchor in slugs, path
-    unlinked = set(ROOT.glob("docs/*.md")) - {ROOT / path for path, _ in links}
+
+
+def test_the_readme_links_to_every_page():
+    unlinked = set(ROOT.glob("docs/*.md")) - {ROOT / path for path, _ in links_in("README.md")}
     assert unlinked == {ROOT / "docs/index.md"}
 
 

@@ -5,7 +5,6 @@ A comment on the line before a Python block says how it runs, if not in virtual 
     <!-- sample: real time -->   it starts threads or a loop of its own
     <!-- sample: temporal -->    integration/temporal/test_manual.py runs it
     <!-- sample: stack -->       the page's shell commands run it, with the cloudsync command
-    <!-- sample: source -->      it is the whole of the file in its title
 
 A block with `title="name.py"` is also a file for the page's shell commands. A `text` block with
 `title="Output"` is what the sample before it prints, where `...` stands for anything.
