@@ -99,7 +99,8 @@ class Contest:
         if {vm.name: vm.power for vm in self._vcenter.vms()} != dict.fromkeys(names, "on"):
             raise SystemExit(f"{who} did not leave {len(names)} running VMs: {made}")
         async with self._vcenter.client() as vsphere:
-            await asyncio.gather(*(vsphere.delete(VirtualMachine(name=name)) for name in names))
+            vms = [VirtualMachine(name=name) for name in names]
+            await asyncio.gather(*(vsphere.delete(vm, adopt=True) for vm in vms))
         return figures, made
 
     async def _run(self, *command, **env):
