@@ -13,6 +13,7 @@ from cloudsync.adapter.errors import InvalidSpec, OperationFailed
 from cloudsync.adapter.wire import Endpoint
 from cloudsync.azure.ids import TENANT, ArmId
 from cloudsync.azure.wire.login import Credential
+from cloudsync.azure.wire.lookout import Lookout
 from cloudsync.azure.wire.protocol import Wire
 from cloudsync.azure.wire.vm_statuses import VmStatuses
 from cloudsync.azure.wire.watcher import Watcher
@@ -45,6 +46,7 @@ class AzureSession(Session):
         self.subscription_id = settings.subscription_id
         self.wire = Wire(self, credential)
         self.watcher = Watcher(self, self.wire)
+        self.lookout = Lookout(self, self.wire)
         self.vm_statuses = VmStatuses(self, self.wire)
         self.recent = Recent()
         self._own_credential = own_credential

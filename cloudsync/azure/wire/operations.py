@@ -22,6 +22,7 @@ from cloudsync.azure.wire.documents import (
     is_success,
     provisioning_state,
 )
+from cloudsync.azure.wire.lookout import Watch
 from cloudsync.azure.wire.protocol import Answer
 
 _FAILED_POLLS = 4
@@ -47,6 +48,7 @@ class Accepted:
         self._outcome = None if _goes_on(reply, method, known=known) else reply
         self._made_it_busy = known and method in ("PUT", "PATCH") and is_busy(reply.body)
         self._hint = retry_after(reply.headers)
+        self._watch: Watch | None = None
 
         status, location = reply.headers.get(_STATUS_LINK), reply.headers.get("Location")
         self._has_status = bool(status)
@@ -66,7 +68,12 @@ class Accepted:
             if self._method != "POST":
                 self._check_state(self._outcome.body)
             return self._outcome
-        if not await self._watch_monitor(brief):
+        try:
+            has_ended = await self._watch_monitor(brief)
+        finally:
+            if self._watch:
+                self._session.lookout.remove(self._watch)
+        if not has_ended:
             await self._watch_resource()
             return None
         # An action's result is at its `Location`, even if its status was somewhere else.
@@ -86,7 +93,7 @@ class Accepted:
                 pause = self._hint or poll_gap(self._op.policy, now() - wait.since)
                 # A new resource has to be read in the end. If it is ready by the time of a second
                 # poll, as it mostly is, that read saves the poll.
-                if await self._succeeds_within(pause) or (
+                if await self._succeeds_within(pause, wait.since) or (
                     brief and polls == 1 and await self._shows_success()
                 ):
                     return True
@@ -135,17 +142,25 @@ class Accepted:
             await retrier.recover(failure)
         return None
 
-    async def _succeeds_within(self, seconds: float) -> bool:
+    async def _succeeds_within(self, seconds: float, since: float) -> bool:
         """Wait as the operation asked, looking at the resource meanwhile if that is long.
 
         A gateway's operation asks for up to 160 s between polls, which binds only its own URL.
         """
         policy = self._op.policy
-        due, margin = now() + seconds, policy.max_poll_interval + policy.min_poll_interval
-        while self._made_it_busy and due - now() > margin:
-            await asyncio.sleep(policy.max_poll_interval)
-            if await self._shows_success():
+        due, gap = now() + seconds, policy.max_poll_interval
+        margin = gap + policy.min_poll_interval
+        if not self._watch and self._id and self._made_it_busy and seconds > margin:
+            self._watch = self._session.lookout.add(self._id, since)
+        if not (watch := self._watch):
+            await asyncio.sleep(seconds)
+            return False
+        while due - now() > margin:
+            is_idle = await watch.shows_idle_within(gap)
+            if (is_idle or watch.seen_busy_at < now() - gap) and await self._shows_success():
                 return True
+        if await watch.shows_idle_within(due - now()) and await self._shows_success():
+            return True
         await asyncio.sleep(due - now())
         return False
 

@@ -22,7 +22,7 @@ Found = Body | OperationFailed | None
 class Watcher:
     def __init__(self, session: Session, wire: Wire) -> None:
         self._wire = wire
-        self._resources = Poller(session, self._fetch_resources, lane=_collection)
+        self._resources = Poller(session, self._fetch_resources, lane=collection_of)
         self._operations = Poller(session, self._fetch_operation, lane=lambda url: url.path.lower())
 
     async def until(
@@ -75,7 +75,7 @@ class Watcher:
         return dict.fromkeys(urls, await self._wire.read(op, urls[0]))
 
 
-def _collection(id: ArmId) -> str:
+def collection_of(id: ArmId) -> str:
     return f"{id.collection.lower()} ({id.api_version})"
 
 
