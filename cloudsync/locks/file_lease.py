@@ -99,7 +99,7 @@ class FileLease:
         self.on_lost: Callable[[], object] | None = None  # Nothing reports a deleted file.
         self._store = store
         self._progress = progress
-        self._taken: dict[Key, tuple[Lock, Spot]] = {}
+        self._taken: dict[Lock, Spot] = {}
 
     def take_at_once(self, locks: Collection[Lock]) -> bool:
         for lock in locks:  # noqa: SIM110 (every write comes through here)
@@ -136,9 +136,9 @@ class FileLease:
                     LockFile.unlock_all(standing_in, spot.turnstile)
 
     def keep_only(self, keys: Collection[Key]) -> None:
-        for key in tuple(self._taken):
-            if key not in keys:
-                _, spot = self._taken.pop(key)
+        for lock in tuple(self._taken):
+            if lock.key not in keys:
+                spot = self._taken.pop(lock)
                 LockFile.unlock_all(spot.files, spot.byte)
         if not self._taken:
             self._store.leases.pop(self, None)
@@ -151,23 +151,23 @@ class FileLease:
 
     def keeps_waiting(self, files: Collection[tuple[LockFile, ...]]) -> bool:
         """Whether someone stands in the turnstile of one of its keys in these files."""
-        spots = (spot for _, spot in self._taken.values() if spot.files in files)
+        spots = (spot for spot in self._taken.values() if spot.files in files)
         return any(not spot.turnstile_is_free() for spot in spots)
 
     def note(self) -> Note:
-        return note_of(self._progress, [lock for lock, _ in self._taken.values()])
+        return note_of(self._progress, list(self._taken))
 
     def confirmation(self) -> None:
         """There is no server to ask."""
 
     def verify(self) -> None:
-        for _, spot in self._taken.values():
+        for spot in self._taken.values():
             if file := self._store.first_gone(spot.files):
                 raise LockLost(f"the lock file {file.path} was deleted or replaced while held")
 
     def _try_take(self, lock: Lock) -> bool:
         store = self._store
-        if lock.key in self._taken or (lock.is_former and not store.keeps_former_keys):
+        if lock in self._taken or (lock.is_former and not store.keeps_former_keys):
             return True
         spot = store.spot_for(lock.key.digest)
         try:
@@ -177,7 +177,7 @@ class FileLease:
 
     def _try_lock(self, lock: Lock, spot: Spot) -> bool:
         if taken := _lock_all(spot.files, spot.byte, exclusive=lock.exclusive):
-            self._taken[lock.key] = lock, spot
+            self._taken[lock] = spot
             self._store.leases[self] = None
         return taken
 

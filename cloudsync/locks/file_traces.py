@@ -60,29 +60,48 @@ class FileTraces(Traces):
         while self._files:
             self._files.pop().close()
 
-    def add(self, locks: Iterable[Lock]) -> None:
-        ids = [id % _IDS for id in trace_ids(locks)]
+    # Every write comes through the next three, where a call for each file would cost too much.
+
+    def add(self, ids: Collection[int]) -> None:
+        counts, moment = self._counts, _TIME.pack(time.time())
         for id in ids:
-            self._counts[id] = self._counts.get(id, 0) + 1
-        moment = _TIME.pack(time.time())
+            counts[id % _IDS] = counts.get(id % _IDS, 0) + 1
         for file in self._files:
-            file.add(ids, moment)
+            if (seat := file.seat) is not None or (seat := file.take_seat()) is not None:
+                memory, added = file.memory, _ADDED + 8 * seat
+                memory[added : added + 8] = moment
+                memory[seat] = 1
+                for id in ids:
+                    memory[_TRACES + _IDS * seat + id % _IDS] = 1
 
-    def remove(self, locks: Iterable[Lock]) -> None:
-        gone = []
-        for id in trace_ids(locks):
-            if (count := self._counts.pop(id := id % _IDS)) > 1:
-                self._counts[id] = count - 1
-            else:
-                gone.append(id)
-        for file in self._files:
-            file.remove(gone, last=not self._counts)
+    def remove(self, ids: Collection[int]) -> None:
+        counts = self._counts
+        for id in ids:
+            if (count := counts.pop(id := id % _IDS)) > 1:
+                counts[id] = count - 1
+                continue
+            for file in self._files:
+                if (seat := file.seat) is not None:
+                    file.memory[_TRACES + _IDS * seat + id] = 0
+                    if not counts:
+                        file.memory[seat] = 0
 
-    def abandon(self, locks: Iterable[Lock]) -> None:
-        super().abandon(locks := list(locks))
+    def may_obstruct(self) -> bool:
+        moment = time.time()
         for file in self._files:
-            file.mark_found(id % _IDS for id in trace_ids(locks))
-        self._finds |= dict.fromkeys(trace_ids(locks), time.time())
+            memory = file.memory
+            busy = memory.find(b"\1", 0, _SEATS)
+            if busy == file.seat:
+                busy = memory.find(b"\1", busy + 1, _SEATS)
+            if busy >= 0 or abs(moment - _TIME.unpack_from(memory, _LATEST)[0]) < LATE_LANDING:
+                return True
+        return bool(self._finds or self._landing_until)
+
+    def abandon(self, ids: Collection[int]) -> None:
+        super().abandon(ids)
+        for file in self._files:
+            file.mark_found(id % _IDS for id in ids)
+        self._finds |= dict.fromkeys(ids, time.time())
 
     def obstacles(self, locks: Iterable[Lock]) -> Iterator[tuple[float, Lock]]:
         for file in self._files:
@@ -109,45 +128,29 @@ class FileTraces(Traces):
 class _TraceFile:
     def __init__(self, path: Path, mode: int, open_lock_file: Callable[[], LockFile]) -> None:
         self._path = path
-        self._seat: int | None = None
+        self.seat: int | None = None
         self._warned = False
         with ExitStack() as undo:
             self._locks = open_lock_file()
             undo.callback(self._locks.close)
-            self._map = _mapped(path, mode)
+            self.memory = _mapped(path, mode)
             undo.pop_all()
 
     def close(self) -> None:
         """Any traces that it still has stay, as after a crash."""
-        if self._seat is not None:
-            self._locks.unlock(_FIRST_BYTE + self._seat)
+        if self.seat is not None:
+            self._locks.unlock(_FIRST_BYTE + self.seat)
         self._locks.close()
-        self._map.close()
-
-    def add(self, ids: Collection[int], moment: bytes) -> None:
-        if (seat := self._seat) is None and (seat := self._take_seat()) is None:
-            return
-        memory, added, traces = self._map, _ADDED + 8 * seat, _TRACES + _IDS * seat
-        memory[added : added + 8] = moment
-        memory[seat] = 1
-        for id in ids:
-            memory[traces + id] = 1
-
-    def remove(self, ids: Collection[int], *, last: bool) -> None:
-        if (seat := self._seat) is not None:
-            for id in ids:
-                self._map[_TRACES + _IDS * seat + id] = 0
-            if last:
-                self._map[seat] = 0
+        self.memory.close()
 
     def has(self, seat: int, id: int) -> bool:
-        return bool(self._map[_TRACES + _IDS * seat + id])
+        return bool(self.memory[_TRACES + _IDS * seat + id])
 
     def busy_seats(self) -> list[int]:
         """Those of others that have traces, once the dead ones' have been marked as found."""
         busy, seat = [], -1
-        while (seat := self._map.find(b"\1", seat + 1, _SEATS)) >= 0:
-            if seat == self._seat:
+        while (seat := self.memory.find(b"\1", seat + 1, _SEATS)) >= 0:
+            if seat == self.seat:
                 continue
             with suppress(OSError):
                 if not self._locks.is_free(_FIRST_BYTE + seat):
@@ -168,12 +171,12 @@ class _TraceFile:
     def mark_found(self, ids: Iterable[int]) -> None:
         moment = _TIME.pack(time.time())
         for offset in (*(_FOUND + 8 * id for id in ids), _LATEST):
-            self._map[offset : offset + 8] = moment
+            self.memory[offset : offset + 8] = moment
 
     def _mark_all_found(self, seat: int) -> None:
-        if self._map[seat] and time.time() - self._time_at(_ADDED + 8 * seat) < STALE_AFTER:
+        if self.memory[seat] and time.time() - self._time_at(_ADDED + 8 * seat) < STALE_AFTER:
             start = _TRACES + _IDS * seat
-            self.mark_found(id for id, has in enumerate(self._map[start : start + _IDS]) if has)
+            self.mark_found(id for id, has in enumerate(self.memory[start : start + _IDS]) if has)
 
     def _clear(self, seat: int) -> bool:
         """Lock a seat and empty it. False if it is someone's."""
@@ -181,21 +184,21 @@ class _TraceFile:
             return False
         self._mark_all_found(seat)
         start = _TRACES + _IDS * seat
-        self._map[start : start + _IDS] = bytes(_IDS)
-        self._map[seat] = 0
+        self.memory[start : start + _IDS] = bytes(_IDS)
+        self.memory[seat] = 0
         return True
 
-    def _take_seat(self) -> int | None:
+    def take_seat(self) -> int | None:
         with suppress(OSError):
-            free = (seat for seat in range(_SEATS) if not self._map[seat] and self._clear(seat))
-            self._seat = next(free, None)
-        if self._seat is None and not self._warned:
+            free = (seat for seat in range(_SEATS) if not self.memory[seat] and self._clear(seat))
+            self.seat = next(free, None)
+        if self.seat is None and not self._warned:
             self._warned = True
             _log.warning("%s has no room, so a crash will look like a release", self._path)
-        return self._seat
+        return self.seat
 
     def _time_at(self, offset: int) -> float:
-        seconds: float = _TIME.unpack_from(self._map, offset)[0]
+        seconds: float = _TIME.unpack_from(self.memory, offset)[0]
         return seconds
 
 

@@ -11,7 +11,7 @@ from cloudsync.foundation.progress import LiveWait, Progress, next_id, now
 from cloudsync.locks.keys import Lock, with_former_keys
 from cloudsync.locks.store import Lease
 from cloudsync.locks.table import Claim, LockTable
-from cloudsync.locks.traces import Traces
+from cloudsync.locks.traces import Traces, trace_ids
 
 T = TypeVar("T")
 
@@ -46,6 +46,8 @@ class Holding:
         self._table = table
         self._traces = traces
         self._lease = lease
+        # Now, while the lease is about to need the same digests.
+        self._trace_ids = trace_ids(self._locks.values()) if lease else ()
         self._progress = progress
         self._process = os.getpid()
         self._held = False
@@ -81,6 +83,8 @@ class Holding:
         self._now_held()
 
     def _obstacle(self) -> tuple[float, Lock] | None:
+        if not self._traces.may_obstruct():
+            return None
         return max(self._traces.obstacles(self._locks.values()), default=None)
 
     async def _outwait(self, until: float, lock: Lock) -> None:
@@ -142,16 +146,15 @@ class Holding:
         finally:
             self._table.release(self._claim)
 
-    def trace(self) -> Callable[[bool], None]:
-        """Trace a write under its keys. The result ends that, given whether it was abandoned."""
-        self._traces.add(self._locks.values())
-        return self._end_trace
+    def trace(self) -> None:
+        """Trace a write under its keys, until `end_trace`."""
+        self._traces.add(self._trace_ids)
 
-    def _end_trace(self, abandoned: bool) -> None:
+    def end_trace(self, abandoned: bool) -> None:
         if self._process == os.getpid():
             if abandoned:
-                self._traces.abandon(self._locks.values())
-            self._traces.remove(self._locks.values())
+                self._traces.abandon(trace_ids(self._locks.values()))
+            self._traces.remove(self._trace_ids)
 
     def verify(self) -> None:
         if self._lease and self._process == os.getpid():
@@ -231,20 +234,21 @@ class Holding:
 class WriteInFlight:
     """The traces of one write, under all the holds around it. See `traces`."""
 
-    __slots__ = ("_ends",)
+    __slots__ = ("_traced",)
 
     def __init__(self) -> None:
-        self._ends: dict[Holding, Callable[[bool], None]] = {}
+        self._traced: dict[Holding, None] = {}
 
     def trace(self) -> None:
         """Call it before `confirm_locks`, which takes the traces to a store on a server."""
         for holding in _around():
-            if holding not in self._ends:
-                self._ends[holding] = holding.trace()
+            if holding not in self._traced:
+                holding.trace()
+                self._traced[holding] = None
 
     def end(self, *, abandoned: bool = False) -> None:
-        while self._ends:
-            self._ends.popitem()[1](abandoned)
+        while self._traced:
+            self._traced.popitem()[0].end_trace(abandoned)
 
 
 def _around() -> tuple[Holding, ...]:

@@ -5,7 +5,7 @@ the next holder does. So a write leaves a *trace* of its keys in the store befor
 takes it away once its outcome is known. Whoever gets a key and finds a trace outwaits that write.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from cloudsync.foundation.pacing import LATE_LANDING
 from cloudsync.foundation.progress import now
@@ -31,14 +31,18 @@ class Traces:
     def __init__(self) -> None:
         self._landing_until: dict[int, float] = {}
 
-    def add(self, locks: Iterable[Lock]) -> None:
+    def add(self, ids: Collection[int]) -> None:
         """A write is about to be sent under these. Each call is matched by one of `remove`."""
 
-    def remove(self, locks: Iterable[Lock]) -> None: ...
+    def remove(self, ids: Collection[int]) -> None: ...
 
-    def abandon(self, locks: Iterable[Lock]) -> None:
+    def abandon(self, ids: Collection[int]) -> None:
         """The process lives on, but nobody in it will learn what became of the write."""
-        self._expect_landing(trace_ids(locks), LATE_LANDING)
+        self._expect_landing(ids, LATE_LANDING)
+
+    def may_obstruct(self) -> bool:
+        """If not, there are no `obstacles`. Every hold asks, so this is cheap."""
+        return bool(self._landing_until)
 
     def obstacles(self, locks: Iterable[Lock]) -> Iterator[tuple[float, Lock]]:
         """For keys that are in hand: until when an earlier holder's write may land under each."""

@@ -3,16 +3,15 @@
 import logging
 import secrets
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import asyncpg
 
 from cloudsync.foundation.pacing import LATE_LANDING
-from cloudsync.locks.keys import Lock
 from cloudsync.locks.postgresql.server import Connection
-from cloudsync.locks.traces import STALE_AFTER, Traces, rivals_of, trace_ids
+from cloudsync.locks.traces import STALE_AFTER, Traces, rivals_of
 
 _log = logging.getLogger("cloudsync")
 
@@ -94,20 +93,20 @@ class PostgresTraces(Traces):
         else:
             self._statements = store, find
 
-    def add(self, locks: Iterable[Lock]) -> None:
-        self._counts.update(ids := trace_ids(locks))
+    def add(self, ids: Collection[int]) -> None:
+        self._counts.update(ids)
         self._changed.update(ids)
 
-    def remove(self, locks: Iterable[Lock]) -> None:
-        for id in trace_ids(locks):
+    def remove(self, ids: Collection[int]) -> None:
+        for id in ids:
             self._counts[id] -= 1
             if not self._counts[id]:
                 del self._counts[id]
                 self._changed.add(id)
 
-    def abandon(self, locks: Iterable[Lock]) -> None:
-        super().abandon(locks := list(locks))
-        self._abandoned.update(trace_ids(locks))
+    def abandon(self, ids: Collection[int]) -> None:
+        super().abandon(ids)
+        self._abandoned.update(ids)
 
     @property
     def are_stored(self) -> bool:
