@@ -240,6 +240,20 @@ class VSphere(Operator):
 
         If it starts a task, wait for that, and return the task's result.
 
+        `ConcurrentAccess` is raised at once, since only you can make a new spec. The pyvmomi
+        objects that come back are only references, to pass to `read` or `call`. A REST path is
+        under `/api/` or `/rest/`, and a write under a VM's, host's or pool's path takes that one's
+        lock.
+
+        Some methods have a `timeout` of their own:
+
+        - `call(host, "EnterMaintenanceMode_Task", timeout=600)` gives it to the method, which
+          requires one. The call has the default deadline.
+        - `call(host, "EnterMaintenanceMode_Task", {"timeout": 600}, timeout="1h")` gives the method
+          600, and the call an hour.
+        - `call(vsan, "RemoveDisk_Task", disk=disks, timeout=600)` sets the call's deadline, since
+          that method's own is optional.
+
         Args:
             target: a spec, a result, a pyvmomi object, an inventory path, or a service such as
                 `"eventManager"`. For the REST API, a path such as `"/api/vcenter/vm"`.

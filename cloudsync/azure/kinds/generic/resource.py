@@ -133,6 +133,18 @@ class GenericResource(AzureSpec):
     after a failure. The plan lists it in the `takes_along` of what it would refuse. After a crash
     or a cancellation, it is missing until the next `apply`. A lock that was added with
     `protect=True`, or that is not the stack's, is never lifted.
+
+    **What is refused.** In a `body`, `model` or `extra`, `None` leaves a field alone. It is refused
+    for an id (`subnet.id` of a spec is `None`), and in a list without names. Microsoft's models
+    refuse `Exactly` or `From` in place of a whole list of models, so put that list in `extra`. An
+    `extra` that speaks of a field that is also given raises `InvalidSpec`.
+
+    **What Azure does not keep.** Azure leaves out or rewrites some value in a quarter of real
+    bodies. Another spelling of a region, an id, an enum, a number or a time is no difference.
+    Whatever else differs after an accepted write is in the result's `not_kept`, and later diffs
+    show it as not compared. It is written again only when your value or Azure's answer changes. The
+    record remembers that. Outside a stack, a type without tags has no record, so each new client
+    writes such a value once, since it could be a real change.
     """
 
     _noun = "generic resource"
@@ -155,7 +167,11 @@ class GenericResource(AzureSpec):
     api_version: Annotated[ApiVersion, At(per_call=True, for_reads=True)] = ""
     """One that its provider serves, such as `"2023-08-01"`. By default its `model`'s."""
     write_only: Annotated[Values[Name] | None, At(per_call=True)] = None
-    """Dotted paths in its JSON that Azure never returns. They are secret, and never compared."""
+    """Dotted paths in its JSON that Azure never returns. Like a `SecretStr`, each value is kept
+    secret, is compared with the record, and is written when it is new or has no record yet. For a
+    type that keeps no tags only a stack has a record, so a plain `ensure` sends the value each
+    time.
+    """
     body: Annotated[Document | None, At("")] = Field(default=None, repr=False)
     """The JSON of a PUT. With `id`, a create needs a `location` in it if the type has one."""
     model: Annotated[Model | None, At("")] = Field(default=None, repr=False)

@@ -135,6 +135,11 @@ class VirtualMachine(EntitySpec):
     **Listing.** `list` leaves templates out unless `is_template` is `True` or `None`. `folder`
     matches at any depth. With `details=True` it also reads each VM's `template` or other origin,
     `extra_config`, vApp properties, custom attributes, storage policies, tags, groups and modules.
+
+    **Extra.** `_typeName` chooses a subtype. Under `deviceChange`, each
+    `{"device": {"_typeName": "VirtualSerialPort", ...}}` stands for the VM's next device of that
+    type, which is added if need be. Such a device stays when it leaves the code. What vCenter never
+    shows again, such as `crypto`, is refused, so send it with `call`.
     """
 
     _noun = "VM"
