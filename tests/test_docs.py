@@ -116,7 +116,7 @@ def links_in(page):
     return re.findall(r"\]\(([^)#]+)#?([^)]*)\)", (ROOT / page).read_text("utf-8"))
 
 
-@pytest.mark.parametrize("page", ["README.md"])
+@pytest.mark.parametrize("page", ["README.md", "CHANGELOG.md"])
 def test_links_from_outside_the_site_lead_somewhere(page):
     for path, anchor in links_in(page):
         assert (ROOT / path).exists(), path
