@@ -65,7 +65,7 @@ class VSphereSession(Session):
         rounds = VSphereRounds(self)
         self.wire = Wire(self, settings.username, settings.password)
         self.rest = Rest(self, self.wire, rounds, settings.username, settings.password)
-        self.tagging = Tagging(self.rest, rounds)
+        self.tagging = Tagging(self.wire, self.rest, rounds)
         self.libraries = Libraries(self.rest)
         self.reader = Reader(self.wire, rounds)
         self.inventory = Inventory(self.wire, rounds, self.reader, settings.datacenter)

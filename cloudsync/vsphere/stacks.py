@@ -2,9 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-from cloudsync.adapter.engine import Address, Key, Operation, StackSupport, Unique
+from cloudsync.adapter.engine import Address, Key, Operation, StackSupport, Unique, all_of
 from cloudsync.adapter.specs import Spec, kind_of, kinds_under, references_in
 from cloudsync.vsphere.kinds import guests
 from cloudsync.vsphere.kinds.base import VSphereSpec
@@ -203,10 +204,11 @@ class VSphereStacks(StackSupport[VSphereSession]):
         self, session: VSphereSession, op: Operation, stack: str
     ) -> Sequence[tuple[Spec, int]]:
         marked: list[Any] = [kind.spec for kind in kinds_under(VSphereSpec) if kind.marked]
+        found = await all_of(partial(spec._marked_by, session, op, stack) for spec in marked)
         return [
             (spec(id=id), spec._layer + height)
-            for spec in marked
-            for id, height in (await spec._marked_by(session, op, stack)).items()
+            for spec, heights in zip(marked, found, strict=True)
+            for id, height in heights.items()
         ]
 
     def _needed_by(self, vm: VirtualMachine) -> Iterator[Key]:

@@ -5,8 +5,9 @@ import threading
 
 import pytest
 
-from cloudsync import OperationFailed
+from cloudsync import OperationFailed, Stack
 from cloudsync.vsphere import IpSettings, LinuxCustomization, VirtualMachine, VmGroup
+from cloudsync.vsphere.wire import inventory
 from integration.vsphere.support import until_explained
 from tests.support import apart
 
@@ -120,3 +121,29 @@ async def test_an_old_vcenter_tells_of_a_customizations_end_by_an_event(vcsim, s
             await vcsim.fail_customization("web")
             with pytest.raises(OperationFailed, match="CustomizationLinuxIdentityFailed"):
                 await ensure
+
+
+async def test_names_among_many_vms_follow_what_others_do(vcsim, monkeypatch):
+    monkeypatch.setattr(inventory, "_MANY", 3)
+    await vcsim.add_vms(5)
+    async with vcsim.client() as vsphere, vcsim.client(runtime=apart()) as stranger:
+
+        async def is_found(name):
+            return not (await vsphere.diff(VirtualMachine(name="new", template=name))).refusal
+
+        assert await is_found("stock-0")
+        await stranger.call(VirtualMachine(name="stock-0"), "Rename_Task", newName="gold")
+        await stranger.delete(VirtualMachine(name="stock-1"), adopt=True)
+        await stranger.ensure(VirtualMachine(name="late", template="/dc/vm/ubuntu", power="off"))
+        names = "stock-0", "stock-1", "gold", "late"
+        assert [await is_found(name) for name in names] == [False, False, True, True]
+        stack, theirs = Stack("demo"), Stack("demo")
+        stack.add(vsphere, VirtualMachine(name="gold"))
+        assert not await stack.plan()
+        # No claim: this vcsim tells no collector of a change to an existing VM's extraConfig.
+        theirs.add(stranger, VirtualMachine(name="extra", template="/dc/vm/ubuntu", power="off"))
+        await theirs.apply()
+        assert "VM extra" in str(await stack.plan())
+        await vcsim.requests()
+        await is_found("gold")
+        assert (await vcsim.requests())["WaitForUpdatesEx"]

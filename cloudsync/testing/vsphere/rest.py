@@ -26,6 +26,7 @@ class RestApi:
         self.deployments = deploying.Deployments(cluster.world, self.libraries)
         self.without_session = 401, "unauthenticated"
         """Some vCenters answer 403 "unauthorized" instead (terraform-provider-vsphere#239)."""
+        self.lists_tags = False
 
     def decode(self, incoming: Incoming) -> Call:
         try:
@@ -47,6 +48,9 @@ class RestApi:
             if (incoming.method, incoming.path) == ("POST", _SESSION):
                 return self._log_in(incoming.headers.get("Authorization", ""))
             session = self._sessions.resume(key, "rest")
+            is_a_list = incoming.method == "GET" and incoming.path in tags.LISTS
+            if is_a_list and self.lists_tags and session.key:
+                return self.tags.page(incoming.path, incoming.query)
             if incoming.path.startswith(automation.PREFIX):
                 refusal = automation.error(*self.without_session)
                 return (

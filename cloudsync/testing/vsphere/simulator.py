@@ -65,6 +65,7 @@ class VSphereSimulator(Simulator):
         session_timeout: Seconds after which an idle session ends.
         page_size: The most objects in one page of properties or one set of updates.
         api_version: The newest that it offers: "8.0.3.0", "8.0.0.0", "7.0.3.0", "6.7" or "6.5".
+            Or "9.0.0.0", of which it models only the lists of whole tags and categories.
         standalone: Be one ESXi host, `esxi`, with only the datastore and `VM Network`.
     """
 
@@ -91,12 +92,15 @@ class VSphereSimulator(Simulator):
         self.password = "simulated-password"
         """That login's password."""
         self._world = World(seed=seed, time_scale=time_scale, schedule=self._schedule)
-        self._vcenter = VCenter(self._world, self.username, standalone=standalone)
+        self._vcenter = VCenter(
+            self._world, self.username, standalone=standalone, api_version=api_version
+        )
         self._is_standalone = standalone
         self._sessions = Sessions(
             self._world, self.username, self.password, session_timeout, page_size
         )
         self._rest = RestApi(self._sessions, self._vcenter.cluster)
+        self._rest.lists_tags = api_version.startswith("9.")
         self._policies = storage.PolicyService(self._sessions)
         self._down_until = -math.inf
 

@@ -25,7 +25,7 @@ _PARSER = etree.XMLParser(resolve_entities=False)
 # What pyvmomi sends to read an attribute. It is in no WSDL.
 _FETCH = Object(params=[Object(name="prop", type=str, flags=0)], result=object)
 
-API_VERSIONS = (API_VERSION, "8.0.0.0", "7.0.3.0", "6.7", "6.5")
+API_VERSIONS = ("9.0.0.0", API_VERSION, "8.0.0.0", "7.0.3.0", "6.7", "6.5")
 
 
 def service_versions(newest: str) -> Reply:

@@ -1,5 +1,7 @@
 """The REST API for tags and categories. Paths and bodies are vcsim's and govmomi's."""
 
+import json
+from collections.abc import Mapping
 from typing import Any
 
 from cloudsync.testing.faults import Reply
@@ -7,6 +9,10 @@ from cloudsync.testing.vsphere.json_replies import error, value
 from cloudsync.testing.vsphere.objects import World
 
 PREFIX = "/rest/com/vmware/cis/tagging/"
+LISTS = {
+    "/api/vcenter/tagging/categories": ("category", "category_id"),
+    "/api/vcenter/tagging/tags": ("tag", "tag"),
+}
 
 _Record = dict[str, Any]
 
@@ -47,6 +53,17 @@ class Tags:
                 self._delete(kind, id)
                 return Reply(200)
         return error(404, "not_found")
+
+    def page(self, path: str, query: Mapping[str, str]) -> Reply:
+        """vCenter 9's list of whole records, without its filter. From the API reference."""
+        kind, id_field = LISTS[path]
+        start, records = int(query.get("marker", 0)), list(self._records[kind].values())
+        end, items = start + int(query.get("page_size", 20)), []
+        for record in records[start:end]:
+            info = {key.removesuffix("_id"): each for key, each in record.items() if key != "id"}
+            items.append({id_field: record["id"], "info": info})
+        body = {"items": items, **({"marker": str(end)} if end < len(records) else {})}
+        return Reply(200, json.dumps(body).encode(), {"Content-Type": "application/json"})
 
     def _create(self, kind: str, spec: _Record) -> Reply:
         own = {"category_id"} if kind == "tag" else {"cardinality", "associable_types"}

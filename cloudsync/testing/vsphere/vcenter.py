@@ -18,7 +18,6 @@ from cloudsync.testing.vsphere.inventory import Entity, Folder, SearchIndex
 from cloudsync.testing.vsphere.objects import Managed, World, now, replace, soap
 from cloudsync.testing.vsphere.ovf import OvfManager
 from cloudsync.testing.vsphere.relocation import ProvisioningChecker
-from cloudsync.testing.vsphere.soap import API_VERSION
 from cloudsync.testing.vsphere.storage import StoragePod, StorageResourceManager
 from cloudsync.testing.vsphere.switches import Switch
 from cloudsync.testing.vsphere.tasks import TaskManager
@@ -28,7 +27,7 @@ _ZONES = {"zone-a": ["esx-a1", "esx-a2"], "zone-b": ["esx-b1", "esx-b2"]}
 
 
 class VCenter(Managed):
-    def __init__(self, world: World, username: str, *, standalone: bool) -> None:
+    def __init__(self, world: World, username: str, *, api_version: str, standalone: bool) -> None:
         self._is_standalone = standalone
         self.guest_operations = GuestOperations(world)
         self.root = Folder(world, "Datacenters", [vim.Folder, vim.Datacenter])
@@ -53,12 +52,12 @@ class VCenter(Managed):
                 name="VMware vCenter Server",
                 fullName="VMware vCenter Server (simulated by cloudsync)",
                 vendor="VMware, Inc.",
-                version=API_VERSION.rpartition(".")[0],
+                version=".".join([*api_version.split("."), "0"][:3]),
                 build="0",
                 osType="linux-x64",
                 productLineId="vpx",
                 apiType="VirtualCenter",
-                apiVersion=API_VERSION,
+                apiVersion=api_version,
                 instanceUuid=world.new_uuid(),
             ),
         )

@@ -133,9 +133,22 @@ class EntitySpec(VSphereSpec):
         cls, session: VSphereSession, op: Operation, within: Ref | None = None
     ) -> AsyncIterator[Properties]:
         """By default in all of vCenter. What may not be read shows no mark, and fails no search."""
-        query = Query({cls._type: ("name", cls._parent_path, *cls._mark_paths)})
         root = within or (await session.wire.content(op)).rootFolder
-        refs = await session.inventory.every(op, cls._type, root)
+        if cls._type is vim.VirtualMachine:  # Too many, with too much each, to hold all at once.
+            refs = await session.inventory.every(op, cls._type, root)
+            async for own in cls._each(session, op, refs):
+                yield own
+        else:
+            paths = "name", cls._parent_path, *cls._mark_paths
+            for own in (await session.inventory.marks(op, cls._type, root, paths)).values():
+                if "name" in own:
+                    yield own
+
+    @classmethod
+    async def _each(
+        cls, session: VSphereSession, op: Operation, refs: Sequence[Ref]
+    ) -> AsyncIterator[Properties]:
+        query = Query({cls._type: ("name", cls._parent_path, *cls._mark_paths)})
         for start in range(0, len(refs), PAGE):
             read = partial(retrieve_existing, session.wire, op, refs[start : start + PAGE], query)
             for own in (await retrying(op, read)).values():

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
@@ -25,7 +25,9 @@ from cloudsync.adapter.specs import NameFilter
 from cloudsync.adapter.wire import listing
 from cloudsync.vsphere.wire import properties
 from cloudsync.vsphere.wire.codec import Ref
-from cloudsync.vsphere.wire.properties import Found, Query, Reader
+from cloudsync.vsphere.wire.mirror import Kept, Mirror
+from cloudsync.vsphere.wire.properties import Found, Properties, Query, Reader
+from cloudsync.vsphere.wire.rounds import map_gently
 from cloudsync.vsphere.wire.soap import Login, Wire
 
 T = TypeVar("T")
@@ -39,6 +41,9 @@ _OF_VCENTER = vim.ClusterComputeResource, vim.DistributedVirtualSwitch, vim.Stor
 # A folder can hold thousands, so for this many names or fewer it is cheaper to ask for each.
 _FEW = 4
 _KEPT_VIEWS = 32
+_MANY = 300
+"""More VMs than this are worth the three requests that a mirror takes to set up."""
+_NAME = {"name": str}
 _MEMBERS = Query({vim.view.ContainerView: ["view"]})
 
 
@@ -79,6 +84,9 @@ class Inventory:
         """How many reads are using each scope's view."""
         self._vm_folders: dict[str, Ref] = {}
         """By datacenter, which keeps one for life."""
+        self._mirrors: dict[str, Mirror] = {}
+        self._has_few_vms: dict[str, bool] = {}
+        """By datacenter or root folder, when they were last counted."""
 
     async def find(
         self, op: Operation, type: Any, what: str, reference: Any, near: Near | None = None
@@ -97,7 +105,7 @@ class Inventory:
                 matches = await self.with_id(op, type, reference)
         else:
             within = near and await self.datacenter_of(op, near)
-            matches = _called(reference, await self.names(op, type, within))
+            matches = _called(reference, await self._to_look_up(op, type, within))
             limited = type is not vim.Datacenter and (within or self._datacenter)
             if reference and limited and not matches:
                 matches = await self.with_id(op, type, reference)
@@ -134,7 +142,7 @@ class Inventory:
     async def with_id(self, op: Operation, type: Any, id: str) -> dict[Ref, str]:
         """The object and its name, in any datacenter. Empty if there is none."""
         root = (await self._wire.content(op)).rootFolder
-        return (await self.names(op, type, root)).by_id.get(id, {})
+        return (await self._to_look_up(op, type, root)).by_id.get(id, {})
 
     async def datacenter_of(self, op: Operation, near: Near) -> Ref | None:
         while near.ref is not None and not isinstance(near.ref, vim.Datacenter):
@@ -167,6 +175,13 @@ class Inventory:
         """As `names`, but in one request however many there are."""
         return self._view(op, "the id", type, within, _MEMBERS, _members)
 
+    def marks(
+        self, op: Operation, type: Any, within: Ref, paths: Sequence[str]
+    ) -> Awaitable[Found]:
+        """These properties of every object of a type. It must be the same ones each time."""
+        query = Query({type: paths}, [(vim.view.ContainerView, "view")])
+        return self._view(op, "the mark", type, within, query, dict)
+
     async def matching(
         self, op: Operation, type: Any, filters: NameFilter, within: Ref | None
     ) -> list[Ref]:
@@ -175,6 +190,60 @@ class Inventory:
             return await self.every(op, type, within)
         names = await self.names(op, type, within)
         return [ref for name, refs in names.items() if filters.admits(name) for ref in refs]
+
+    async def sifted(
+        self, op: Operation, type: Any, asked: str, kept: Kept, admits: Callable[[Properties], bool]
+    ) -> list[Ref]:
+        """Those in all of vCenter that are worth a read. Of a few, that is each one."""
+        root = (await self._wire.content(op)).rootFolder
+        what = f"{asked} of every {type._wsdlName}"
+        if what not in self._mirrors and len(refs := await self.every(op, type, root)) <= _MANY:
+            return refs
+
+        async def attempt(shared: Operation, _: object) -> list[Properties] | None:
+            found = await self._look(shared, what, type, root, kept)
+            return None if found is None else list(found.values())
+
+        if (every := await self._rounds.ask(op, what, None, attempt)) is None:
+            return await self.every(op, type, root)
+        verdicts = await map_gently(admits, every)
+        return [each.ref for each, admitted in zip(every, verdicts, strict=True) if admitted]
+
+    async def _to_look_up(self, op: Operation, type: Any, within: Ref | None) -> Names:
+        """As `names`. vCenter has no search by name that finds templates, and VMs can be many."""
+        if type is not vim.VirtualMachine:
+            return await self.names(op, type, within)
+        if within is None and self._datacenter:
+            within = await self._find_datacenter(op)
+        container = within or (await self._wire.content(op)).rootFolder
+        what = f"the VMs' names in {container._moId}"
+
+        async def attempt(shared: Operation, _: object) -> Names | None:
+            found = await self._look(shared, what, type, container, _NAME)
+            return None if found is None else _by_name(found)
+
+        if (has_few := self._has_few_vms.get(container._moId)) is None:
+            has_few = len(await self.every(op, type, within)) <= _MANY
+        names = None if has_few else await self._rounds.ask(op, what, None, attempt)
+        if names is None:
+            names = await self.names(op, type, within)
+        self._has_few_vms[container._moId] = len(names) <= _MANY and what not in self._mirrors
+        return names
+
+    async def _look(
+        self, op: Operation, what: str, type: Any, container: Ref, kept: Kept
+    ) -> Found | None:
+        """One attempt, in a round of `what`. `None` calls for a plain read."""
+        login, mirror = await self._wire.login(op), self._mirrors.get(what)
+        if mirror is None or mirror.login is not login:
+            mirror = self._mirrors[what] = Mirror(self._wire, login, type, container, kept)
+        found = None
+        try:
+            found = await mirror.look(op)
+        finally:
+            if found is None:
+                del self._mirrors[what]
+        return found
 
     async def _among(self, parent: Ref, op: Operation, wanted: list[str]) -> Names:
         in_folder = isinstance(parent, vim.Folder)

@@ -79,12 +79,14 @@ class Tag(LabelSpec):
 TagReference = Annotated[Tag | TagResult | str, reference(str)]
 
 
-async def find_tag(session: VSphereSession, op: Operation, tag: object) -> Record:
-    """From a spec, or a name that only one category has."""
+async def find_tag(
+    session: VSphereSession, op: Operation, tag: object, attached: Sequence[str] = ()
+) -> Record:
+    """From a spec, or a name that only one category has, or only one of the `attached` tags."""
     if isinstance(tag, Tag):
         found, label = [await tag._find(session, op)], tag._label()
     else:
-        found = [each for each in await session.tagging.every(op, TAG) if each["name"] == tag]
+        found = [*await session.tagging.tags_called(op, str(tag), attached)]
         label = f"tag {tag!r}"
     if len(found) > 1:
         raise InvalidSpec(f"{len(found)} categories have a {label}: give Tag(category=, name=)")
@@ -127,10 +129,17 @@ class VmTags:
         self._exclusive: set[str] = set()
         """The wanted tags' categories that allow a VM only one."""
 
-    async def resolve(self) -> dict[str, Record]:
+    async def resolve(
+        self, vm: Ref | None = None, attached: Sequence[str] = ()
+    ) -> dict[str, Record]:
+        """Names are first looked for among the tags of `vm`, or those `attached` to it."""
         if self._wanted is None:
             references = self._references if isinstance(self._references, tuple) else ()
-            tags = [await find_tag(self._session, self._op, each) for each in references]
+            if not all(getattr(each, "id", None) for each in references):
+                tagging = self._session.tagging
+                attached = await tagging.attached(self._op, vm) if vm else attached
+                await tagging.learn(self._op, attached)
+            tags = [await find_tag(self._session, self._op, each, attached) for each in references]
             wanted = {tag["id"]: tag for tag in tags}
             ids = [tag["category_id"] for tag in wanted.values()]
             for category in await self._session.tagging.each(self._op, CATEGORY, sorted(set(ids))):
@@ -143,8 +152,8 @@ class VmTags:
 
     async def steps(self, vm: Ref, dropped: Collection[str]) -> list[Step]:
         """A tag takes the place of any other of its category, if that allows only one."""
-        wanted = await self.resolve()
         attached = await self._session.tagging.attached(self._op, vm)
+        wanted = await self.resolve(attached=attached)
         missing = [tag for id, tag in wanted.items() if id not in attached]
         any_may_go = missing or self._exactly
         others = [id for id in attached if id not in wanted and (any_may_go or id in dropped)]

@@ -80,7 +80,7 @@ class VmEntries(VmRecorder):
             *_entries(custom_attributes.FIELD, declared_keys(spec.custom_attributes)),
             *(policies.entry(at) for at, it in policies.given_in(spec).items() if it is not REMOVE),
             *_entries("pool", [self._pool._moId] if self._pool else ()),
-            *_entries("tags", await self._tags.resolve()),
+            *_entries("tags", await self._tags.resolve(vm and vm.ref)),
             *_entries("vm_group", filter(None, [group_name(group)])),
             *_entries("cluster_module", [module] if isinstance(module, str) else ()),
         ]

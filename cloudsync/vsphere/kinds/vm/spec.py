@@ -65,6 +65,7 @@ from cloudsync.vsphere.kinds.vm.packages import OvfOptions, options_of
 from cloudsync.vsphere.kinds.vm.placement import FailureDomain
 from cloudsync.vsphere.kinds.vm.resource import Vm
 from cloudsync.vsphere.kinds.vm.result import VirtualMachineResult, describe
+from cloudsync.vsphere.kinds.vm.searching import suspects
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.properties import Properties, Shape
@@ -385,7 +386,7 @@ class VirtualMachine(EntitySpec):
     async def _marked_by(cls, session: VSphereSession, op: Operation, stack: str) -> dict[str, int]:
         """A retired VM goes with its successor, if it has one yet."""
         heights, succeeded = {}, set()
-        async for own in cls._every(session, op):
+        async for own in cls._each(session, op, await suspects(session, op, stack)):
             if marks.is_of_stack((notes := vm_state.Notes(own, own.ref)).owner, stack):
                 heights[own.ref._moId] = LAYERS_PER_LINK * clone_depth(own)
                 succeeded.add(notes.get(vm_state.REPLACES))

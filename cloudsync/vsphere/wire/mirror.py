@@ -1,0 +1,132 @@
+"""A few properties of thousands of objects, which after the first look cost one request.
+
+Each look asks a private collector what has changed since the last. With `maxWaitSeconds=0` vCenter
+works that out there and then (API reference, `WaitOptions`), so the answer is as fresh as a read.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from pyVmomi import vim, vmodl
+from pyVmomi.VmomiSupport import ManagedObject
+
+from cloudsync.adapter.engine import Operation
+from cloudsync.adapter.errors import Failure, Verdict
+from cloudsync.adapter.wire import limits
+from cloudsync.vsphere.wire.codec import Ref
+from cloudsync.vsphere.wire.decoding import Element, value_of
+from cloudsync.vsphere.wire.properties import PAGE, Found, Properties, Query, refuse_if_logged_out
+from cloudsync.vsphere.wire.rounds import map_gently
+from cloudsync.vsphere.wire.soap import Login, Wire
+
+_Collector = vmodl.query.PropertyCollector
+_ONE_LOOK = _Collector.WaitOptions(maxWaitSeconds=0, maxObjectUpdates=PAGE)
+
+Kept = Mapping[str, Callable[[Any], Any]]
+"""For each path, what to keep of its value."""
+
+
+class _OutOfStep(Exception):
+    """The collector said something after which the mirror cannot be trusted."""
+
+
+class Mirror:
+    """Of the objects of one type in one container, for one login. One look at a time."""
+
+    def __init__(self, wire: Wire, login: Login, type: Any, container: Ref, kept: Kept) -> None:
+        self.login = login
+        self._wire = wire
+        self._type = type
+        self._container = container
+        self._kept = kept
+        self._collector: Ref = None
+        self._view: Ref = None
+        self._version = ""
+        self._found: Found = {}
+
+    async def look(self, op: Operation) -> Found | None:
+        """One attempt. After a failure or `None` it is of no more use, and has cleaned up.
+
+        An object's `fault` says that some of it could not be read.
+        """
+        try:
+            if not self._collector:
+                await self._create(op)
+            await self._catch_up(op)
+        except (Failure, _OutOfStep) as trouble:
+            await self._destroy(op)
+            is_final = (Verdict.FATAL, Verdict.ABSENT)
+            if isinstance(trouble, Failure) and trouble.verdict not in is_final:
+                raise
+            return None
+        return self._found
+
+    async def _create(self, op: Operation) -> None:
+        content = self.login.content
+        self._collector = await self._call(op, "CreatePropertyCollector", content.propertyCollector)
+        scope = {"container": self._container, "type": [self._type], "recursive": True}
+        self._view = await self._call(op, "CreateContainerView", content.viewManager, **scope)
+        query = Query({self._type: list(self._kept)}, [(vim.view.ContainerView, "view")])
+        spec = query.filter_spec(self.login.codec, [self._view], skip=True)
+        await self._call(op, "CreateFilter", self._collector, spec=spec, partialUpdates=False)
+
+    async def _destroy(self, op: Operation) -> None:
+        with suppress(Failure):  # They die with the session in any case.
+            if self._collector:
+                await self._call(op, "DestroyPropertyCollector", self._collector)
+            if self._view:
+                await self._call(op, "DestroyView", self._view)
+
+    async def _catch_up(self, op: Operation) -> None:
+        for _ in range(limits.PAGES):
+            arguments = {"version": self._version, "options": _ONE_LOOK}
+            has_more = await self._wire.send(
+                op,
+                "WaitForUpdatesEx",
+                self._collector,
+                arguments,
+                read=self._apply,
+                login=self.login,
+            )
+            if not self._version:  # A first reply with nothing in it must not pass for none.
+                raise _OutOfStep
+            if not has_more:
+                return
+        raise limits.too_many_pages()
+
+    async def _apply(self, response: Element) -> bool:
+        """Returns whether more is to come."""
+        if response.find("*/{*}filterSet/{*}missingSet") is not None:  # The view is lost.
+            raise _OutOfStep
+        await map_gently(self._update, response.iterfind("*/{*}filterSet/{*}objectSet"))
+        self._version = response.findtext("*/{*}version") or self._version
+        return response.findtext("*/{*}truncated") in ("true", "1")
+
+    def _update(self, update: Element) -> None:
+        (obj,) = update.iterfind("{*}obj")
+        ref, kind = value_of(obj, ManagedObject), update.findtext("{*}kind")
+        if kind == "leave":
+            self._found.pop(ref._moId, None)
+            return
+        if kind == "enter":
+            self._found[ref._moId] = Properties(ref)
+        if (own := self._found.get(ref._moId)) is None:
+            raise _OutOfStep
+        for change in update.iterfind("{*}changeSet"):
+            path, value = change.findtext("{*}name") or "", change.find("{*}val")
+            if path not in self._kept:  # A part of a property, which we did not ask for.
+                raise _OutOfStep
+            own.pop(path, None)
+            if value is not None and (kept := self._kept[path](value_of(value, object))):
+                own[path] = kept
+        missing = [
+            value_of(each, _Collector.MissingProperty) for each in update.iterfind("{*}missingSet")
+        ]
+        refuse_if_logged_out(missing)
+        for each in missing:
+            own.pop(each.path, None)
+            own.fault = each.fault
+
+    async def _call(self, op: Operation, method: str, this: Ref, **arguments: Any) -> Any:
+        return await self._wire.send(op, method, this, arguments, login=self.login)
