@@ -1,10 +1,13 @@
 """Clone VMs and power them on: a cloudsync script beside Ansible, on one simulator, in real time.
 
-    python -m benchmarks.ansible [--vms 20] [--runs 3] [--time-scale 1] [--venv .build/ansible]
+    python -m benchmarks.ansible [--vms 20] [--runs 3] [--time-scale 0] [--venv .build/ansible]
 
 They take turns, with the files in peers/. Each finds the same inventory, since the VMs are deleted
 between turns. Ansible has pipelining, no facts, and a fork for each VM. CPU is a whole command's,
 from its start to its exit, with all its child processes. The server counts the requests.
+
+Its tasks end at once, as on VMware's simulator. With `--time-scale 1` they take as long as on a
+vCenter, so both tools also pay for waiting, and a run takes nine minutes.
 """
 
 import argparse
@@ -145,6 +148,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--vms", type=int, default=20)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--time-scale", type=float, default=1, help="of the server's tasks")
+    parser.add_argument("--time-scale", type=float, default=0, help="of the server's tasks")
     parser.add_argument("--venv", type=Path, default=VENV, help="where Ansible is installed")
     asyncio.run(main(parser.parse_args()))
