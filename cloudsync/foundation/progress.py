@@ -88,14 +88,18 @@ class LiveWait:
             owner.emit(WaitEnded, kind=self.kind, what=self._announced, seconds=seconds)
 
 
+class Labelled(Protocol):
+    def labels(self) -> Iterable[str]:
+        """What to call each of a hold's locks."""
+
+
 class Progress:
     """What an activity holds and waits for."""
 
     def __init__(self, name: str, listener: Callable[[Event], None] | None = None) -> None:
         self.id = next_id()
         self.name = name
-        self.holds: dict[object, list[str]] = {}
-        """The labels of its locks, by the hold that has them."""
+        self.holds: dict[Labelled, None] = {}
         self.inside: dict[object, Progress] = {}
         """Those who hold or want locks within this one's hold, by their claims."""
         self._loop = asyncio.get_running_loop()
@@ -149,7 +153,7 @@ class Progress:
             name=self.name,
             seconds=moment - self.started,
             waits=waits,
-            holds=() if depth else tuple(itertools.chain(*self.holds.values())),
+            holds=() if depth else tuple(x for hold in self.holds for x in hold.labels()),
             abandoned=self.abandoned,
             inside=snapshots(self.inside.values(), depth) if depth and not waits else (),
         )

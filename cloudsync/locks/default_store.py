@@ -56,6 +56,7 @@ class DefaultStore(LockFiles):
         self._folders: dict[Path, tuple[LockFile, FileNotes]] = {}
         self._shards: dict[int, tuple[LockFile, ...]] = {}
         self._checked_until: dict[int, float] = {}
+        self._last_spots: dict[int, Spot] = {}
         self._bells = Bells(self._poll)
         self._asked = False
         self._questions: set[tuple[LockFile, int]] = set()
@@ -80,8 +81,12 @@ class DefaultStore(LockFiles):
         return list(self._folders)
 
     def spot_for(self, digest: int) -> Spot:
-        byte = digest >> 20 << 23
-        return Spot(self._files_of(digest % _SHARDS), byte, byte + SPACING)
+        files, byte = self._files_of(shard := digest % _SHARDS), digest >> 20 << 23
+        # Most calls share a key, such as their group's, and one object will do for all of them.
+        spot = self._last_spots.get(shard)
+        if not (spot and spot.byte == byte and spot.files is files):
+            spot = self._last_spots[shard] = Spot(files, byte, byte + SPACING)
+        return spot
 
     def may_pass(self, spot: Spot) -> bool:
         # Most who wait have our first folder too. The others show at our next look, by asking.
@@ -97,7 +102,7 @@ class DefaultStore(LockFiles):
             # A busy store checks only now and then. Each write checks for itself in any case.
             if (moment := now()) < self._checked_until.get(shard, moment):
                 return files
-            if all(file.current for file in files):
+            if LockFile.all_current(files):
                 self._checked_until[shard] = moment + _CHECK_EVERY
                 return files
         if files or not all(file.current for file, _ in self._folders.values()):

@@ -102,13 +102,20 @@ class FileLease:
         self._taken: dict[Lock, Spot] = {}
 
     def take_at_once(self, locks: Collection[Lock]) -> bool:
-        for lock in locks:  # noqa: SIM110 (every write comes through here)
-            if not self._try_take(lock):
-                return False
+        store = self._store
+        for lock in locks:
+            if lock in self._taken or (lock.is_former and not store.keeps_former_keys):
+                continue
+            spot = store.spot_for(lock.key.digest)
+            try:
+                if not (store.may_pass(spot) and self._try_lock(lock, spot)):
+                    return False
+            except OSError as error:
+                raise _cannot_lock(spot.files[0].path, error) from error
         return True
 
     async def try_take(self, lock: Lock) -> bool:
-        return self._try_take(lock)
+        return self.take_at_once((lock,))
 
     async def take(self, lock: Lock) -> None:
         store, digest = self._store, lock.key.digest
@@ -164,16 +171,6 @@ class FileLease:
         for spot in self._taken.values():
             if file := self._store.first_gone(spot.files):
                 raise LockLost(f"the lock file {file.path} was deleted or replaced while held")
-
-    def _try_take(self, lock: Lock) -> bool:
-        store = self._store
-        if lock in self._taken or (lock.is_former and not store.keeps_former_keys):
-            return True
-        spot = store.spot_for(lock.key.digest)
-        try:
-            return store.may_pass(spot) and self._try_lock(lock, spot)
-        except OSError as error:
-            raise _cannot_lock(spot.files[0].path, error) from error
 
     def _try_lock(self, lock: Lock, spot: Spot) -> bool:
         if taken := _lock_all(spot.files, spot.byte, exclusive=lock.exclusive):

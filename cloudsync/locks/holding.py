@@ -121,7 +121,7 @@ class Holding:
 
     def _now_held(self) -> None:
         self._held = True
-        self._progress.holds[self] = list(dict.fromkeys(x.label for x in self._locks.values()))
+        self._progress.holds[self] = None
         _enclosing.set((*_still_binding(), self))
         if self._lease:
             self._lease.announce()
@@ -207,6 +207,9 @@ class Holding:
             self._claim.grant = asyncio.get_running_loop().create_future()
             with LiveWait(self._progress, "lock", self, now()):
                 await self._claim.grant
+
+    def labels(self) -> Iterable[str]:
+        return dict.fromkeys(lock.label for lock in self._locks.values())
 
     def awaited(self) -> str:
         key, _ = self._claim.parked_at or self._claim.wants[0]

@@ -60,12 +60,7 @@ class LockFile:
     @property
     def current(self) -> bool:
         """False once the file was deleted, replaced or moved: newcomers then lock another one."""
-        try:
-            status = os.stat(self._name)
-            self._moved = (status.st_dev, status.st_ino) != self._identity[1:]
-        except OSError:
-            self._moved = True
-        return not self._moved
+        return self.all_current((self,))
 
     def try_lock(self, byte: int, *, exclusive: bool) -> bool:
         return self.lock_all((self,), byte, exclusive)
@@ -73,7 +68,20 @@ class LockFile:
     def unlock(self, byte: int) -> None:
         self.unlock_all((self,), byte)
 
-    # Every write comes through the next three, where a call for each file would cost too much.
+    # Every write comes through the next four, where a call for each file would cost too much.
+
+    @staticmethod
+    def all_current(files: Sequence["LockFile"]) -> bool:
+        for file in files:
+            _, device, inode = file._identity
+            try:
+                status = os.stat(file._name)
+                file._moved = status.st_ino != inode or status.st_dev != device
+            except OSError:
+                file._moved = True
+            if file._moved:
+                return False
+        return True
 
     @staticmethod
     def lock_all(files: Sequence["LockFile"], byte: int, exclusive: bool) -> bool:

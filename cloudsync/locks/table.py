@@ -65,7 +65,7 @@ class Claim:
         self.parked_at: Want | None = None
         self.lapse: asyncio.TimerHandle | None = None  # Set while it reserves its keys.
         self.excused_by: frozenset[int] = _NOBODY
-        self.waiting_inside: dict[Claim, None] = {}
+        self.waiting_inside: dict[Claim, None] | None = None  # Most never have any.
 
     @property
     def patience(self) -> float:
@@ -188,10 +188,11 @@ class LockTable:
         if want:
             bisect.insort(self._queues.setdefault(want, []), claim, key=_by_arrival)
         for outer in claim.outer:
+            inside = outer.waiting_inside = outer.waiting_inside or {}
             if want:
-                outer.waiting_inside[claim] = None
+                inside[claim] = None
             else:
-                del outer.waiting_inside[claim]
+                del inside[claim]
         self._excuse_soon()
 
     def _reserve(self, claim: Claim) -> None:
@@ -254,7 +255,7 @@ class LockTable:
         chain, seen = [reserver], {reserver}
         for claim in chain:
             for want in claim.wants:
-                inside = (holder.waiting_inside for holder in self._holders.against(want))
+                inside = (holder.waiting_inside or () for holder in self._holders.against(want))
                 for other in itertools.chain(self._reserved_against(claim, want), *inside):
                     if other not in seen:
                         seen.add(other)
