@@ -12,16 +12,14 @@ from cloudsync.engine.operation import Operation
 from cloudsync.engine.session import Session
 from cloudsync.foundation.errors import AlreadyExists, InvalidSpec, NotFound, OperationFailed
 from cloudsync.foundation.tasks import all_of
-from cloudsync.specs.base import Part, Spec, kind_of, label_of, spec_of, stands_alone
+from cloudsync.specs.base import Spec, kind_of, label_of, spec_of
 from cloudsync.specs.describing import describe
-from cloudsync.specs.exports import Export, ExportItem
-from cloudsync.specs.kinds import reference_fields
+from cloudsync.specs.exports import Export, ExportItem, relinked
 from cloudsync.specs.references import references_in
 from cloudsync.specs.results import Result
 
 S = TypeVar("S", bound=Session)
 T = TypeVar("T")
-P = TypeVar("P", bound=Part)
 
 
 class Exporter(Generic[S]):
@@ -132,7 +130,7 @@ class Exporter(Generic[S]):
                 return self.items[key].spec
             return reference if key in self.items else self.spelling(kind, reference)
 
-        item = replace(self.items[own], spec=_relinked(self.items[own].spec, link))
+        item = replace(self.items[own], spec=relinked(self.items[own].spec, link))
         try:
             problem = await self._problem(item.spec, adopt=False)
         except AlreadyExists:
@@ -181,18 +179,3 @@ def _separable(spec: Spec, bare: Spec, given: list[str]) -> Iterator[list[str]]:
     except InvalidSpec:
         return
     yield from filter(None, [others])
-
-
-def _relinked(part: P, link: Callable[[type[Spec], Any], Any]) -> P:
-    """A copy with what `link` gives for each reference, also in its parts."""
-
-    def visit(value: Any, to: type[Spec] | None) -> Any:
-        if isinstance(value, tuple):
-            return tuple(visit(each, to) for each in value)
-        if isinstance(value, Part) and not (isinstance(value, Spec) and stands_alone(value)):
-            return _relinked(value, link)
-        to = to or (type(value) if isinstance(value, Spec) else None)
-        return link(to, value) if to else value
-
-    targets = reference_fields(type(part))
-    return part.model_copy(update={n: visit(v, targets.get(n)) for n, v in part if v is not None})

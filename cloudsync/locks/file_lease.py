@@ -28,6 +28,8 @@ class Spot:
     files: tuple[LockFile, ...]
     byte: int
     turnstile: int
+    sharers: int = 0
+    """The leases that share the key through this object, which the files count as one."""
 
     def turnstile_is_free(self) -> bool:
         return all(file.is_free(self.turnstile) for file in self.files)
@@ -146,7 +148,11 @@ class FileLease:
         for lock in tuple(self._taken):
             if lock.key not in keys:
                 spot = self._taken.pop(lock)
-                LockFile.unlock_all(spot.files, spot.byte)
+                if spot.sharers > 1:
+                    spot.sharers -= 1
+                else:
+                    spot.sharers = 0
+                    LockFile.unlock_all(spot.files, spot.byte)
         if not self._taken:
             self._store.leases.pop(self, None)
             if not self._store.leases:
@@ -173,10 +179,13 @@ class FileLease:
                 raise LockLost(f"the lock file {file.path} was deleted or replaced while held")
 
     def _try_lock(self, lock: Lock, spot: Spot) -> bool:
-        if taken := _lock_all(spot.files, spot.byte, exclusive=lock.exclusive):
-            self._taken[lock] = spot
-            self._store.leases[self] = None
-        return taken
+        joins = spot.sharers and not lock.exclusive
+        if not (joins or _lock_all(spot.files, spot.byte, exclusive=lock.exclusive)):
+            return False
+        spot.sharers += not lock.exclusive
+        self._taken[lock] = spot
+        self._store.leases[self] = None
+        return True
 
 
 def _lock_all(files: Sequence[LockFile], byte: int, *, exclusive: bool) -> bool:

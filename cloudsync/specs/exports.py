@@ -1,9 +1,17 @@
 """What a client's `export` returns."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
 
-from cloudsync.specs.base import Spec
+from cloudsync.foundation.errors import InvalidSpec, NotFound
+from cloudsync.specs.base import Part, Spec, label_of, stands_alone
+from cloudsync.specs.kinds import reference_fields
+from cloudsync.specs.merging import Exactly
 from cloudsync.specs.stand_ins import Naming
+
+K = TypeVar("K", bound=Spec)
+P = TypeVar("P", bound=Part)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,8 +20,8 @@ class ExportItem:
 
     name: str
     """Its name in the cloud."""
-    spec: Spec
-    """Where it refers to another item, it holds that item's very spec."""
+    spec: Any
+    """A spec of any kind. Where it refers to another item, it holds that item's very spec."""
     adopt: bool = False
     """Whether it is a VM that cloudsync did not create, and whose spec needs `adopt=True`."""
     secrets: tuple[str, ...] = ()
@@ -47,7 +55,55 @@ class Export:
     left_out: tuple[str, ...] = ()
     """The resources that have no item, each with the reason."""
 
+    def find(self, kind: type[K], name: str) -> K:
+        """The spec of the one item that has this kind and name.
+
+        Raises:
+            NotFound: there is none.
+            InvalidSpec: there are several, as with subnets of two vnets. Pick from `items` then.
+        """
+        of_kind = [item for item in self.items if isinstance(item.spec, kind)]
+        found: list[K] = [item.spec for item in of_kind if item.name == name]
+        if not found:
+            others = ", ".join(repr(item.name) for item in of_kind) or "none"
+            raise NotFound(f"the export has no {kind.__name__} called {name!r}. It has {others}")
+        if len(found) > 1:
+            raise InvalidSpec(f"{name!r} could be {' or '.join(map(label_of, found))}")
+        return found[0]
+
+    def replacing(self, old: K, new: K) -> Self:
+        """A copy that has `new` in place of `old`, also wherever other specs refer to that."""
+        own = next((item.spec for item in self.items if item.spec == old), None)
+        if own is None:
+            raise InvalidSpec(f"this spec of {label_of(old)} is not in the export: use find()")
+        successors: dict[int, Spec] = {}
+
+        def link(_: type[Spec], reference: Any) -> Any:
+            return successors.get(id(self.as_given(reference)), reference)
+
+        for item in self.items:
+            successors[id(item.spec)] = relinked(new if item.spec is own else item.spec, link)
+        items = (replace(item, spec=successors[id(item.spec)]) for item in self.items)
+        return replace(self, items=tuple(items))
+
     @staticmethod
     def as_given(value: object) -> object:
         """A field's value as code would give it: a spec, where the field keeps only its id."""
         return value.spec if isinstance(value, Naming) else value
+
+
+def relinked(part: P, link: Callable[[type[Spec], Any], Any]) -> P:
+    """A copy with what `link` gives for each reference, also in its parts."""
+
+    def visit(value: Any, to: type[Spec] | None) -> Any:
+        if isinstance(value, Exactly):
+            return Exactly(visit(value.value, to))
+        if isinstance(value, tuple):
+            return tuple(visit(each, to) for each in value)
+        if isinstance(value, Part) and not (isinstance(value, Spec) and stands_alone(value)):
+            return relinked(value, link)
+        to = to or (type(value) if isinstance(value, Spec) else None)
+        return link(to, value) if to else value
+
+    targets = reference_fields(type(part))
+    return part.model_copy(update={n: visit(v, targets.get(n)) for n, v in part if v is not None})

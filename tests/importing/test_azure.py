@@ -232,3 +232,32 @@ async def test_a_role_that_may_not_list_locks_is_told_so(arm, azure, group):
     arm.deny("GET", f"{group_id(arm)}/providers/Microsoft.Authorization/locks")
     (note,) = (await azure.export("rg")).left_out
     assert note.startswith("any in Microsoft.Authorization/locks: ")
+
+
+async def test_each_exported_spec_can_be_changed_from_python(arm, azure):
+    await by_hand(arm, azure)
+    export = await azure.export("rg")
+    tagged = [n for n, item in enumerate(export.items) if "tags" in type(item.spec).model_fields]
+    for n in tagged:
+        old = export.items[n].spec
+        export = export.replacing(old, old.model_copy(update={"tags": {"note": f"new {n}"}}))
+    await (stack := stack_of(azure, *(item.spec for item in export.items), claim=True)).apply()
+    assert not await stack.plan()
+    assert len(tagged) > 10
+    for n in tagged:
+        assert (await azure.get(export.items[n].spec)).tags["note"] == f"new {n}"
+
+
+async def test_finding_an_exported_spec_names_what_is_wrong(azure):
+    await azure.ensure(ResourceGroup(name="rg", location="centralus"))
+    for name in "a", "b":
+        network = await azure.ensure(here(VirtualNetwork, name, address_space=["10.0.0.0/16"]))
+        await azure.ensure(Subnet(network=network, name="web", prefix="10.0.0.0/24"))
+    export = await azure.export("rg")
+    assert export.find(VirtualNetwork, "b").name == "b"
+    with pytest.raises(NotFound, match="no VirtualNetwork called 'c'. It has 'a', 'b'"):
+        export.find(VirtualNetwork, "c")
+    with pytest.raises(InvalidSpec, match="rg/a/web or subnet rg/b/web"):
+        export.find(Subnet, "web")
+    with pytest.raises(InvalidSpec, match="rg/a is not in the export"):
+        export.replacing(here(VirtualNetwork, "a"), here(VirtualNetwork, "a"))

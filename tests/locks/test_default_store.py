@@ -11,7 +11,7 @@ import stat
 import subprocess
 import sys
 from asyncio.subprocess import PIPE
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -411,3 +411,14 @@ async def test_a_key_keeps_its_byte_though_its_holder_opens_the_file(own_folders
         path.read_bytes()
         assert b"BlockingIOError" in run().stderr
     assert run().returncode == 0
+
+
+async def test_a_shared_key_is_held_until_its_last_sharer_leaves(own_folders):
+    locks = new_registry()
+    for _ in range(2):  # The second round meets what the first left behind.
+        async with AsyncExitStack() as first, AsyncExitStack() as second:
+            for stack in first, second:
+                await asyncio.create_task(stack.enter_async_context(locks.hold(shared=["a"])))
+            await first.aclose()
+            assert await is_held("a")
+        assert not await is_held("a")
