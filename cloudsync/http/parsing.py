@@ -41,11 +41,15 @@ _TOO_DEEP = etree.XPath(f"boolean({'/*' * (limits.NESTING + 1)})")
 
 def parse_xml(body: bytes) -> etree._Element:
     with _guarded(body):
-        return _shallow(etree.fromstring(body, _PARSER))
+        root = etree.fromstring(body, _PARSER)
+        # All but the innermost element have an end tag.
+        return _shallow(root) if body.count(b"</") >= limits.NESTING else root
 
 
 async def parse_xml_gently(body: bytes) -> etree._Element:
     """As `parse_xml`, letting other tasks run meanwhile."""
+    if len(body) <= _CHUNK:
+        return parse_xml(body)
     parser = _PARSER.copy()
     with _guarded(body):
         for start in range(0, len(body), _CHUNK):

@@ -31,6 +31,7 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
@@ -40,8 +41,10 @@ _TOKEN = 6
 _DIGEST = 10
 _WRITTEN = "~"
 _MANY = 8
+_JSON = json.JSONEncoder(separators=(",", ":"), sort_keys=True)
 
 
+@lru_cache(maxsize=1024)
 def token_of(*words: str) -> str:
     """What stands for a name in a record."""
     return digest_of(list(words))[:_TOKEN]
@@ -54,7 +57,7 @@ def written_token(path: str, digest: str) -> str:
 
 def digest_of(data: object) -> str:
     """What stands for a value in a record. Secrets must have been through a slow hash before."""
-    text = json.dumps(data, separators=(",", ":"), sort_keys=True)
+    text = _JSON.encode(data)
     return base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).decode()[:_DIGEST]
 
 
@@ -142,14 +145,24 @@ class Record:
 
     def within(self, room: int) -> "Record | None":
         """As much of it as fits in that many characters."""
+        if self._length() <= room:
+            return self
         without_guests = replace(self, guests=None, unkept=frozenset())
         least = replace(without_guests, entries=None)
-        for each in (self, replace(self, unkept=frozenset()), without_guests, least):
-            if len(str(each)) <= room:
+        for each in (replace(self, unkept=frozenset()), without_guests, least):
+            if each._length() <= room:
                 return each
         return None
 
     def __str__(self) -> str:
+        body = self._body()
+        return f"{_VERSION};{_checksum(body)};{body}"
+
+    def _length(self) -> int:
+        """Of its text, without working out the checksum."""
+        return len(f"{_VERSION};;{self._body()}") + _TOKEN
+
+    def _body(self) -> str:
         values = "".join(sorted(token + digest for token, digest in self.values.items()))
         sections = [
             ("c" if self.from_create else "v") + values,
@@ -161,15 +174,15 @@ class Record:
             f"u{_joined(self.unkept)}" if self.unkept else "",
             *(() if self.guests is None else ("g", *_groups(self.guests))),
         ]
-        body = ";".join(filter(None, sections))
-        return f"{_VERSION};{token_of(body)};{body}"
+        return ";".join(filter(None, sections))
 
 
+@lru_cache(maxsize=16)  # A call parses it after each read, and a fleet's are alike.
 def parse_record(text: str | None) -> Record | None:
     """`None` if it is missing, cut short, edited, or of a later version."""
     version, _, rest = (text or "").partition(";")
     checksum, _, body = rest.partition(";")
-    if version != _VERSION or checksum != token_of(body):
+    if version != _VERSION or checksum != _checksum(body):
         return None
     sections = [(each[:1], each[1:]) for each in body.split(";")]
     found, guests = dict(sections), dict[Slot, Guest]()
@@ -215,6 +228,11 @@ def _groups(guests: Mapping[Slot, Guest]) -> list[str]:
         else:
             sections.append(f"a{head},{_joined(entries)},{_joined(tokens)}")
     return sorted([*sections, *(f"b{head},{_joined(each)}" for head, each in series.items())])
+
+
+def _checksum(body: str) -> str:
+    """As `token_of`, whose cache is no place for a long text."""
+    return digest_of([body])[:_TOKEN]
 
 
 def _joined(tokens: Iterable[str]) -> str:

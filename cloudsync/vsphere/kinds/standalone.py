@@ -18,7 +18,7 @@ _OF_A_NEW_VM = ("template", "library_item", "customization", "datastore_cluster"
 def beyond_a_host(spec: Any, *, exists: bool) -> str | None:
     if spec._noun != "VM":
         return f"a {spec._noun}" if spec._noun in _KINDS and not exists else None
-    values = {name: unwrap(value)[0] for name, value in vars(spec).items()}
     names = _OF_ANY_VM if exists else (*_OF_A_NEW_VM, *_OF_ANY_VM)
-    given = [f"{name}=" for name in names if values.get(name) and values[name] is not REMOVE]
+    values = {name: unwrap(getattr(spec, name, None))[0] for name in names}
+    given = [f"{name}=" for name, value in values.items() if value and value is not REMOVE]
     return f"a VM with {' and '.join(given)}" if given else None

@@ -258,12 +258,19 @@ def extra_config(own: Mapping[str, Any]) -> dict[str, Any]:
 
 def controllers_by_bus(devices: Sequence[Any] | None) -> dict[str, Any]:
     """Such as `scsi0`."""
+    found = [(bus, device) for device in devices or () if (bus := _bus_of(device.__class__))]
     return {
         f"{bus}{device.busNumber}": device
-        for kind, bus in _BUSES.items()
-        for device in devices or ()
-        if isinstance(device, kind)
+        for wanted in _BUSES.values()
+        for bus, device in found
+        if bus == wanted
     }
+
+
+@cache
+def _bus_of(kind: Any) -> str | None:
+    """`isinstance` is slow on pyvmomi's classes, which have a metaclass."""
+    return next((bus for base, bus in _BUSES.items() if issubclass(kind, base)), None)
 
 
 def system_disk(disks: Mapping[str, Any]) -> str | None:
