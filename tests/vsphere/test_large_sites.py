@@ -140,6 +140,7 @@ async def test_a_create_and_a_plan_cost_no_more_beside_many_vms(site):
     site.add_vms(40)
     stack = stack_of(site.client, web())
     await stack.apply()
+    assert len(sent(site.vcenter, "CreatePropertyCollector")) == 2  # And one is for the tasks.
     assert await site.requests_of(site.client.ensure(web(name="second"))) <= 16
     assert await site.requests_of(stack.plan()) <= 11
 
@@ -151,8 +152,11 @@ async def source_of(site, template):
     return sent(site.vcenter, "CloneVM_Task")[-1].target
 
 
-async def test_a_template_that_is_renamed_remade_or_deleted_is_found_as_it_is_now(site):
+@pytest.mark.parametrize("after_a_plan", [False, True])
+async def test_a_renamed_remade_or_deleted_template_is_found_as_it_is_now(site, after_a_plan):
     first, second, *_ = site.add_vms(6)
+    if after_a_plan:  # Whose search has read the names too.
+        await stack_of(site.client, named("other-5")).plan()
     assert await source_of(site, "other-0") == first.id
     await site.stranger.call(VirtualMachine(id=first.id), "Rename_Task", newName="gold")
     await site.stranger.call(VirtualMachine(id=second.id), "Rename_Task", newName="other-0")

@@ -43,7 +43,8 @@ _FEW = 4
 _KEPT_VIEWS = 32
 _MANY = 300
 """More VMs than this are worth the three requests that a mirror takes to set up."""
-_NAME = {"name": str}
+_NAME: Kept = {"name": str}
+_MARKS = "the mark of every VM"
 _MEMBERS = Query({vim.view.ContainerView: ["view"]})
 
 
@@ -62,6 +63,17 @@ class Names(dict[str, list[Ref]]):
     @cached_property
     def by_id(self) -> dict[str, dict[Ref, str]]:
         return {ref._moId: {ref: name} for name, refs in self.items() for ref in refs}
+
+
+@dataclass
+class _Seen:
+    """One look in a mirror, for all the calls that share it."""
+
+    vms: list[Properties]
+
+    @cached_property
+    def names(self) -> Names:
+        return _by_name({each.ref._moId: each for each in self.vms})
 
 
 @dataclass
@@ -191,23 +203,21 @@ class Inventory:
         names = await self.names(op, type, within)
         return [ref for name, refs in names.items() if filters.admits(name) for ref in refs]
 
-    async def sifted(
-        self, op: Operation, type: Any, asked: str, kept: Kept, admits: Callable[[Properties], bool]
+    async def sifted_vms(
+        self, op: Operation, kept: Kept, admits: Callable[[Properties], bool]
     ) -> list[Ref]:
-        """Those in all of vCenter that are worth a read. Of a few, that is each one."""
+        """Those in all of vCenter that are worth a read. Of a few, that is each one.
+
+        `kept` must be the same each time, and have the name.
+        """
         root = (await self._wire.content(op)).rootFolder
-        what = f"{asked} of every {type._wsdlName}"
-        if what not in self._mirrors and len(refs := await self.every(op, type, root)) <= _MANY:
+        every = partial(self.every, op, vim.VirtualMachine, root)
+        if _MARKS not in self._mirrors and len(refs := await every()) <= _MANY:
             return refs
-
-        async def attempt(shared: Operation, _: object) -> list[Properties] | None:
-            found = await self._look(shared, what, type, root, kept)
-            return None if found is None else list(found.values())
-
-        if (every := await self._rounds.ask(op, what, None, attempt)) is None:
-            return await self.every(op, type, root)
-        verdicts = await map_gently(admits, every)
-        return [each.ref for each, admitted in zip(every, verdicts, strict=True) if admitted]
+        if (seen := await self._look(op, _MARKS, root, kept)) is None:
+            return await every()
+        verdicts = await map_gently(admits, seen.vms)
+        return [each.ref for each, admitted in zip(seen.vms, verdicts, strict=True) if admitted]
 
     async def _to_look_up(self, op: Operation, type: Any, within: Ref | None) -> Names:
         """As `names`. vCenter has no search by name that finds templates, and VMs can be many."""
@@ -216,34 +226,33 @@ class Inventory:
         if within is None and self._datacenter:
             within = await self._find_datacenter(op)
         container = within or (await self._wire.content(op)).rootFolder
-        what = f"the VMs' names in {container._moId}"
-
-        async def attempt(shared: Operation, _: object) -> Names | None:
-            found = await self._look(shared, what, type, container, _NAME)
-            return None if found is None else _by_name(found)
-
-        if (has_few := self._has_few_vms.get(container._moId)) is None:
+        what, kept = f"the VMs' names in {container._moId}", _NAME
+        has_few = self._has_few_vms.get(container._moId)
+        if (mirror := self._mirrors.get(_MARKS)) and mirror.container == container:
+            what, kept, has_few = _MARKS, mirror.kept, False
+        elif has_few is None:
             has_few = len(await self.every(op, type, within)) <= _MANY
-        names = None if has_few else await self._rounds.ask(op, what, None, attempt)
-        if names is None:
-            names = await self.names(op, type, within)
-        self._has_few_vms[container._moId] = len(names) <= _MANY and what not in self._mirrors
+        seen = None if has_few else await self._look(op, what, container, kept)
+        names = seen.names if seen else await self.names(op, type, within)
+        self._has_few_vms[container._moId] = not seen and len(names) <= _MANY
         return names
 
-    async def _look(
-        self, op: Operation, what: str, type: Any, container: Ref, kept: Kept
-    ) -> Found | None:
-        """One attempt, in a round of `what`. `None` calls for a plain read."""
-        login, mirror = await self._wire.login(op), self._mirrors.get(what)
-        if mirror is None or mirror.login is not login:
-            mirror = self._mirrors[what] = Mirror(self._wire, login, type, container, kept)
-        found = None
-        try:
-            found = await mirror.look(op)
-        finally:
-            if found is None:
-                del self._mirrors[what]
-        return found
+    async def _look(self, op: Operation, what: str, container: Ref, kept: Kept) -> _Seen | None:
+        """At a container's VMs, in a mirror. `None` calls for a plain read."""
+
+        async def attempt(shared: Operation, _: object) -> _Seen | None:
+            login, mirror = await self._wire.login(shared), self._mirrors.get(what)
+            if mirror is None or mirror.login is not login:
+                mirror = self._mirrors[what] = Mirror(self._wire, login, container, kept)
+            found = None
+            try:
+                found = await mirror.look(shared)
+            finally:
+                if found is None:
+                    del self._mirrors[what]
+            return None if found is None else _Seen(list(found.values()))
+
+        return await self._rounds.ask(op, what, None, attempt)
 
     async def _among(self, parent: Ref, op: Operation, wanted: list[str]) -> Names:
         in_folder = isinstance(parent, vim.Folder)

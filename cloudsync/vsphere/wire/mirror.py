@@ -1,4 +1,4 @@
-"""A few properties of thousands of objects, which after the first look cost one request.
+"""A few properties of thousands of VMs, which after the first look cost one request.
 
 Each look asks a private collector what has changed since the last. With `maxWaitSeconds=0` vCenter
 works that out there and then (API reference, `WaitOptions`), so the answer is as fresh as a read.
@@ -21,7 +21,8 @@ from cloudsync.vsphere.wire.rounds import map_gently
 from cloudsync.vsphere.wire.soap import Login, Wire
 
 _Collector = vmodl.query.PropertyCollector
-_ONE_LOOK = _Collector.WaitOptions(maxWaitSeconds=0, maxObjectUpdates=PAGE)
+_SHORT_PAGE = 1000
+"""VMs in one reply, with a single property each."""
 
 Kept = Mapping[str, Callable[[Any], Any]]
 """For each path, what to keep of its value."""
@@ -32,14 +33,13 @@ class _OutOfStep(Exception):
 
 
 class Mirror:
-    """Of the objects of one type in one container, for one login. One look at a time."""
+    """Of the VMs in one container, for one login. One look at a time."""
 
-    def __init__(self, wire: Wire, login: Login, type: Any, container: Ref, kept: Kept) -> None:
+    def __init__(self, wire: Wire, login: Login, container: Ref, kept: Kept) -> None:
         self.login = login
         self._wire = wire
-        self._type = type
-        self._container = container
-        self._kept = kept
+        self.container = container
+        self.kept = kept
         self._collector: Ref = None
         self._view: Ref = None
         self._version = ""
@@ -65,9 +65,9 @@ class Mirror:
     async def _create(self, op: Operation) -> None:
         content = self.login.content
         self._collector = await self._call(op, "CreatePropertyCollector", content.propertyCollector)
-        scope = {"container": self._container, "type": [self._type], "recursive": True}
+        scope = {"container": self.container, "type": [vim.VirtualMachine], "recursive": True}
         self._view = await self._call(op, "CreateContainerView", content.viewManager, **scope)
-        query = Query({self._type: list(self._kept)}, [(vim.view.ContainerView, "view")])
+        query = Query({vim.VirtualMachine: list(self.kept)}, [(vim.view.ContainerView, "view")])
         spec = query.filter_spec(self.login.codec, [self._view], skip=True)
         await self._call(op, "CreateFilter", self._collector, spec=spec, partialUpdates=False)
 
@@ -79,8 +79,10 @@ class Mirror:
                 await self._call(op, "DestroyView", self._view)
 
     async def _catch_up(self, op: Operation) -> None:
+        size = PAGE if len(self.kept) > 1 else _SHORT_PAGE
+        one_look = _Collector.WaitOptions(maxWaitSeconds=0, maxObjectUpdates=size)
         for _ in range(limits.PAGES):
-            arguments = {"version": self._version, "options": _ONE_LOOK}
+            arguments = {"version": self._version, "options": one_look}
             has_more = await self._wire.send(
                 op,
                 "WaitForUpdatesEx",
@@ -115,10 +117,10 @@ class Mirror:
             raise _OutOfStep
         for change in update.iterfind("{*}changeSet"):
             path, value = change.findtext("{*}name") or "", change.find("{*}val")
-            if path not in self._kept:  # A part of a property, which we did not ask for.
+            if path not in self.kept:  # A part of a property, which we did not ask for.
                 raise _OutOfStep
             own.pop(path, None)
-            if value is not None and (kept := self._kept[path](value_of(value, object))):
+            if value is not None and (kept := self.kept[path](value_of(value, object))):
                 own[path] = kept
         missing = [
             value_of(each, _Collector.MissingProperty) for each in update.iterfind("{*}missingSet")

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from pyVmomi import vim
-
 from cloudsync.adapter.engine import Operation
 from cloudsync.adapter.specs import as_it_is
 from cloudsync.vsphere.kinds import marks
@@ -41,4 +39,4 @@ async def suspects(session: VSphereSession, op: Operation, stack: str) -> list[R
         is_marked = any(marks.is_of_stack(mark, stack) for mark in found)
         return is_marked or bool(name_to_come(vm, stack))
 
-    return await session.inventory.sifted(op, vim.VirtualMachine, "the mark", _KEPT, may_be_its)
+    return await session.inventory.sifted_vms(op, _KEPT, may_be_its)
