@@ -64,6 +64,7 @@ def environment(vcenter, folder):
         "VMWARE_USER": vcenter.username,
         "VMWARE_PASSWORD": vcenter.password,
         "ANSIBLE_PIPELINING": "true",
+        "ANSIBLE_NO_TARGET_SYSLOG": "true",
     }
 
 
