@@ -14,6 +14,7 @@ from cloudsync.engine.plan import LookAgain as LookAgain
 from cloudsync.engine.plan import Options as Options
 from cloudsync.engine.plan import Step as Step
 from cloudsync.engine.plan import StepAside as StepAside
+from cloudsync.engine.plan import Stock as Stock
 from cloudsync.engine.plan import refused as refused
 from cloudsync.engine.read_path import poll as poll
 from cloudsync.engine.recall import Recall as Recall
@@ -30,6 +31,7 @@ from cloudsync.engine.rounds import Round as Round
 from cloudsync.engine.rounds import Rounds as Rounds
 from cloudsync.engine.runtime import Runtime as Runtime
 from cloudsync.engine.session import Session as Session
+from cloudsync.engine.sharing import SharedAttempts as SharedAttempts
 from cloudsync.engine.stacking import Address as Address
 from cloudsync.engine.stacking import Key as Key
 from cloudsync.engine.stacking import StackSupport as StackSupport

@@ -22,8 +22,11 @@ from cloudsync.adapter.specs import (
 )
 from cloudsync.azure.ids import ArmId, id_of
 from cloudsync.azure.kinds import parking
+from cloudsync.azure.kinds.compute.disk import ManagedDisk
 from cloudsync.azure.kinds.compute.extension import VirtualMachineExtension
 from cloudsync.azure.kinds.compute.kept_disks import Berth, KeptDisk, is_kept_by
+from cloudsync.azure.kinds.compute.vm import VirtualMachine
+from cloudsync.azure.kinds.extra import extras_in
 from cloudsync.azure.kinds.generic import arm_types, as_typed, management_locks
 from cloudsync.azure.kinds.generic.body import ids_in, value_at
 from cloudsync.azure.kinds.generic.entries import entry_of_child
@@ -35,17 +38,21 @@ from cloudsync.azure.kinds.network import peering, rule_marks
 from cloudsync.azure.kinds.network.interface import NetworkInterfaceResult
 from cloudsync.azure.kinds.network.load_balancer import LoadBalancer
 from cloudsync.azure.kinds.network.marked_rules import marked_rules
+from cloudsync.azure.kinds.network.peering import VirtualNetworkPeering
 from cloudsync.azure.kinds.network.public_ip import PublicIP
-from cloudsync.azure.kinds.network.route_table import RouteTable
+from cloudsync.azure.kinds.network.route_table import Route, RouteTable
 from cloudsync.azure.kinds.network.security_group import NetworkSecurityGroup, SecurityRule
-from cloudsync.azure.kinds.network.subnet import SubnetResult
+from cloudsync.azure.kinds.network.subnet import Subnet, SubnetResult
 from cloudsync.azure.kinds.properties import Inline, occupying
 from cloudsync.azure.kinds.spec import BY_TYPE, SOLE_USE, AzureSpec, NestableSpec
 from cloudsync.azure.kinds.tags import mark_of, mark_on
 from cloudsync.azure.session import AzureSession
 from cloudsync.azure.wire.documents import place
+from cloudsync.azure.wire.stock import AzureStock
+from cloudsync.azure.wire.watcher import WORTH_A_LIST
 
 _LOOSELY_HELD = "/publicipaddresses/", "/publicipprefixes/", "/inboundnatrules/"
+_INLINE = Subnet, VirtualNetworkPeering, SecurityRule, Route
 
 
 class _MarkedRule(SecurityRule):
@@ -54,10 +61,21 @@ class _MarkedRule(SecurityRule):
 
 class AzureStacks(StackSupport[AzureSession]):
     keys_are_ids = True
+    worth_a_stock = WORTH_A_LIST
 
     def __init__(self, subscription: str) -> None:
         super().__init__("azure")
         self._subscription = subscription
+
+    def stock(self, session: AzureSession, specs: Sequence[AzureSpec]) -> AzureStock:
+        listed, inline, alone = list[ArmId](), list[ArmId](), list[ArmId]()
+        for spec in specs:
+            id = self._id(spec)
+            if isinstance(spec, _INLINE):
+                inline.append(id)
+            else:
+                (listed if _is_listed_in_full(spec, id) else alone).append(id)
+        return AzureStock(session, session.wire, listed=listed, inline=inline, alone=alone)
 
     def key(self, spec: AzureSpec) -> Key | None:
         return self._id(spec).key if stands_alone(spec) else None
@@ -296,6 +314,13 @@ def _kind_of(spec: AzureSpec) -> Kind:
     if isinstance(spec, GenericResource) and (id := spec._arm_id()) == id.top:
         return kind_of(BY_TYPE.get(id.type.lower()) or spec)
     return kind_of(spec)
+
+
+def _is_listed_in_full(spec: AzureSpec, id: ArmId) -> bool:
+    """Whether a list shows all that is compared. `extra` could name anything that it leaves out."""
+    is_networks = id.provider.lower() == "microsoft.network" and spec._listed_in_full
+    is_known = is_networks or isinstance(spec, VirtualMachine | ManagedDisk)
+    return is_known and not any(extras_in(spec))
 
 
 def _home_of(id: ArmId) -> ArmId | None:

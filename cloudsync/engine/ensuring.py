@@ -89,6 +89,24 @@ async def ensure(
     return with_reasons(await _converge(session, op, spec, options, vet), reasons)
 
 
+async def if_unchanged(
+    session: Session,
+    op: Operation,
+    spec: Spec,
+    options: Options,
+    vet: Callable[[Resource[Any, Result], Any, ResourcePlan], None],
+) -> Result | None:
+    """What `ensure` would return if it found nothing to do, and else `None`. It takes no lock."""
+    with suppress(*REFUSALS):  # Only a read under the lock is reason enough to fail.
+        resource, state = await look(session, op, spec, options)
+        if state is None or await resource.settled(state) is not state:
+            return None
+        if not (plan := await plan_for(resource, state, options)).steps:
+            vet(resource, state, plan)
+            return resource.result(await resource.ready(state))
+    return None
+
+
 def with_reasons(result: Result, reasons: Iterable[Change]) -> Result:
     """What forced a replacement says more than the create's change to the same field."""
     forcing = {change.field: change for change in reasons}

@@ -10,6 +10,10 @@ from cloudsync.specs.record import Entry, Guest, Slot
 from cloudsync.specs.refusals import needs_replacement, needs_restart, would_lose_data
 
 
+class Stock:
+    """What one run of a stack has read of a cloud in bulk. Only that cloud's kinds look inside."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """What the caller allowed."""
@@ -56,6 +60,8 @@ class Options:
     """Whether to raise with `Reason.NO_ROOM`, where the cloud would keep a VM waiting for room."""
     only_found: bool = False
     """Whether it is not the stack's."""
+    stock: Stock | None = None
+    """What its reads may come from. That gets no newer, so a call that writes never has one."""
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """What a cloud tells a stack about its specs. Only the async methods make requests."""
 
+import math
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from cloudsync.engine.operation import Operation
+from cloudsync.engine.plan import Stock
 from cloudsync.engine.session import Session
 from cloudsync.foundation.changes import Change
 from cloudsync.specs.base import Spec, kind_of
@@ -40,9 +42,15 @@ class StackSupport(Generic[S]):
     """Whether `key` is exact, so that no read is needed to tell which resource a spec means."""
     creates_show_late: ClassVar[bool] = False
     """Whether a prune needs `wait_for_late_creates`."""
+    worth_a_stock: ClassVar[float] = math.inf
+    """From how many specs on a survey reads from a `stock`."""
 
     def __init__(self, account: Hashable) -> None:
         self.account = account
+
+    def stock(self, session: S, specs: Sequence[Any]) -> Stock | None:
+        """For `Options.stock`, in one run that is about to read all of these."""
+        return None
 
     def key(self, spec: Any) -> Key | None:
         """`None` for a spec that is only a part of another, such as a rule in a list."""

@@ -20,6 +20,7 @@ from cloudsync.stack.making_way import WayMaker
 from cloudsync.stack.outcomes import StackResult
 from cloudsync.stack.planning import Planner
 from cloudsync.stack.plans import Plan
+from cloudsync.stack.resting import find_at_rest
 from cloudsync.stack.running import StackRun
 from cloudsync.stack.scheduling import Job, upstream_of
 from cloudsync.stack.sightings import Absence
@@ -77,6 +78,7 @@ class ApplyRun(StackRun):
         if reviewed is not None:
             await reviewing.check_code(reviewed, self._name, self._graph)
         planner = Planner(self._name, self._marks, self._graph, self._schedule)
+        self._ensurer.at_rest.update(await find_at_rest(planner.survey, self._schedule.time_left))
         fresh = await planner.plan()
         if reviewed is not None:
             reviewing.check_cloud(reviewed, fresh, prune=self._prune)
@@ -98,6 +100,7 @@ class ApplyRun(StackRun):
     async def _ensure_all(self, survey: Survey, is_surveyed: bool) -> None:
         schedule, jobs = self._schedule, self._ensurer.jobs
         if not is_surveyed:
+            self._ensurer.at_rest.update(await find_at_rest(survey, schedule.time_left))
             await survey.read_all(lambda n: min(time_to_create(n), schedule.time_left), weigh=True)
             await survey.conclude(schedule.time_to_read, search=self._prune)
         self._refuse_what_lacks_consent(survey)

@@ -73,12 +73,15 @@ class Ensurer:
     """The entries to record for each guest, once it has been ensured."""
     idle: dict[Node, Callable[[], None]] = field(default_factory=dict)
     """Called when one turns out to need no write, and only waits to be in working order."""
+    at_rest: set[Node] = field(default_factory=set)
+    """Those that nobody was writing when their survey began."""
 
     def __post_init__(self) -> None:
+        self._as_surveyed: set[Job] = set()
         self.gate = Gate(self.schedule.limit)
         self.jobs: dict[Node, Job] = {}
         for node in self.graph.nodes:
-            verb, act = ("get", _read) if node.existing else ("ensure", self._ensure)
+            verb, act = ("get", self._read) if node.existing else ("ensure", self._ensure)
             needs = [self.jobs[each] for each in node.needs]
             self.jobs[node] = Job(node, verb, partial(act, node), time_to_create(node), needs)
 
@@ -90,6 +93,23 @@ class Ensurer:
         survey, replaces = self.surveys[node], node in self.consent.replaces
         allowed = replace(self.consent.options, replace=replaces, leaving=survey.lifted_ids)
         return survey.options_for(node, allowed)
+
+    def _survey_holds_for(self, node: Node) -> bool:
+        """Whether its turn could as well have come then: all that it waits for was left alone."""
+        seen = self.surveys[node].sighting(node)
+        if not (node in self.at_rest and seen) or seen.in_trouble:
+            return False
+        is_in_the_way = node in self.displaced or node in self.evicting
+        return not is_in_the_way and self._as_surveyed.issuperset(self.jobs[node].needs)
+
+    async def _read(self, node: Node, session: Any, op: Operation) -> Done:
+        options = Options()
+        if self._survey_holds_for(node):
+            options = self.surveys[node].from_stock(node, session, options)
+            self._as_surveyed.add(self.jobs[node])
+        if result := await read_path.get(session, op, bind(node.spec, session, op, options)):
+            return Done("unchanged", result)
+        raise NotFound("it is marked as existing, but does not exist")
 
     async def _ensure(self, node: Node, session: Any, op: Operation) -> Done:
         job, spec, options = self.jobs[node], self.spec_of(node, op), self.options_for(node)
@@ -146,6 +166,11 @@ class Ensurer:
                 await take_turn()
             was_replaced = True
 
+        if self._survey_holds_for(node) and not op.writes.sent:
+            stocked = survey.from_stock(node, session, options)
+            if result := await ensuring.if_unchanged(session, op, spec, stocked, vet):
+                self._as_surveyed.add(job)
+                return Done("unchanged", result)
         result = await ensuring.ensure(session, op, spec, options, vet, before_replacing)
         if was_replaced and result.created:
             return Done("replaced", ensuring.with_reasons(result, self.retired.get(node, ())))
@@ -190,9 +215,3 @@ def result_of(job: Job) -> Result:
     assert job.outcome
     assert job.outcome.result
     return job.outcome.result
-
-
-async def _read(node: Node, session: Any, op: Operation) -> Done:
-    if result := await read_path.get(session, op, bind(node.spec, session, op, Options())):
-        return Done("unchanged", result)
-    raise NotFound("it is marked as existing, but does not exist")

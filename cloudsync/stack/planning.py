@@ -122,7 +122,7 @@ class Planner:
         spec, seen = self._completed(node), survey.sighting(node)
         earlier = node.ordered_after if node.existing else node.needs
         coming = [need for need in earlier if self.items[need].action != "none"]
-        options = survey.options_for(node, Options())
+        options = survey.from_stock(node, session, survey.options_for(node, Options()))
         if refusal := survey.refusals.get(node) or survey.namesakes.get(node):
             raise refusal
         try:

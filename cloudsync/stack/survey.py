@@ -9,7 +9,7 @@ from typing import Any
 from cloudsync.engine import ensuring
 from cloudsync.engine.client import Client, call_on
 from cloudsync.engine.operation import Operation
-from cloudsync.engine.plan import Options
+from cloudsync.engine.plan import Options, Stock
 from cloudsync.engine.recall import Owner
 from cloudsync.engine.resource import Resource, bind, plan_for
 from cloudsync.foundation.changes import Change
@@ -54,6 +54,14 @@ class Survey:
         self.pruning = True
         """Whether what is dropped may be deleted, as a plan supposes."""
         self._moves = [(node.spec, node.was) for node in self.nodes if node.was]
+        self.stocked = {
+            client: own
+            for client in clients
+            if len(own := [node for node in self.nodes if node.client is client])
+            >= graph.supports[client].worth_a_stock
+        }
+        """By client, those that are many enough to be read in bulk."""
+        self._stocks: dict[object, Stock | None] = {}
 
     @property
     def present(self) -> dict[Node, Result]:
@@ -108,13 +116,22 @@ class Survey:
         )
         return self.ledger.options_for(node, own) if node in self.seen else own
 
+    def from_stock(self, node: Node, session: Any, options: Options) -> Options:
+        """For a call that only reads, and can do with what the survey saw."""
+        if node.client not in self.stocked:
+            return options
+        if session not in self._stocks:
+            specs = [each.spec for each in self.stocked[node.client]]
+            self._stocks[session] = node.support.stock(session, specs)
+        return replace(options, stock=self._stocks[session])
+
     async def read(
         self, node: Node, session: Any, op: Operation, *, observe: bool = False
     ) -> tuple[Resource[Any, Result], Any]:
         """It raises `NotFound` if what it lives in is absent."""
         # Only the ledger will tell whether a child has a record of its own.
         unmarked = not node.support.can_be_marked(node.spec)
-        options = self.options_for(node, Options(unmarked=unmarked))
+        options = self.from_stock(node, session, self.options_for(node, Options(unmarked=unmarked)))
         look = partial(ensuring.look, session, op, options=options)
         if self._moves and (former := self.graph.as_before_moves(node)) is not node.spec:
             try:

@@ -60,6 +60,7 @@ from cloudsync.azure.wire.documents import (
     users_of,
 )
 from cloudsync.azure.wire.operations import Sighting
+from cloudsync.azure.wire.stock import AzureStock
 from cloudsync.azure.wire.writing import Writer, if_match, wait_out
 
 _STUCK_AFTER = 10 * 60
@@ -204,7 +205,15 @@ class ArmResource(WithFreeForm[S, R]):
                 locks.append(lock_on(self.id_of(other), exclusive=True))
         return locks
 
+    @property
+    def stock(self) -> AzureStock | None:
+        return cast(AzureStock | None, self.options.stock)
+
     async def read(self) -> Body | None:
+        stock = self.stock
+        return await (stock.read(self.op, self.id, self.read_alone) if stock else self.read_alone())
+
+    async def read_alone(self) -> Body | None:
         written, self._just_written = self._just_written, None
         return written or await self.session.wire.read(self.op, self.session.wire.url_of(self.id))
 

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
+from yarl import URL
+
 from cloudsync.adapter.engine import Judge, Operation, Poller, Session, now
 from cloudsync.adapter.errors import OperationFailed
 from cloudsync.azure.ids import ArmId
@@ -57,7 +59,19 @@ async def list_statuses(
     wire: Wire, op: Operation, any_vm: ArmId, on_page: Callable[[], None] | None = None
 ) -> dict[str, Body]:
     """Those of its subscription, by key."""
+    listed = wire.pages(op, statuses_url(wire, any_vm), on_page)
+    return {each["id"].lower(): each async for each in listed}
+
+
+def statuses_url(wire: Wire, any_vm: ArmId) -> URL:
     everywhere = ArmId(any_vm.subscription, "").child(any_vm.type, "*")
     url = wire.url_at(everywhere.collection, everywhere.api_version)
-    listed = wire.pages(op, url.update_query(statusOnly="true"), on_page)
-    return {each["id"].lower(): each async for each in listed}
+    return url.update_query(statusOnly="true")
+
+
+def with_view(listed: Body, view: Body) -> Body:
+    """A VM from a list, which has only its extensions' ids (Azure/azure-sdk-for-net#13378)."""
+    vm = listed | {"properties": listed["properties"] | {"instanceView": view}}
+    if extensions := listed.get("resources"):
+        vm["resources"] = [{"name": each["id"].rpartition("/")[2]} | each for each in extensions]
+    return vm

@@ -73,11 +73,12 @@ class Lists:
                 "filter is applied",
             )
         if "/resourcegroups/" in address.scope.lower():
-            return self.records(request, request.path, kind.type)
+            bodies = self._bodies(request, request.path, kind.type)
+            return self._page(request, map(_with_extensions_by_id, bodies))
         if not kind.listed_by_subscription:  # The API has no such call. The answer is a guess.
             message = f"The resource type '{kind.type}' is listed only by resource group."
             raise ArmError(404, "InvalidResourceType", message)
-        bodies = self._bodies(request, address.scope, kind.type)
+        bodies = map(_with_extensions_by_id, self._bodies(request, address.scope, kind.type))
         if kind is VIRTUAL_MACHINE and request.query.get("statusOnly", "").lower() == "true":
             bodies = (_status_only(body, self._cloud.record_of(body["id"])) for body in bodies)
         if kind.provider == COMPUTE:
@@ -136,6 +137,13 @@ def _status_only(body: Json, record: Record) -> Json:
     properties = {name: body["properties"][name] for name in ("vmId", "provisioningState")}
     identity = {name: body[name] for name in ("name", "id", "type", "location")}
     return identity | {"properties": properties | {"instanceView": instance_view(record)}}
+
+
+def _with_extensions_by_id(body: Json) -> Json:
+    """A listed VM's have nothing else (Azure/azure-sdk-for-net#13378)."""
+    if not body.get("resources"):
+        return body
+    return body | {"resources": [{"id": each["id"]} for each in body["resources"]]}
 
 
 def _with_group_in_capitals(body: Json) -> Json:

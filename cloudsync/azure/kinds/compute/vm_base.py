@@ -39,7 +39,7 @@ class VmBase(Profiled[S, R]):
     def free_tags(self, state: Body | None) -> int:
         return super().free_tags(state) - len(VM_NOTES)
 
-    async def read(self) -> Body | None:
+    async def read_alone(self) -> Body | None:
         return await vm_details.read_with_power(self.session, self.op, self.id)
 
     def draft(self, state: Body | None) -> Draft:

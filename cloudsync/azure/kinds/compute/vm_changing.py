@@ -85,7 +85,7 @@ class Vm(KeepingVm["VirtualMachine", "VirtualMachineResult"]):
         return await self._addressed(state)
 
     async def _addressed(self, state: Body) -> Body:
-        return (await vm_details.with_addresses(self.session, self.op, [state]))[0]
+        return (await vm_details.with_addresses(self.session, self.op, [state], self.stock))[0]
 
     async def results(self, bodies: Sequence[Body]) -> Sequence["VirtualMachineResult"]:
         powered = await vm_details.with_power(self.session, self.op, bodies)

@@ -13,6 +13,7 @@ from cloudsync.azure.kinds.network.interface import private_addresses, public_ip
 from cloudsync.azure.session import AzureSession
 from cloudsync.azure.wire import vm_statuses
 from cloudsync.azure.wire.documents import Body, dig, has_failed, primary
+from cloudsync.azure.wire.stock import AzureStock
 from cloudsync.azure.wire.watcher import WORTH_A_LIST, read_many
 
 Power = Literal["on", "off", "deallocated"]
@@ -101,7 +102,7 @@ async def with_power(session: AzureSession, op: Operation, vms: Sequence[Body]) 
             listed = await vm_statuses.list_statuses(session.wire, op, ids[0])
             views = {key: dig(each, INSTANCE_VIEW) for key, each in listed.items()}
     found = [
-        vm | {"properties": vm["properties"] | {"instanceView": views[id.key]}}
+        vm_statuses.with_view(vm, views[id.key])
         if views.get(id.key)
         else await read_with_power(session, op, id)
         for id, vm in zip(ids, vms, strict=True)
@@ -109,11 +110,15 @@ async def with_power(session: AzureSession, op: Operation, vms: Sequence[Body]) 
     return list(filter(None, found))
 
 
-async def with_addresses(session: AzureSession, op: Operation, vms: Sequence[Body]) -> list[Body]:
+async def with_addresses(
+    session: AzureSession, op: Operation, vms: Sequence[Body], stock: AzureStock | None = None
+) -> list[Body]:
     """A role can cover a VM and not its network. Then it has no address that we can see."""
 
     async def read(ids: Iterable[str]) -> dict[str, Body]:
-        found = await read_many(session.wire, op, map(ArmId.parse, ids))
+        stocked = {id: stock and await stock.find(op, id) for id in map(ArmId.parse, ids)}
+        found = await read_many(session.wire, op, (id for id in stocked if not stocked[id]))
+        found |= {id.key: body for id, body in stocked.items() if body}
         return {key: body for key, body in found.items() if isinstance(body, dict)}
 
     interfaces = await read(id for vm in vms for id in interfaces_of(vm))
