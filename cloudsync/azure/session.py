@@ -1,6 +1,6 @@
 """An open Azure client, and what it has just done that Azure may not show yet."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -90,6 +90,8 @@ class Recent:
 
     def __init__(self) -> None:
         self._created: dict[str, tuple[float, ArmId]] = {}
+        self._inside: dict[str, dict[str, None]] = {}
+        """By a key, those of `_created` that are it or lie in it."""
         self._versions: dict[str, str] = {}
         self._deletes: WeakValueDictionary[str, Operation] = WeakValueDictionary()
         self._unkept: dict[str, frozenset[str]] = {}
@@ -106,15 +108,23 @@ class Recent:
         return self._unkept.get(id.key, frozenset())
 
     def note_created(self, id: ArmId) -> None:
-        self._created.pop(id.key, None)
+        self._forget_created(id.key)
         self._created[id.key] = now(), id
+        for around in _with_prefixes(id.key):
+            self._inside.setdefault(around, {})[id.key] = None
         while self._created[oldest := next(iter(self._created))][0] < now() - REPLICATION_LAG:
-            del self._created[oldest]
+            self._forget_created(oldest)
+
+    def _forget_created(self, key: str) -> None:
+        for around in _with_prefixes(key) if self._created.pop(key, None) else ():
+            del self._inside[around][key]
+            if not self._inside[around]:
+                del self._inside[around]
 
     def note_deleted(self, id: ArmId) -> None:
         self._unkept.pop(id.key, None)
         for each in self.just_created_under(id):
-            del self._created[each.key]
+            self._forget_created(each.key)
         if id.version:
             self._versions[id.type.lower()] = id.version
 
@@ -128,8 +138,7 @@ class Recent:
 
     def just_created_under(self, id: ArmId) -> list[ArmId]:
         """Those of `id` and its contents that a read or a list may still lack."""
-        inside = f"{id.key}/"
-        keys = [key for key in self._created if key == id.key or key.startswith(inside)]
+        keys = self._inside.get(id.key, ())
         return list(filter(self.just_created, (self._created[key][1] for key in keys)))
 
     def note_deleting(self, id: ArmId, op: Operation) -> None:
@@ -142,3 +151,10 @@ class Recent:
         """Our call that is deleting it or its parent, even if it has yet to send anything."""
         calls = (self._deletes.get(each.key) for each in (id, id.top))
         return next((op for op in calls if op and not op.over), None)
+
+
+def _with_prefixes(key: str) -> Iterator[str]:
+    """Itself and all that it could lie in. An id is made of pairs, such as a type and a name."""
+    while key:
+        yield key
+        key = key.rpartition("/")[0].rpartition("/")[0]

@@ -33,6 +33,8 @@ class Dropped:
 
     def named_by(self, users: Iterable[Node]) -> set[Node]:
         """Those that these specs still refer to, by an id or a name, and so still need."""
+        if not self.seen:
+            return set()
         keys = {key for user in users for key in user.names_used()}
         return {
             node
