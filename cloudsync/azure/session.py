@@ -12,6 +12,7 @@ from cloudsync.adapter.engine import Operation, Runtime, Session, now, retrying
 from cloudsync.adapter.errors import InvalidSpec, OperationFailed
 from cloudsync.adapter.wire import Endpoint
 from cloudsync.azure.ids import TENANT, ArmId
+from cloudsync.azure.wire.disk_lists import DiskLists
 from cloudsync.azure.wire.login import Credential
 from cloudsync.azure.wire.lookout import Lookout
 from cloudsync.azure.wire.protocol import Wire
@@ -48,6 +49,7 @@ class AzureSession(Session):
         self.watcher = Watcher(self, self.wire)
         self.lookout = Lookout(self, self.wire)
         self.vm_statuses = VmStatuses(self, self.wire)
+        self.disk_lists = DiskLists(self, self.wire)
         self.recent = Recent()
         self._own_credential = own_credential
         self._locations: dict[str, tuple[float, str]] = {}

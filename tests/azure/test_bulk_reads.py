@@ -1,6 +1,7 @@
 """A large stack is read from lists and parents, and its plan and apply are as true as without."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -170,3 +171,17 @@ async def test_what_is_only_found_comes_from_the_list_too(arm, azure):
         stack.add(other, *(Subnet(network=NET, name=s.name) for s in nets), existing=True)
         await other.get(GROUP)
         assert await requests_of(arm, stack.apply()) == ["net"]
+
+
+async def test_new_vms_share_the_lists_of_a_group_with_many_disks(arm, azure):
+    disks = [{"id": f"disk{n}"} for n in range(1000)]
+    many = Fault.reply(200, json.dumps({"value": disks}).encode())
+    await stack_of(azure, *(vm.nics[0] for vm in VMS)).apply()
+    arm.inject(many, when=lambda request: request.target.endswith("/disks"), times=None)
+
+    async def diff_after(seconds, vm):
+        await asyncio.sleep(seconds)
+        assert (await azure.diff(vm)).creates
+
+    diffs = asyncio.gather(*(diff_after(n, vm) for n, vm in enumerate(VMS)))
+    assert (await requests_of(arm, diffs)).count("disks") == 2

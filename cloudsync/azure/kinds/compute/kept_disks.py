@@ -8,9 +8,7 @@ from collections.abc import Collection
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-from yarl import URL
-
-from cloudsync.adapter.engine import LATE_LANDING, Operation, Options, Step, retrying
+from cloudsync.adapter.engine import LATE_LANDING, Operation, Options, Step
 from cloudsync.adapter.errors import OperationFailed
 from cloudsync.adapter.specs import bears_exactly, folded, token_of
 from cloudsync.azure.ids import ArmId
@@ -58,22 +56,14 @@ class Keeper:
 
     async def find(self, *, surely: bool = False) -> list[tuple[Berth, Body]]:
         """A role that cannot list disks cannot have begun a replacement, which asks `surely`."""
-        session, wire = self._session, self._session.wire
-        sample = self._vm.resource_group.child(ManagedDisk._type, "*")
-        url: URL | None = wire.url_at(sample.collection, sample.api_version)
-        found = []
+        lists, disks = self._session.disk_lists, []
         try:
-            while url:  # A fleet's creates share each page.
-                read = partial(wire.read_once, url=url)
-                what = f"the disks of {sample.resource_group.label} ({token_of(str(url))})"
-                join = partial(session.shared.join, self._op, what, read, fresh=True)
-                page = await retrying(self._op, join) or {}
-                found += [(at, d) for d in page.get("value") or () if (at := Berth.of(d))]
-                url = wire.after(page)
+            disks = await lists.tagged(self._op, self._vm.resource_group, KEPT_FOR)
         except OperationFailed as error:
             if surely or error.status != 403:
                 raise
-        return [(at, disk) for at, disk in found if folded(at.vm) == folded(self._vm.name)]
+        found = ((Berth.of(disk), disk) for disk in disks)
+        return [(at, disk) for at, disk in found if at and folded(at.vm) == folded(self._vm.name)]
 
     async def next_note(self, vm: Body, luns: Collection[int]) -> Step | None:
         """The next write that is needed for just the disks at these LUNs to say where they go."""
