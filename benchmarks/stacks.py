@@ -15,6 +15,7 @@ is to the size before, and the one in brackets leaves the collector out.
 import argparse
 import cProfile
 import gc
+import os
 import statistics
 import time
 from contextlib import nullcontext
@@ -76,7 +77,7 @@ SHAPES = {
 
 
 def stack_of(client, name, specs):
-    stack = Stack(name)
+    stack = Stack(f"{name}-{os.getpid()}")  # Runs of one name would take turns.
     stack.add(client, *specs)
     return stack
 
