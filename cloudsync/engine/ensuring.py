@@ -7,7 +7,7 @@ from typing import Any
 
 from cloudsync.engine import write_path
 from cloudsync.engine.operation import Operation
-from cloudsync.engine.plan import Options, ResourcePlan, Step
+from cloudsync.engine.plan import Options, ResourcePlan, Step, StepAside
 from cloudsync.engine.resource import Resource, bind, plan_for
 from cloudsync.engine.session import Session
 from cloudsync.foundation.changes import Change, without_secrets
@@ -97,7 +97,7 @@ async def if_unchanged(
     vet: Callable[[Resource[Any, Result], Any, ResourcePlan], None],
 ) -> Result | None:
     """What `ensure` would return if it found nothing to do, and else `None`. It takes no lock."""
-    with suppress(*REFUSALS):  # Only a read under the lock is reason enough to fail.
+    with suppress(StepAside, *REFUSALS):  # The write path meets these again, and deals with them.
         resource, state = await look(session, op, spec, options)
         if state is None or await resource.settled(state) is not state:
             return None

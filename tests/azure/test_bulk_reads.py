@@ -13,6 +13,7 @@ from cloudsync.azure import (
     VirtualMachine,
     VirtualMachineExtension,
     VirtualNetwork,
+    VirtualNetworkGateway,
 )
 from cloudsync.testing import AzureSimulator, Fault
 from cloudsync.testing.azure import lists
@@ -185,3 +186,14 @@ async def test_new_vms_share_the_lists_of_a_group_with_many_disks(arm, azure):
 
     diffs = asyncio.gather(*(diff_after(n, vm) for n, vm in enumerate(VMS)))
     assert (await requests_of(arm, diffs)).count("disks") == 2
+
+
+async def test_a_vnet_that_another_s_gateway_keeps_busy_is_waited_for(arm, azure):
+    inner = Subnet(network=NET, name="GatewaySubnet", prefix="10.0.9.0/27")
+    await (stack := stack_of(azure, inner, *IPS)).apply()
+    gateway = here(VirtualNetworkGateway, "gw", subnet=inner, public_ip=IPS[0], sku="VpnGw1AZ")
+    async with process(arm) as other:
+        creating = asyncio.create_task(other.ensure(gateway))
+        await asyncio.sleep(60)
+        assert statuses(await stack.apply()) == {}
+        await creating
