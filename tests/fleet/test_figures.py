@@ -31,6 +31,8 @@ async def test_a_long_list_on_azure_is_read_less_often_and_shows_an_eviction():
         await asyncio.sleep(210)
         assert 0 < len(site.server.requests) / 3.5 < 30
         async with site.process() as azure:
-            await azure.deallocate((await fleet.members())[0])
+            # Not `deallocate`, which fails if the fleet starts the VM before its last read.
+            evicted = (await fleet.members())[0]
+            await azure.call("POST", f"{evicted.id}/deallocate", api_version="2024-07-01")
         await asyncio.sleep(60)
         assert [each.is_healthy for each in site.machines()] == [True] * 9
