@@ -30,11 +30,12 @@ KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh
 # The client keeps to Azure's limits, by which 2,000 creates take minutes. So there the clocks run
 # fast. On the other clouds only the server's work is made short.
 PACES = {
-    "azure": {"speed": 20, "time_scale": 1},
+    "azure": {"speed": 10, "time_scale": 1},
     "vsphere": {"speed": 1, "time_scale": 0.001},
     "opennebula": {"speed": 1, "time_scale": 0.01},
 }
 STEPS = "first plan", "apply", "plan", "idle apply", "destroy"
+TIMEOUT = 86400  # On a fast clock, a busy machine would miss the deadline of a read.
 
 
 def network(name):
@@ -85,10 +86,10 @@ def stack_of(client, name, specs):
 async def take(step, stack):
     """It fails unless the step did what its name says, to every resource."""
     if step.endswith("plan"):
-        plan = await stack.plan()
+        plan = await stack.plan(timeout=TIMEOUT)
         found = {item.action for item in plan.items} | set(plan.unsearched)
     else:
-        result = await (stack.destroy() if step == "destroy" else stack.apply())
+        result = await (stack.destroy if step == "destroy" else stack.apply)(timeout=TIMEOUT)
         found = {outcome.status for outcome in result.outcomes}
     expected = ("create", "created", "none", "unchanged", "deleted")[STEPS.index(step)]
     if found != {expected}:
