@@ -46,7 +46,7 @@ from cloudsync.azure.kinds.network.subnet import Subnet, SubnetResult
 from cloudsync.azure.kinds.properties import Inline, occupying
 from cloudsync.azure.kinds.spec import BY_TYPE, SOLE_USE, AzureSpec, NestableSpec
 from cloudsync.azure.kinds.tags import mark_of, mark_on
-from cloudsync.azure.session import AzureSession
+from cloudsync.azure.session import REPLICATION_LAG, AzureSession
 from cloudsync.azure.wire.documents import place
 from cloudsync.azure.wire.stock import AzureStock
 from cloudsync.azure.wire.watcher import WORTH_A_LIST
@@ -61,6 +61,7 @@ class _MarkedRule(SecurityRule):
 
 class AzureStacks(StackSupport[AzureSession]):
     keys_are_ids = True
+    denies_new_for = REPLICATION_LAG
     worth_a_stock = WORTH_A_LIST
 
     def __init__(self, subscription: str) -> None:

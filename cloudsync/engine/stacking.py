@@ -42,6 +42,8 @@ class StackSupport(Generic[S]):
     """Whether `key` is exact, so that no read is needed to tell which resource a spec means."""
     creates_show_late: ClassVar[bool] = False
     """Whether a prune needs `wait_for_late_creates`."""
+    denies_new_for: ClassVar[float] = 0
+    """For how many seconds a read of a new resource can say that there is none."""
     worth_a_stock: ClassVar[float] = math.inf
     """From how many specs on a survey reads from a `stock`."""
 

@@ -1,5 +1,6 @@
 """Comparing a member with the code: what it needs, and why."""
 
+import asyncio
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,10 +15,12 @@ from cloudsync.fleet.roster import Roster
 from cloudsync.fleet.slots import Zone
 from cloudsync.foundation.changes import Change
 from cloudsync.foundation.errors import NEEDS_CONSENT, CloudsyncError, InvalidSpec, NotFound
+from cloudsync.foundation.progress import now
 from cloudsync.specs.base import spec_of
 from cloudsync.stack.graph import Node
 
 _Finding = tuple[list[Change], tuple[str, ...]]
+_LOOK_AGAIN_AFTER = 5
 
 
 def options_for(roster: Roster, index: int, zone: Zone) -> Options:
@@ -34,7 +37,7 @@ async def assess(roster: Roster, member: Member, timeout: float = READ_TIMEOUT) 
         return
     findings = {}
     for zone in [member.zone] if note else blueprint.zones:
-        work = partial(_compare, roster, member, zone)
+        work = partial(_compare_until_sure, roster, member, zone)
         findings[zone] = await call_on(blueprint.client, f"diff {member.name}", work, timeout)
     member.zone = min(findings, key=lambda zone: len(findings[zone][0]))
     changes, member.uncompared = findings[member.zone]
@@ -46,6 +49,20 @@ def _need_for(changes: list[Change]) -> Need | None:
     if costs & {"replacement", "data loss"}:
         return "replace"
     return "restart" if "restart" in costs else "update" if changes else None
+
+
+async def _compare_until_sure(
+    roster: Roster, member: Member, zone: Zone, session: Any, op: Operation
+) -> _Finding:
+    """If all else matches, a part that seems absent may only be too new for the cloud to show."""
+    sure_at = now() + roster.blueprint.support.denies_new_for
+    while True:
+        changes, _ = finding = await _compare(roster, member, zone, session, op)
+        only_absences = changes and all(each.field.endswith(": exists") for each in changes)
+        if not only_absences or now() >= sure_at:
+            return finding
+        with op.waiting("working", "a part that may be too new to show"):
+            await asyncio.sleep(_LOOK_AGAIN_AFTER)
 
 
 async def _compare(

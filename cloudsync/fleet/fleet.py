@@ -240,7 +240,7 @@ class Fleet(Generic[R]):
         while True:
             try:
                 roster = self._roster(self._size + 1)
-                async with self._hold("", math.inf), roster.watching():
+                async with self._hold(""), roster.watching():
                     await self._begin_keeping(roster, strict=not has_begun)
                     has_begun = True
                     await self._keep(roster)
@@ -264,7 +264,7 @@ class Fleet(Generic[R]):
         try:
             while True:
                 await repairs.wait_for_work()
-                async with self._hold("/members", math.inf):
+                async with self._hold("/members"):
                     if self._size > shared_for:
                         roster.blueprint = self._blueprint((shared_for := self._size) + 1)
                         await self._shared(roster).apply()
@@ -286,7 +286,7 @@ class Fleet(Generic[R]):
         rollout = Rollout(roster, lambda: goal, self._deadlines)
 
         async def work(session: Any, op: Operation) -> FleetResult[R]:
-            async with self._hold("/members", math.inf):
+            async with self._hold("/members", op):
                 await roster.blueprint.support.wait_for_late_creates(session, op)
                 with leading(op.id), Teller(op, goal.size, rollout.calls) as teller:
                     teller.say("what the members share, and a look at each")
@@ -319,10 +319,10 @@ class Fleet(Generic[R]):
         stack.add(self._client, *roster.blueprint.shared)
         return stack
 
-    def _hold(self, part: str, timeout: float) -> AbstractAsyncContextManager[None]:
+    def _hold(self, part: str, call: Operation | None = None) -> AbstractAsyncContextManager[None]:
         """These names are stored formats, and sort in the order in which they are taken."""
-        schedule = Schedule(limit=None, timeout=timeout)
-        return hold_stack(f"fleet {self._name}{part}", [self._client.runtime.locks], schedule)
+        schedule = Schedule(limit=None, timeout=math.inf)
+        return hold_stack(f"fleet {self._name}{part}", [self._client.runtime.locks], schedule, call)
 
 
 def _count(name: str, value: object) -> int:

@@ -1,6 +1,7 @@
 """The block of a caller's own `hold`: its timeout, and its interruption when the keys are lost."""
 
 import asyncio
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from cloudsync.foundation.errors import DeadlineExceeded, LockLost
@@ -83,6 +84,10 @@ class CallerHold:
             self._release(holding)
         if confirmation:
             await confirmation
+
+    def blockers(self) -> Iterable[Progress]:
+        """For the wait of a call that is entering it."""
+        return self._holding.blockers() if self._holding else ()
 
     def _interrupt(self) -> None:
         # Not at once: the loss may have been noticed by the task itself, which would then

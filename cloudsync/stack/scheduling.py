@@ -8,7 +8,7 @@ import asyncio
 import math
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -245,15 +245,20 @@ def _reason(error: Exception) -> str:
 
 @asynccontextmanager
 async def hold_stack(
-    stack: str, registries: Iterable[LockRegistry], schedule: Schedule
+    stack: str,
+    registries: Iterable[LockRegistry],
+    schedule: Schedule,
+    call: Operation | None = None,
 ) -> AsyncIterator[None]:
-    """Hold the stack's key in each lock store that its clients use."""
+    """Hold the stack's key in each lock store that its clients use. `call` shows the wait."""
     lock = Lock(Key(Rank.STACK, stack), True, f"stack {stack}")
     async with AsyncExitStack() as held:
         for _, locks in sorted({place_of(each): each for each in registries}.items()):
             patience = min(WRITE_TIMEOUT, schedule.time_left)
+            hold, what = CallerHold(locks, [lock], patience), f"the lock on {lock.label}"
             try:
-                await held.enter_async_context(CallerHold(locks, [lock], patience))
+                with call.waiting("lock", what, behind=hold.blockers) if call else nullcontext():
+                    await held.enter_async_context(hold)
             except LockOrderError as error:
                 raise LockOrderError(
                     f"stack {stack} cannot run inside a stack whose name is the same "

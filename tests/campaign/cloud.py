@@ -70,6 +70,10 @@ class Observed:
         """Whether it is a create that the design lets us send again while it may still land."""
         return False
 
+    def name_created_by(self, request):
+        """For a create whose target does not tell it from that of another resource."""
+        return ""
+
     def removes_twin(self, request):
         return False
 

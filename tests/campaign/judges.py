@@ -115,7 +115,8 @@ def waiting_is_bounded(world):
                 too_soon = hinted.heard < later.sent < hinted.heard + hinted.hint - _TICK
                 if too_soon and later.what == hinted.what:
                     yield f"{call} did not wait the {hinted.hint} s that {hinted} asked for"
-        refused = Counter(r.what for r in requests if r.refusal and not r.fault)
+        refusals = (request for request in requests if request.refusal and not request.fault)
+        refused = Counter((*each.what, world.cloud.name_created_by(each)) for each in refusals)
         for (writes, *what), count in refused.items():
             if writes and count > _MOST_REFUSALS:
                 yield f"{call} hammered: {what} was refused {count} times"
@@ -300,9 +301,12 @@ def _wrongly_listed(world, call):
 
 
 def _left_under_interim_names(world, call):
-    for name in list(world.history.versions):
+    for name, versions in list(world.history.versions.items()):
         if name.startswith(INTERIM) and world.history.at(name, call.ended + _TICK):
-            yield f"{call} succeeded, and left {name}"
+            made = [each.cause for each in versions if each.at <= call.ended + _TICK][-1]
+            job = made.call.job if isinstance(made, Request) else call.job
+            if job is call.job or job.done <= call.ended:  # Else another stack is still at it.
+                yield f"{call} succeeded, and left {name}"
 
 
 def _left_by_fleet(world, call):

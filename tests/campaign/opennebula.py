@@ -135,6 +135,13 @@ class Cloud(Observed, OpenNebulaSimulator):
         creates = ("vm.allocate", "template.instantiate", "vrouter.allocate", "vrouter.instantiate")
         return request.logged.operation.removeprefix("one.") in creates
 
+    def name_created_by(self, request):
+        if request.logged.operation == "one.vm.allocate":
+            return parse(request.logged.arguments[0])["NAME"]
+        if request.logged.operation == "one.template.instantiate":
+            return request.logged.arguments[1]
+        return ""
+
     def removes_twin(self, request):
         action, *ids = request.logged.arguments
         return action == "terminate-hard" and not self._db.get(Vm, ids[0]).history

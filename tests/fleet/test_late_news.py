@@ -4,8 +4,10 @@ import asyncio
 
 import pytest
 
+from cloudsync import DeadlineExceeded
 from cloudsync.testing import Fault
 from tests.fleet.sites import opened
+from tests.support import no_writes
 
 
 @pytest.fixture
@@ -51,3 +53,21 @@ async def test_a_twin_on_hold_does_not_hide_its_member(verb):
         assert [each.is_up for each in site.machines()] == [True, False]
         await getattr(site.fleet(client, size=1), verb)()
         assert [each.id for each in site.machines()] == [vm.id] * (verb == "apply")
+
+
+async def test_a_member_is_not_replaced_because_azure_denies_a_part_of_it(site):
+    async with site.process() as client:
+        await site.fleet(client, size=1).apply()
+    hide(site, "/networkinterfaces/pool-0", 40)
+    async with site.process() as client:
+        with no_writes(site.server):
+            await site.fleet(client, size=1).apply()
+
+
+async def test_a_run_that_times_out_in_line_names_the_one_ahead(site):
+    async with site.process() as client:
+        ahead = asyncio.create_task(site.fleet(client, size=1).apply(), name="ahead")
+        await asyncio.sleep(1)
+        with pytest.raises(DeadlineExceeded, match=r"waiting .* lock on stack fleet pool.* behind"):
+            await site.fleet(client, size=1).apply(timeout=1)
+        await ahead

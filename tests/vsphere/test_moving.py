@@ -357,3 +357,22 @@ async def test_a_vm_of_the_first_release_is_still_ours_in_another_folder(vcenter
     folder = await vsphere.ensure(Folder(name="f"))
     await vsphere.migrate(named(), folder=folder)
     assert await vsphere.delete(named(folder=folder))
+
+
+async def test_a_maintenance_whose_task_vcenter_forgot_is_carried_through(vcenter, vsphere):
+    emptying = asyncio.create_task(vsphere.evacuate("esx-a1"))
+    for _ in range(600):
+        if sent(vcenter, "EnterMaintenanceMode_Task"):
+            break
+        await asyncio.sleep(0.1)
+    await asyncio.sleep(0.5)
+    vcenter.restart()
+    assert (await emptying).state == "maintenance"
+    assert len(sent(vcenter, "EnterMaintenanceMode_Task")) == 2
+
+
+async def test_a_host_that_keeps_refusing_maintenance_is_given_up(vcenter, vsphere):
+    host(vcenter, "esx-a1")._is_closing = True
+    with pytest.raises(OperationFailed, match="on its way"):
+        await vsphere.evacuate("esx-a1")
+    assert len(sent(vcenter, "EnterMaintenanceMode_Task")) == 4

@@ -20,6 +20,7 @@ from cloudsync.adapter.engine import (
     Target,
     all_of,
     new_holding,
+    now,
     poll,
     write_path,
 )
@@ -124,6 +125,7 @@ class Evacuation(_Service):
         self._move_stopped = move_stopped
         self._break_preferences = break_preferences
         self._task: Ref | None = None
+        self._rebuffs = 0
         self._moved: dict[str, Change] = {}
         self._tries = Counter[str]()
         self._refusals: dict[tuple[str, str], str] = {}
@@ -139,8 +141,9 @@ class Evacuation(_Service):
     async def plan(self, state: HostResult | None) -> list[Step]:
         if state is None or state.state != "ready":
             return []
-        if self._task:
-            await self._raise_its_fault(self._task)
+        if self._task and (fault := await self._fault_of(self._task)):
+            await self._bear_with(fault, self._task)
+            return []
         return [
             self.step("enter maintenance", self._enter, Change("state", "ready", "maintenance"))
         ]
@@ -166,16 +169,26 @@ class Evacuation(_Service):
             self.op, "EnterMaintenanceMode_Task", self.host, arguments, writes=True
         )
 
-    async def _raise_its_fault(self, task: Ref) -> None:
-        """Also when someone has called the maintenance off, which we must not undo."""
+    async def _fault_of(self, task: Ref) -> Any:
         try:
-            fault = (await self.session.reader.values(self.op, task, "info.error")).get(
-                "info.error"
-            )
+            return (await self.session.reader.values(self.op, task, "info.error")).get("info.error")
         except NotFound:  # vCenter has restarted, and so the task must be begun anew.
-            return
-        if fault:
+            return None
+
+    async def _bear_with(self, fault: Any, task: Ref) -> None:
+        """A maintenance whose task vCenter has forgotten can go on unseen, and refuse ours.
+
+        Any other fault is raised, also that someone has called ours off, which we must not undo.
+        """
+        self._task, self._rebuffs = None, self._rebuffs + 1
+        if type(fault) is not vim.fault.InvalidState or self._rebuffs > _TRIES:
             raise classify(fault, task=task._moId).error
+        give_up_at = now() + LATE_LANDING
+
+        def judge(host: HostResult) -> str | None:
+            return host.state if host.state == "ready" and now() < give_up_at else None
+
+        await poll(self.op, self.read, judge, what="a maintenance that may be under way")
 
     async def _until_decided(self) -> HostResult | None:
         """`None` if there is more to do: a VM has come, or the task has ended too soon."""
