@@ -137,7 +137,7 @@ class Cloud(Observed, OpenNebulaSimulator):
 
     def name_created_by(self, request):
         if request.logged.operation == "one.vm.allocate":
-            return parse(request.logged.arguments[0])["NAME"]
+            return str(parse(request.logged.arguments[0])["NAME"])
         if request.logged.operation == "one.template.instantiate":
             return request.logged.arguments[1]
         return ""
