@@ -12,7 +12,6 @@ vCenter, so both tools also pay for waiting, and a run takes nine minutes.
 
 import argparse
 import asyncio
-import resource
 import statistics
 import sys
 import tempfile
@@ -25,7 +24,7 @@ from pyVmomi import vim
 from cloudsync.testing import VSphereSimulator
 from cloudsync.testing.vsphere.datastores import Datastore
 from cloudsync.vsphere import VirtualMachine
-from integration.confined import proxy_trap, run_program
+from integration.confined import children_cpu, proxy_trap, run_program
 
 ROOT, FILES = Path(__file__).parents[1], Path(__file__).parent / "peers"
 VENV = ROOT / ".build/ansible"
@@ -66,11 +65,6 @@ def environment(vcenter, folder):
         "ANSIBLE_PIPELINING": "true",
         "ANSIBLE_NO_TARGET_SYSLOG": "true",
     }
-
-
-def children_cpu():
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
 
 
 def description(vm):

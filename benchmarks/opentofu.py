@@ -13,11 +13,12 @@ import json
 import sys
 import tempfile
 from contextlib import asynccontextmanager
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 
 from benchmarks.peers.timeline import TimedAzure, now
-from integration.confined import proxy_trap, run_program
+from integration.confined import children_cpu, proxy_trap, run_program
 from integration.opentofu import tofu
 
 FILES = Path(__file__).parent / "peers"
@@ -40,11 +41,12 @@ async def with_cloudsync(arm, folder, job, group, size):
     async with proxy_trap() as proxies:
         env = {"HOME": str(folder), "PYTHONPATH": str(FILES.parents[1]), **proxies, **arm.env()}
         env |= {"GROUP": group, "SIZE": str(size)}
+        command = partial(run_program, sys.executable, "-m", "cloudsync", folder=folder, env=env)
+        await command("apply", "--help")  # In a fresh checkout, Python first compiles the source.
 
         async def run(step):
             # A plan that finds a change fails, here and for OpenTofu.
-            arguments = step, FILES / f"{job}.py", *(() if step == "plan" else ["--yes"])
-            await run_program(sys.executable, "-m", "cloudsync", *arguments, folder=folder, env=env)
+            await command(step, FILES / f"{job}.py", *(() if step == "plan" else ["--yes"]))
 
         yield run
 
@@ -103,11 +105,12 @@ async def measure(arm, who, job, size):
         async with TOOLS[who](arm, Path(folder), job, group, size) as run:
             for step in STEPS[job]:
                 arm.requests.clear()
-                began = now()
+                began, cpu = now(), children_cpu()
                 await run(step)
                 spent = arm.spent_since(began)
                 requests = sum(each.target.startswith("/subscriptions/") for each in arm.requests)
-                line = f"  {who:18}{step:8}{spent.total:7.1f}{requests:10}"
+                line = f"  {who:18}{step:8}{spent.total:7.1f}"
+                line += f"{children_cpu() - cpu:7.1f}{requests:10}"
                 if spent.at_work:
                     line += f"{spent.at_work:11.1f}{spent.asked:9.1f}"
                     line += f"{spent.total / spent.at_work:11.2f}{spent.ratio:15.2f}"
@@ -119,7 +122,8 @@ async def measure(arm, who, job, size):
 
 
 async def compare(job, size, peers):
-    print(f"{f'{size} {job}':28}      s  requests  at work s  asked s  x at work  without asked")
+    columns = "      s  CPU s  requests  at work s  asked s  x at work  without asked"
+    print(f"{size} {job}".ljust(28) + columns)
     async with TimedAzure() as arm:
         ours, made = await measure(arm, OURS, job, size)
         # A group and a network; then each subnet, or one subnet and each VM, NIC and disk.

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import resource
 import signal
 from contextlib import asynccontextmanager, suppress
 
@@ -25,6 +26,12 @@ async def run_program(*command, folder, env):
         await process.wait()
     assert process.returncode == 0, output.decode()[-3000:] + errors.decode()
     return output.decode()
+
+
+def children_cpu():
+    """The seconds used by all programs that have ended, and by those that they waited for."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 @asynccontextmanager
