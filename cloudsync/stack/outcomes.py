@@ -127,7 +127,10 @@ class StackResult:
 
 
 class StackFailed(CloudsyncError):
-    """Some of a stack's resources failed, or have an unknown outcome. Run it again to go on."""
+    """Some of a stack's resources failed, or have an unknown outcome. Run it again to go on.
+
+    A missing consent, such as `NeedsRestart`, is the `error` of an outcome in `result.failed`.
+    """
 
     result: StackResult
     """What the run would have returned."""
