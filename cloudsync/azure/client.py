@@ -194,6 +194,8 @@ class Azure(Client[AzureSession]):
     ) -> Export:
         """Read a resource group and what is in it, as specs. It writes nothing.
 
+        An export is for one run only. For code that lasts, use `cloudsync import`.
+
         Args:
             timeout: for each read. Five minutes by default.
         """

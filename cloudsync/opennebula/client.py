@@ -328,6 +328,8 @@ class OpenNebula(Client[OpenNebulaSession]):
     ) -> Export:
         """Read a user's objects, those with a label, or else your own, as specs. It writes nothing.
 
+        An export is for one run only. For code that lasts, use `cloudsync import`.
+
         Args:
             accounts: read the zone's users, groups and quotas instead.
             timeout: for each read. Five minutes by default.

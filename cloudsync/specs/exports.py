@@ -34,6 +34,11 @@ class ExportItem:
 class Export:
     """A part of a cloud as specs, from which a stack can be made.
 
+    It is for one run only. Code that exports in each run follows the cloud: it takes drift for what
+    is wanted, voids saved plans, and with `claim=True` claims what others have added. For code that
+    lasts, keep the file that `cloudsync import` writes. Apply a claim unedited first, since only
+    what a stack has recorded as its own can later be dropped.
+
     - **Azure:** the group, all that Azure lists in it, its locks and role assignments, its vnets'
       subnets and peerings, and common children that have no location, such as firewall rules,
       containers and queues. A type with no kind is a `GenericResource`, and a VM's own disks are in

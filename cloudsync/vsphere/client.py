@@ -214,6 +214,8 @@ class VSphere(Operator):
     ) -> Export:
         """Read a folder, with the folders and VMs in it, as specs. It writes nothing.
 
+        An export is for one run only. For code that lasts, use `cloudsync import`.
+
         Args:
             folder: or a content library's spec or result, for that with its items.
             timeout: for each read. Five minutes by default.
