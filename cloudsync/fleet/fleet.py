@@ -30,7 +30,7 @@ from cloudsync.foundation.errors import CloudsyncError, InvalidSetting, InvalidS
 from cloudsync.foundation.tasks import all_of
 from cloudsync.specs.results import Result
 from cloudsync.stack.destroy_plans import DestroyItem, DestroyPlan
-from cloudsync.stack.outcomes import is_foreign
+from cloudsync.stack.outcomes import StackFailed, is_foreign, what_went_wrong
 from cloudsync.stack.plans import Plan
 from cloudsync.stack.scheduling import Schedule, hold_stack
 from cloudsync.stack.stack import Stack, plan_destroy_after
@@ -205,7 +205,10 @@ class Fleet(Generic[R]):
         return replace(shared, name=self._name, items=items, kind="fleet")
 
     async def destroy(self, *, timeout: Duration | None = None) -> FleetResult[R]:
-        """Drain and delete every member, and then the shared resources that the fleet created."""
+        """Drain and delete every member, and then the shared resources that the fleet created.
+
+        If one of them cannot be deleted, it raises `RolloutHalted`.
+        """
         roster, kept = self._roster(self._size), list[str]()
         shared = self._shared(roster)
 
@@ -285,16 +288,26 @@ class Fleet(Generic[R]):
     ) -> FleetResult[R]:
         rollout = Rollout(roster, lambda: goal, self._deadlines)
 
+        async def halting(step: Callable[[], Awaitable[None]]) -> None:
+            """That the shared resources are a stack is not for the caller to know."""
+            try:
+                await step()
+            except StackFailed as failure:
+                if step is before:  # The result names the members, which are yet to be read.
+                    await roster.refresh()
+                rollout.halt(None, what_went_wrong(failure.result, pruning=step is after), failure)
+                rollout.raise_if_halted()
+
         async def work(session: Any, op: Operation) -> FleetResult[R]:
             async with self._hold("/members", op):
                 await roster.blueprint.support.wait_for_late_creates(session, op)
                 with leading(op.id), Teller(op, goal.size, rollout.calls) as teller:
                     teller.say("what the members share, and a look at each")
                     async with roster.watching():
-                        await before()
+                        await halting(before)
                         await rollout.run(teller.count)
                     teller.say("what the members shared")
-                    await after()
+                    await halting(after)
             return rollout.result()
 
         return await call_on(self._client, f"{verb} fleet {self._name}", work, _seconds(timeout))

@@ -49,7 +49,10 @@ class FleetResult(Generic[R]):
 
 
 class RolloutHalted(CloudsyncError):
-    """A fleet's member failed, and nothing further was begun. The others keep serving."""
+    """A member or a shared resource failed, and nothing further was begun. The rest keep serving.
+
+    For shared resources, `__cause__` is a `StackFailed` that has the outcome of each.
+    """
 
     member: str | None = None
     """Its name, unless the cause lies in no one member."""

@@ -81,6 +81,9 @@ class Rollout:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(None if patience == math.inf else patience):
                         await changed.wait()
+        self.raise_if_halted()
+
+    def raise_if_halted(self) -> None:
         if self._halted:
             self._halted.result = self.result()
             raise self._halted

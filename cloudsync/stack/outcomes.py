@@ -146,12 +146,21 @@ def is_foreign(outcome: Outcome) -> bool:
 
 
 def raise_unless_finished(result: StackResult, *, pruning: bool) -> StackResult:
-    causes = [*result.failed, *result.unknown] or list(result.skipped)
-    gaps = [f"could not prune {why}" for why in result.unsearched if pruning]
-    if not (causes or gaps):
+    if not (why := what_went_wrong(result, pruning=pruning)):
         return result
+    error = StackFailed(f"{result._headline()}. {why}")
+    error.result = result
+    raise error from next((each.error for each in _causes(result)), None)
+
+
+def what_went_wrong(result: StackResult, *, pruning: bool) -> str:
+    """Empty if the run finished."""
+    causes = _causes(result)
     shown = [f"{each.name}: {each.reason}" for each in causes[:_SHOWN_FAILURES]]
     more = [f"and {len(causes) - len(shown)} more"] * (len(causes) > len(shown))
-    error = StackFailed(f"{result._headline()}. {'; '.join(shown + more + gaps)}")
-    error.result = result
-    raise error from (causes[0].error if causes else None)
+    gaps = [f"could not prune {why}" for why in result.unsearched if pruning]
+    return "; ".join(shown + more + gaps)
+
+
+def _causes(result: StackResult) -> tuple[Outcome, ...]:
+    return (*result.failed, *result.unknown) or result.skipped

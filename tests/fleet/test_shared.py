@@ -1,0 +1,47 @@
+"""What the members share: a failure there halts the run as a member's does."""
+
+import pytest
+
+from cloudsync import Fleet, RolloutHalted, StackFailed
+from cloudsync.opennebula import Image, VirtualMachine
+
+
+def image(version):
+    return Image(name=version, path=f"/var/tmp/{version}.qcow2", datastore="default")
+
+
+def fleet(nebula, version):
+    def member(slot):
+        return VirtualMachine(name=slot.name, cpu=1, memory_mb=512, disks=[image(version)])
+
+    return Fleet("api", nebula, size=2, member=member)
+
+
+async def test_a_failed_download_halts_the_run(oned, nebula):
+    old = await fleet(nebula, "v1").apply()
+    oned.fail_next_action("image", message="404")
+    with pytest.raises(RolloutHalted, match="api: image v2: .*404") as caught:
+        await fleet(nebula, "v2").apply()
+    halt = caught.value
+    assert "stack" not in str(halt)
+    assert (halt.member, halt.retryable) == (None, False)
+    assert [vm.id for vm in halt.result.members] == [vm.id for vm in old.members]
+    assert isinstance(halt.__cause__, StackFailed)
+    assert [each.name for each in halt.__cause__.result.failed] == ["image v2"]
+
+
+async def test_a_failed_prune_halts_the_run(oned, nebula):
+    await fleet(nebula, "v1").apply()
+    await fleet(nebula, "v2").apply()
+    oned.fail_next_action("image", message="busy")
+    with pytest.raises(RolloutHalted, match="image v1") as caught:
+        await fleet(nebula, "v2").apply(prune=True)
+    assert len(caught.value.result.members) == 2
+
+
+async def test_a_failed_delete_halts_a_destroy(oned, nebula):
+    await fleet(nebula, "v1").apply()
+    oned.fail_next_action("image", message="busy")
+    with pytest.raises(RolloutHalted, match="image v1") as caught:
+        await fleet(nebula, "v1").destroy()
+    assert (caught.value.result.members, len(caught.value.result.deleted)) == ((), 2)
