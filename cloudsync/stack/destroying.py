@@ -155,7 +155,9 @@ class Teardown:
             maybe = (n for n in unseen if n.support is support and support.layer(n.spec) < layer)
             later = _reach(self._then, [user])
             for used in filter(None, (*seen, *maybe)):
-                if used not in later and user not in _reach(self._then, [used]):
+                # The direct link first: all of a parent's children may come after it.
+                is_ordered = used in later or user in self._then[used]
+                if not is_ordered and user not in _reach(self._then, [used]):
                     self._order(user, used)
 
     def _delete(self, node: Node, *, marked: bool) -> None:
