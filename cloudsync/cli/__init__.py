@@ -1,6 +1,7 @@
 """The `cloudsync` command. Each command imports its own code, which `--help` need not load."""
 
 import asyncio
+import gc
 import math
 import sys
 from importlib.metadata import version
@@ -88,6 +89,7 @@ app.command(_import)
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # The process is ours, and little of what it loads is garbage.
     try:
         app(exit_on_error=False)
     except CycloptsError:  # It has been printed. The usual 2 would read as a plan's drift.

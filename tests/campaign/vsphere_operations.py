@@ -96,7 +96,8 @@ async def uploads(w):
         await w.delete(file)
 
     await w.together(of_an_item(), of_a_file())
-    w.leftovers += [*w.cloud.library_items(), *w.cloud.datastore_files()]
+    w.leftovers += [x for x in w.cloud.library_items() if x.startswith(f"{library.name}/")]
+    w.last_looks.append(w.cloud.datastore_files)  # Another scene may still have some.
 
 
 async def moves(w):
