@@ -103,7 +103,6 @@ async def _play(world, with_fleet):
         await asyncio.sleep(LATEST_CONDITIONAL_LANDING + 5)
     await asyncio.sleep(1)
     world.leftovers += [f"the task {t}" for t in asyncio.all_tasks() - {asyncio.current_task()}]
-    world.leftovers += [each for look in world.last_looks for each in look()]
     world.leftovers += [] if world.locks._table.idle else ["a lock"]
     if random.getstate() != applications_random:
         world.disturbances.append("the global random generator was used")

@@ -97,7 +97,7 @@ async def uploads(w):
 
     await w.together(of_an_item(), of_a_file())
     w.leftovers += [x for x in w.cloud.library_items() if x.startswith(f"{library.name}/")]
-    w.last_looks.append(w.cloud.datastore_files)  # Another scene may still have some.
+    w.leftovers += w.cloud.datastore_files()
 
 
 async def moves(w):

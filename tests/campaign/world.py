@@ -43,8 +43,6 @@ class World:
         self.unexplained = []
         self.unfinished = []
         self.leftovers = []
-        self.last_looks = []
-        """Each gives more leftovers, once all scenes are over."""
         self.disturbances = []
         self.kinds = set()
         self.work = Counter()
