@@ -45,3 +45,13 @@ async def test_a_failed_delete_halts_a_destroy(oned, nebula):
     with pytest.raises(RolloutHalted, match="image v1") as caught:
         await fleet(nebula, "v1").destroy()
     assert (caught.value.result.members, len(caught.value.result.deleted)) == ((), 2)
+
+
+async def test_a_failed_image_names_the_way_out(oned, nebula):
+    oned.fail_next_action("image", message="404")
+    with pytest.raises(RolloutHalted):
+        await fleet(nebula, "v1").apply()
+    with pytest.raises(RolloutHalted, match=r"404\. No ensure or apply mends that: delete the"):
+        await fleet(nebula, "v1").apply()
+    await nebula.delete(image("v1"))
+    assert len((await fleet(nebula, "v1").apply()).created) == 2

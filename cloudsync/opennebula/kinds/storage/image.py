@@ -235,7 +235,7 @@ class _Image(OwnedResource[Image, ImageResult]):
         steps: list[Step | None] = []
         if status(state).phase is Phase.FAILED:
             # No write mends it: enabling it would only hide that its data is missing.
-            steps.append(refused(self.failed(state), Change("state", have.state, "READY")))
+            steps.append(refused(self._dead_end(state), Change("state", have.state, "READY")))
         datastore = str(have.datastore), state.text("DATASTORE")
         if spec.datastore is not None and not refers_to(spec.datastore, *datastore):
             steps.append(cannot_change("datastore", have.datastore, spec.datastore))
@@ -245,6 +245,15 @@ class _Image(OwnedResource[Image, ImageResult]):
             )
             steps.append(step.unless_used(self.users(state), "persistent cannot change: it"))
         return [*steps, self.update(state, draft)]
+
+    def _dead_end(self, state: Document) -> OperationFailed:
+        """The state does not say whether it ever had data, so deleting it is left to the caller."""
+        error, first = self.failed(state), "save any data on it, " * self.holds_data(state)
+        error.message = (
+            f"{error.message.rstrip('.')}. No ensure or apply mends that: {first}delete the image, "
+            f"with delete() or `oneimage delete {state.id}`, and run this again to create it anew"
+        )
+        return error
 
     def is_created_bare(self) -> bool:
         return self.spec.clone_from is not None
