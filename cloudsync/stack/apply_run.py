@@ -17,7 +17,7 @@ from cloudsync.stack.dropped import find_dropped
 from cloudsync.stack.graph import Node
 from cloudsync.stack.ledger import worth_recording
 from cloudsync.stack.making_way import WayMaker
-from cloudsync.stack.outcomes import StackResult
+from cloudsync.stack.outcomes import Outcome, StackResult
 from cloudsync.stack.planning import Planner
 from cloudsync.stack.plans import Plan
 from cloudsync.stack.resting import find_at_rest
@@ -73,6 +73,17 @@ class ApplyRun(StackRun):
         finally:  # A run that is cancelled then names the locks that are still lifted.
             self._jobs |= (lifted := self._unlocker.last_jobs())
         await self._schedule.run(list(lifted.values()))
+        if not self._prune:
+            self._name_what_stays()
+
+    def _name_what_stays(self) -> None:
+        """What a reviewed plan showed as dropped. A run without a plan does not search for that."""
+        for node, item in (self._ensurer.shown or {}).items():
+            if item.action == "dropped" and node not in self._jobs:
+                why = item._wording or "it was dropped from the code. Pass prune=True"
+                self._left[node] = Outcome(
+                    name=item.name, spec=node.spec, status="kept", reason=why
+                )
 
     async def _plan(self, reviewed: Plan | None) -> Survey:
         if reviewed is not None:

@@ -83,7 +83,7 @@ class StackResult:
 
     @property
     def kept(self) -> tuple[Outcome, ...]:
-        """What a delete left on purpose."""
+        """What a delete left on purpose, or an apply's `plan` showed as dropped with no prune."""
         return self._with("kept")
 
     @property

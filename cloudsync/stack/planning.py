@@ -334,7 +334,8 @@ class Planner:
                 key, entry = node.support.key(child), node.support.as_entry(child)
                 is_known = graph.at(key) or key in dropped or (entry and ".".join(entry) in removed)
                 is_known = is_known or entry in self._leaving.get(node, ())
-                if not is_known and (survey.owns(node) or (entry and entry.field in inline)):
+                is_ours = node.claim or survey.owns(node)
+                if not is_known and (is_ours or (entry and entry.field in inline)):
                     yield PlanItem(name=label_of(child), _spec=child, action="undeclared")
             for entry, name in self._undeclared.get(node, {}).items():
                 if (node.support.key(node.spec), entry) not in dropped_entries:

@@ -17,7 +17,7 @@ from cloudsync.specs.record import Guest, Slot
 from cloudsync.stack.borrowing import Borrowed
 from cloudsync.stack.declarations import as_specs
 from cloudsync.stack.graph import Graph, Lookup, Node
-from cloudsync.stack.outcomes import StackResult, is_foreign, raise_unless_finished
+from cloudsync.stack.outcomes import Outcome, StackResult, is_foreign, raise_unless_finished
 from cloudsync.stack.scheduling import Done, Job, Schedule
 
 
@@ -44,6 +44,8 @@ class StackRun:
         self._jobs: dict[Node, Job] = {}
         self._extra: list[Job] = []
         """Those whose outcome is told only if they fail."""
+        self._left: dict[Node, Outcome] = {}
+        """What is told though it has no job."""
         self._unsearched: list[str] = []
 
     async def _conclude(self, work: Awaitable[None]) -> StackResult:
@@ -105,6 +107,7 @@ class StackRun:
             for node, job in self._jobs.items()
             if job.outcome and (job.act or job.outcome.error)
         }
+        outcomes |= self._left
         for job in self._extra:
             if job.outcome and job.outcome.status in ("failed", "unknown"):
                 outcomes[job.node] = job.outcome

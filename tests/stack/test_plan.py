@@ -6,7 +6,19 @@ from cloudsync import vsphere as vs
 from cloudsync.azure import NetworkInterface, ResourceGroup, Subnet, VirtualMachine
 from cloudsync.testing import Fault
 from tests.azure.support import PASSWORD, UBUNTU, rule
-from tests.stack.support import GROUP, IP, NETWORK, NIC, NSG, RULE, SUBNET, actions, but, stack_of
+from tests.stack.support import (
+    GROUP,
+    IP,
+    NETWORK,
+    NIC,
+    NSG,
+    RULE,
+    SUBNET,
+    actions,
+    but,
+    stack_of,
+    statuses,
+)
 from tests.support import no_writes
 
 
@@ -114,3 +126,21 @@ async def test_a_change_that_refers_to_what_is_to_come_is_not_yet_known(vsphere,
         assert plan[vm].action == "unknown"
     wrong = but(vm, nics=[vs.Nic(network="network")], vm_group=group)
     assert (await stack_of(vsphere, wrong).plan())[vm].action == "fail"
+
+
+async def test_a_claim_names_the_subnets_that_the_code_lacks(azure):
+    await azure.ensure(GROUP)
+    await azure.ensure(NETWORK)
+    await azure.ensure(but(SUBNET, security_group=None))
+    assert "s" not in actions(await stack_of(azure, NETWORK).plan())
+    assert actions(await stack_of(azure, NETWORK, claim=True).plan())["s"] == "undeclared"
+
+
+async def test_a_reviewed_apply_names_what_it_did_not_prune(azure):
+    await stack_of(azure, NETWORK, but(SUBNET, security_group=None)).apply()
+    stack = stack_of(azure, NETWORK)
+    result = await stack.apply(plan=(plan := await stack.plan()))
+    assert [each.name for each in result.kept] == ["subnet rg/net/s"]
+    assert "subnet rg/net/s: kept: " in str(result)
+    assert "prune=True" in str(result)
+    assert statuses(await stack.apply(plan=plan, prune=True))["s"] == "deleted"
