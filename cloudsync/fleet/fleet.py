@@ -30,13 +30,16 @@ from cloudsync.foundation.errors import CloudsyncError, InvalidSetting, InvalidS
 from cloudsync.foundation.tasks import all_of
 from cloudsync.specs.results import Result
 from cloudsync.stack.destroy_plans import DestroyItem, DestroyPlan
-from cloudsync.stack.outcomes import StackFailed, is_foreign, what_went_wrong
+from cloudsync.stack.outcomes import StackFailed, StackResult, is_foreign, what_went_wrong
 from cloudsync.stack.plans import Plan
 from cloudsync.stack.scheduling import Schedule, hold_stack
 from cloudsync.stack.stack import Stack, plan_destroy_after
 
 S = TypeVar("S", bound=Session)
 R = TypeVar("R", bound=Result)
+
+_Step = Callable[[], Awaitable[StackResult | None]]
+"""It returns what it did to the shared resources."""
 
 _log = logging.getLogger("cloudsync")
 
@@ -183,13 +186,13 @@ class Fleet(Generic[R]):
         roster, prune = self._roster(self._size + surge), flag("prune", prune)
         shared = self._shared(roster)
 
-        async def before() -> None:
-            await shared.apply()
+        async def before() -> StackResult:
+            result = await shared.apply()
             await self._survey(roster, math.inf)
+            return result
 
-        async def after() -> None:
-            if prune:
-                await shared.apply(prune=True)
+        async def after() -> StackResult | None:
+            return await shared.apply(prune=True) if prune else None
 
         return await self._roll("apply", roster, goal, timeout, before, after)
 
@@ -217,9 +220,10 @@ class Fleet(Generic[R]):
             roster.check_failure = None  # It only decides how long a drain may take.
             roster.callbacks.healthy = None
 
-        async def after() -> None:
-            outcomes = (await shared.destroy(prune=True)).kept
-            kept.extend(str(each) for each in outcomes if not is_foreign(each))
+        async def after() -> StackResult:
+            result = await shared.destroy(prune=True)
+            kept.extend(str(each) for each in result.kept if not is_foreign(each))
+            return result
 
         goal = Goal(size=0, zones=self._zones)
         result = await self._roll("destroy", roster, goal, timeout, before, after)
@@ -283,16 +287,18 @@ class Fleet(Generic[R]):
         roster: Roster,
         goal: Goal,
         timeout: Duration | None,
-        before: Callable[[], Awaitable[None]],
-        after: Callable[[], Awaitable[None]],
+        before: _Step,
+        after: _Step,
     ) -> FleetResult[R]:
         rollout = Rollout(roster, lambda: goal, self._deadlines)
 
-        async def halting(step: Callable[[], Awaitable[None]]) -> None:
+        async def halting(step: _Step) -> None:
             """That the shared resources are a stack is not for the caller to know."""
             try:
-                await step()
+                if result := await step():
+                    rollout.note_shared(result)
             except StackFailed as failure:
+                rollout.note_shared(failure.result)
                 if step is before:  # The result names the members, which are yet to be read.
                     await roster.refresh()
                 rollout.halt(None, what_went_wrong(failure.result, pruning=step is after), failure)

@@ -31,6 +31,8 @@ class FleetResult(Generic[R]):
     """Those that it deleted. A name can come back, for a later member."""
     kept: tuple[str, ...] = ()
     """Each resource that should have gone and had to stay, with the reason."""
+    shared: tuple[str, ...] = ()
+    """What it did to shared resources, such as `image web-2: created`."""
 
     @property
     def uneven(self) -> bool:
@@ -45,7 +47,7 @@ class FleetResult(Generic[R]):
             spread = ", ".join(f"{count} in {zone}" for zone, count in self.spread.items())
             why = f", since there was no room in {listing(list(map(str, self.full)))}"
             lines.append(f"the spread is uneven{why if self.full else ''}: {spread}")
-        return "\n  ".join(map(printable, (*lines, *self.kept)))
+        return "\n  ".join(map(printable, (*lines, *self.shared, *self.kept)))
 
 
 class RolloutHalted(CloudsyncError):

@@ -22,6 +22,7 @@ from cloudsync.foundation.errors import CloudsyncError, Reason, cause_of
 from cloudsync.foundation.explanation import format_seconds
 from cloudsync.foundation.progress import now
 from cloudsync.foundation.text import listing
+from cloudsync.stack.outcomes import StackResult
 
 _log = logging.getLogger("cloudsync")
 
@@ -43,6 +44,7 @@ class Rollout:
         self._done: dict[str, list[str]] = {"created": [], "changed": [], "deleted": []}
         self._halted: RolloutHalted | None = None
         self._under_way = 0
+        self._shared: list[str] = []
 
     def situation(self) -> Situation:
         return Situation(self._goal(), self.roster.members.values(), self._full)
@@ -62,7 +64,12 @@ class Rollout:
             changed=tuple(self._done["changed"]),
             deleted=tuple(self._done["deleted"]),
             kept=tuple(self._worker.kept),
+            shared=tuple(self._shared),
         )
+
+    def note_shared(self, result: StackResult) -> None:
+        written = (each for each in result.done if each.status not in ("unchanged", "absent"))
+        self._shared += (f"{each.name}: {each.status}" for each in written)
 
     async def run(self, tell: Callable[[list[Member]], None] | None = None) -> None:
         """After a halt, what is under way runs to its end. Then `RolloutHalted` is raised."""

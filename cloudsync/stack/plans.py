@@ -1,11 +1,11 @@
 """What a run would do."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from cloudsync.engine.client import Client
-from cloudsync.engine.recall import Owner
+from cloudsync.engine.recall import OUT_OF_DATE, Owner
 from cloudsync.foundation.changes import Change
 from cloudsync.foundation.errors import CloudsyncError
 from cloudsync.foundation.text import listing, printable
@@ -24,7 +24,7 @@ _WORDING: dict[Action, tuple[str, str]] = {
     "change": ("~", "change"),
     "replace": ("!", "needs replacement"),
     "unknown": ("?", "not yet known"),
-    "fail": ("!", "would fail"),
+    "fail": ("x", "would fail"),
     "dropped": ("-", "dropped from the code; prune=True deletes it"),
     "undeclared": (" ", "in a resource of the stack's, but not in the code"),
 }
@@ -33,11 +33,6 @@ _NOT_OURS = {
     "another stack": "another stack owns it; claim=True takes it over",
     "no stack": "the stack does not own it; claim=True takes it over",
 }
-
-
-def _as_set(change: Change) -> str:
-    """What is yet to be created has no value before."""
-    return str(change) if change.before else f"{change.field}: {change.after!r}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,15 +76,24 @@ class PlanItem:
         only_noted = all(change.field in BOOKKEEPING for change in self.changes)
         return self.action in ("none", "change") and only_noted and not self.unknown
 
+    def _describe(self, change: Change) -> str:
+        if change == OUT_OF_DATE:
+            return "record: cloudsync updates its note of what the code declares"
+        if self.action == "create" and not change.before:
+            return f"{change.field}: {change.after!r}"
+        if self.member and change.needs == "replacement" and change.after is None:
+            return f"{change.field}: {change.before}"  # A cause, and no value.
+        is_deleted = self.member and self.action == "dropped"
+        return str(replace(change, needs=None) if is_deleted else change)
+
     def __str__(self) -> str:
         sign, wording = _WORDING[self.action]
         wording = _OF_A_MEMBER.get(self.action, wording) if self.member else wording
         but = "" if self.action == "fail" else ", and would fail"
         cause = f"{but}: {self.error.message}" if self.error else ""
-        describe = _as_set if self.action == "create" else str
         lines = [
             f"{sign} {self.name}: {self._wording or wording}{cause}",
-            *map(describe, self.changes),
+            *map(self._describe, self.changes),
         ]
         lines += [f"{name}: not yet known" for name in self.unknown]
         lines += [f"takes along {listing(self.takes_along)}"] if self.takes_along else []
@@ -126,7 +130,10 @@ class Plan:
         return drift or bool(self.unsearched)
 
     def __str__(self) -> str:
-        counts = Counter(item.action for item in self.items)
+        counts = Counter(
+            _OF_A_MEMBER.get(item.action, item.action) if item.member else item.action
+            for item in self.items
+        )
         same = counts.pop("none", 0)
         summary = [*(f"{n} {action}" for action, n in counts.items()), f"{same} as they should be"]
         notable = (

@@ -27,7 +27,10 @@ async def test_its_life(site, client):
     result = await fleet.apply()
     names = [f"pool-{index}" for index in range(7)]
     assert (site.spread(), [vm.name for vm in result.members]) == ([3, 2, 2], names)
-    assert str(result) == "fleet pool: 7 members, 7 created"
+    assert str(result).splitlines() == [
+        "fleet pool: 7 members, 7 created",
+        *(f"  {x}" for x in result.shared),
+    ]
 
     async with site.process() as other:
         with no_writes(site.server):

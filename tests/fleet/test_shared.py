@@ -55,3 +55,22 @@ async def test_a_failed_image_names_the_way_out(oned, nebula):
         await fleet(nebula, "v1").apply()
     await nebula.delete(image("v1"))
     assert len((await fleet(nebula, "v1").apply()).created) == 2
+
+
+async def test_a_plan_and_a_result_say_what_happens(oned, nebula):
+    assert (await fleet(nebula, "v1").apply()).shared == ("image v1: created",)
+    oned.fail_next_action("image")
+    with pytest.raises(RolloutHalted):
+        await fleet(nebula, "bad").apply()
+    assert "\nx image bad: would fail" in str(await fleet(nebula, "bad").plan())
+    await nebula.delete(image("bad"))
+
+    await nebula.ensure(image("v2"))
+    (smaller := fleet(nebula, "v2")).size = 1
+    plan = str(await smaller.plan())
+    assert "1 replace, 1 delete" in plan.splitlines()[0]
+    assert "(needs" not in plan.partition(": delete")[2]
+
+    result = await fleet(nebula, "v3").apply(prune=True)
+    assert str(result).splitlines()[1:] == ["  image v3: created", "  image v1 (301): deleted"]
+    assert (await fleet(nebula, "v3").destroy()).shared == ("image v3: deleted",)

@@ -144,3 +144,9 @@ async def test_a_reviewed_apply_names_what_it_did_not_prune(azure):
     assert "subnet rg/net/s: kept: " in str(result)
     assert "prune=True" in str(result)
     assert statuses(await stack.apply(plan=plan, prune=True))["s"] == "deleted"
+
+
+async def test_a_change_of_the_record_is_explained(azure):
+    await stack_of(azure, NETWORK).apply()
+    plan = await stack_of(azure, NETWORK, but(SUBNET, security_group=None)).plan()
+    assert "record: cloudsync updates its note of what the code declares" in str(plan)

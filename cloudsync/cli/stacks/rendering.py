@@ -135,7 +135,7 @@ def fleet_lines(result: FleetResult[Any]) -> Iterator[Line]:
             sign, style = _STATUSES[status]
             body.append(Line([(f"{sign} {status}", style), (f": {', '.join(names)}", "")]))
             parts.append((f"{len(names)} {status}", style))
-    body += (plain(f"  {with_options(each)}") for each in result.kept)
+    body += (plain(f"  {with_options(each)}") for each in (*result.shared, *result.kept))
     if result.full:
         body.append(plain(f"There was no room in {', '.join(map(str, result.full))}.", "yellow"))
     if result.uneven:
@@ -173,6 +173,8 @@ def _item_lines(item: PlanItem, action: str) -> Iterator[Line]:
     for change in item.changes:
         if item.member and change.needs == "replacement" and change.after is None:
             yield plain(f"{change.field}: {change.before}", indent=4)  # A cause, and no value.
+        elif (change.field, change.before) == ("record", "out of date"):
+            yield plain("record: cloudsync updates its note of what the code declares", "dim", 4)
         elif not (is_new and change.field == "name"):  # The headline has that.
             yield Line(list(_change(change, is_new=is_new)), 4)
     yield from (Line([(f"{name}: ", ""), ("not yet known", "cyan")], 4) for name in item.unknown)
