@@ -38,10 +38,15 @@ STEPS = "first plan", "apply", "plan", "idle apply", "destroy"
 TIMEOUT = 86400  # On a fast clock, a busy machine would miss the deadline of a read.
 
 
+def own(name):
+    """Runs side by side would otherwise wait for each other's locks."""
+    return f"{name}-{os.getpid()}"
+
+
 def network(name):
     from cloudsync.azure import ResourceGroup, VirtualNetwork
 
-    group = ResourceGroup(name=name, location=LOCATION)
+    group = ResourceGroup(name=own(name), location=LOCATION)
     return VirtualNetwork(group=group, name="net", address_space=["10.0.0.0/8"])
 
 
@@ -78,7 +83,7 @@ SHAPES = {
 
 
 def stack_of(client, name, specs):
-    stack = Stack(f"{name}-{os.getpid()}")  # Runs of one name would take turns.
+    stack = Stack(own(name))
     stack.add(client, *specs)
     return stack
 
@@ -156,11 +161,11 @@ def growth(shape, sizes, runs, profile):
         cells, before = [], None
         for size in sizes:
             costs = (each[size][step] for each in rounds)
-            cpu, own, count = map(statistics.median, zip(*costs, strict=True))
+            cpu, uncollected, count = map(statistics.median, zip(*costs, strict=True))
             cells.append(f"{size}: {count:.0f} requests, {cpu:.3f} s")
             if before:
-                cells[-1] += f", {cpu / before[0]:.1f} x ({own / before[1]:.1f} x)"
-            before = cpu, own
+                cells[-1] += f", {cpu / before[0]:.1f} x ({uncollected / before[1]:.1f} x)"
+            before = cpu, uncollected
         print(f"{shape}, {step:10}", " | ".join(cells), flush=True)
 
 
