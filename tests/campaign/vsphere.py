@@ -146,7 +146,10 @@ class Cloud(Observed, VSphereSimulator):
             r for r in requests if r.logged.operation in once or (call.once and r.logged.writes)
         ]
         return any(
-            r.fault or self.world.upsets_between(r.sent, call.ended, "failover") for r in risky
+            r.fault
+            or self.world.upsets_between(r.sent, call.ended, "failover")
+            or call.ended - r.sent > 600  # vCenter keeps a task for that long (the API reference).
+            for r in risky
         )
 
     def expired_login(self):

@@ -6,10 +6,13 @@ import pytest
 from temporalio.exceptions import ApplicationError
 from temporalio.testing import ActivityEnvironment
 
-from cloudsync import InvalidSetting, InvalidSpec, Stack
+from cloudsync import Fleet, InvalidSetting, InvalidSpec, Stack
 from cloudsync.integrations.temporal import activities, secret
 from cloudsync.integrations.temporal.secrets import check_arguments
+from cloudsync.opennebula import Disk, Image, VirtualMachine
+from cloudsync.testing import Fault
 from tests.fleet.sites import opened
+from tests.support import of
 
 
 @pytest.fixture
@@ -84,3 +87,17 @@ def test_arguments_hold_no_secret(arguments):
 async def test_a_stack_is_no_function(site):
     with pytest.raises(InvalidSetting, match="stacks must map names to functions"):
         activities(site.server.client(), stacks={"s": Stack("s")})
+
+
+async def test_a_shared_resource_s_deadline_is_final_too(site):
+    def member(slot):
+        image = Image(name="base", path="https://images.example/base", datastore="default")
+        return VirtualMachine(name=slot.name, cpu=1, memory_mb=128, disks=[Disk(image=image)])
+
+    site.server.inject(Fault.reply(429), when=of("one.image.allocate"), times=None)
+    async with site.process() as client:
+        fleets = {"pool": lambda: Fleet("pool", client, size=1, member=member)}
+        *_, apply_fleet = activities(client, fleets=fleets)
+        error = await failure_of(ActivityEnvironment().run(apply_fleet, {"name": "pool"}))
+    assert (error.type, error.non_retryable) == ("RolloutHalted", True)
+    assert "timed out" in error.message

@@ -269,3 +269,26 @@ async def test_a_vm_that_has_run_is_never_taken_for_an_unfinished_import(vcenter
     inside, swap = machine(vcenter, vm), vim.option.OptionValue(key="sched.swap.derivedName")
     inside.patch("config", extraConfig=[*inside["config"].extraConfig, replace(swap, value="x")])
     assert (await vsphere.ensure(spec)).id == vm.id
+
+
+@pytest.mark.parametrize("at", ["ImportVApp", "HttpNfcLeaseComplete"])
+async def test_a_lease_that_times_out_in_an_outage_is_taken_again(vcenter, vsphere, tmp_path, at):
+    def is_down(request):
+        began = sent(vcenter, at)[:1]
+        return (
+            began and now() - began[0].at < 400 and (at != "ImportVApp" or request is not began[0])
+        )
+
+    vcenter.inject(Fault.drop_before(), when=is_down, times=None)
+    await vsphere.ensure(app(packages.ova(tmp_path)))
+    assert (len(sent(vcenter, "ImportVApp")), len(vcenter.vms())) == (2, 1)
+
+
+async def test_uploads_that_fail_among_other_requests_are_tried_on(vcenter, vsphere, tmp_path):
+    def is_third(request):
+        return request.operation == "ImportVApp" and len(sent(vcenter, "ImportVApp")) == 3
+
+    vcenter.inject(Fault.drop_before(), when=of("upload"), times=5)
+    vcenter.inject(Fault.reply(429), when=is_third)
+    await vsphere.ensure(app(packages.ova(tmp_path)))
+    assert len(vcenter.vms()) == 1

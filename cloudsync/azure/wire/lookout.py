@@ -17,6 +17,7 @@ from cloudsync.azure.wire.watcher import WORTH_A_LIST, collection_of
 
 # For all collections together. It is under a tenth of Compute's 300 lists a minute.
 _SECONDS_FOR_A_PAGE = 2.1
+_ITEMS_A_SECOND = 50  # Or reading a long list again and again would cost more than the writes.
 _LATENESS = 0.05
 """The gap between lists, as a share of the time that the newest write has taken."""
 
@@ -106,7 +107,7 @@ class Lookout:
         url = self._wire.url_at(any_one.collection, any_one.api_version)
         listed = self._wire.pages(op, url, count_page)
         busy = {str(each.get("id")).lower(): is_busy(each) async for each in listed}
-        self._free_at += max(0, pages - 1) * _SECONDS_FOR_A_PAGE
+        self._free_at += max((pages - 1) * _SECONDS_FOR_A_PAGE, len(busy) / _ITEMS_A_SECOND)
         for watch in watches:
             if watch.id.key in busy:
                 watch.see(busy=busy[watch.id.key])

@@ -190,7 +190,9 @@ def _failure(error: Exception, hidden: list[str]) -> ApplicationError:
         causes += (each.error for each in error.result.outcomes)
     elif isinstance(error, RolloutHalted):
         details |= {"result": summary_of(error.result), "member": error.member}
-        causes.append(error.__cause__)
+        causes.append(cause := error.__cause__)
+        if isinstance(cause, StackFailed):  # What the members share.
+            causes += (each.error for each in cause.result.outcomes)
     # A deadline covers all attempts together.
     is_late = any(isinstance(each, DeadlineExceeded) for each in causes)
     return ApplicationError(

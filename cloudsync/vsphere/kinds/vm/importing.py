@@ -174,8 +174,9 @@ class Importing(Maker):
                     location["pool"], arguments | {"host": location["host"]}, package, items
                 )
         except Failure as failure:
-            # Each try makes and removes a VM, and may send gigabytes.
-            self._failures += lease.was_granted
+            # Each try makes and removes a VM, and may send gigabytes. But if other requests fail
+            # too, the fault is not the upload's, and may pass.
+            self._failures = self._failures + 1 if lease.was_granted else 0
             if self._failures >= _TRIES or (lease.was_granted and failure.verdict is Verdict.FATAL):
                 raise failure.error from None
             raise

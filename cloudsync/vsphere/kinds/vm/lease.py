@@ -59,7 +59,8 @@ class Lease:
                 info = await self._ready()
                 self._vm = info.entity
                 await self._fill(info, package, items)
-                await retrying(self._op, self._complete)
+                if ended := await retrying(self._op, self._complete):
+                    raise ended
         except Failure as failure:
             failure.over = True
             if failure.verdict is Verdict.ABSENT:  # The lease is, and not what we want to make.
@@ -127,7 +128,8 @@ class Lease:
                 arguments = {"percent": self._percent}
                 await self._wire.send(op, "HttpNfcLeaseProgress", self._ref, arguments)
 
-    async def _complete(self) -> None:
+    async def _complete(self) -> Failure | None:
+        """It returns what has ended the lease, for which trying this again is no cure."""
         try:
             await self._wire.send(self._op, "HttpNfcLeaseComplete", self._ref, {}, writes=True)
         except Failure:
@@ -135,7 +137,8 @@ class Lease:
             if lease and lease.get("state") == "ready":
                 raise
             if lease and lease.get("state") == "error":
-                raise _ended(lease).error from None
+                return _ended(lease)
+        return None
 
     async def _give_up(self, op: Operation) -> None:
         """Only by requests of its own, since the client's shared work may be ending too.
@@ -169,8 +172,9 @@ class Lease:
 
 
 def _ended(lease: Properties | None) -> Failure:
-    if lease and lease.get("error"):
-        return classify(lease["error"])
+    # It times out in an outage, through which nobody could renew it.
+    if lease and (fault := lease.get("error")) and not isinstance(fault, vim.fault.Timedout):
+        return classify(fault)
     return Failure(Verdict.RETRY, OperationFailed("the import's lease has ended"))
 
 
