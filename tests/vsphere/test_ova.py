@@ -274,10 +274,9 @@ async def test_a_vm_that_has_run_is_never_taken_for_an_unfinished_import(vcenter
 @pytest.mark.parametrize("at", ["ImportVApp", "HttpNfcLeaseComplete"])
 async def test_a_lease_that_times_out_in_an_outage_is_taken_again(vcenter, vsphere, tmp_path, at):
     def is_down(request):
-        began = sent(vcenter, at)[:1]
-        return (
-            began and now() - began[0].at < 400 and (at != "ImportVApp" or request is not began[0])
-        )
+        first = next(iter(sent(vcenter, at)), None)
+        grants_the_lease = request is first and at == "ImportVApp"
+        return first and now() - first.at < 400 and not grants_the_lease
 
     vcenter.inject(Fault.drop_before(), when=is_down, times=None)
     await vsphere.ensure(app(packages.ova(tmp_path)))
