@@ -75,3 +75,14 @@ async def test_a_copy_that_fails_leaves_no_image(zone):
         await nebula.save_disk(vm, name="golden")
     assert [each["NAME"] for each in oned.images()] == ["ubuntu"]
     assert (await nebula.save_disk(vm, name="golden")).state == "READY"
+
+
+async def test_its_vm_stays_locked_until_a_follower_shows_that_it_has_begun(zone):
+    oned, nebula, vm, _ = zone
+    oned.lag_reads(3, every_read=True)
+    running = asyncio.create_task(nebula.run_command(vm, "true"))
+    await asyncio.sleep(0.25)
+    running.cancel()
+    await asyncio.wait([running])
+    assert oned.writes[-1].operation == "one.vm.exec"
+    assert [each.abandoned for each in nebula.runtime.explain().activities] == [True]

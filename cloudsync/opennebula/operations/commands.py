@@ -6,6 +6,9 @@ oned keeps one command for each VM, in `QEMU_GA_EXEC`, and its monitor adds the 
 import base64
 import secrets
 import shlex
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from cloudsync.adapter.engine import (
@@ -91,6 +94,7 @@ async def _begin(vm: Vm, command: Command) -> Document:
         if _has(state, command):
             return None
         step = vm.step("run the command", "exec", state.id, *command, **ONLY_ONCE)
+        step = replace(step, send=partial(_send_until_shown, vm, step, command, state))
         if vm.op.writes.sent:  # It was lost, and the write path says what follows from that.
             return step
         if status(state).name != "RUNNING":
@@ -103,6 +107,18 @@ async def _begin(vm: Vm, command: Command) -> Document:
     if state is None:
         raise NotFound("it was deleted as the command began")
     return state
+
+
+async def _send_until_shown(vm: Vm, step: Step, command: Command, state: Document) -> None:
+    """Or the next holder of the lock could read from a follower that the VM is at rest."""
+    await step.send()
+    patience, what = Patience(), f"the command in VM {state.id}"
+
+    def judge(seen: Document | None) -> str | None:
+        return None if seen is None or _has(seen, command) else patience.while_unseen(what)
+
+    with suppress(NotFound):  # The wait for its outcome says what follows from that.
+        await vm.session.watcher.until(vm.op, VM, state, judge, what=f"{what} to show")
 
 
 async def _outcome(vm: Vm, command: Command, state: Document) -> Document:
