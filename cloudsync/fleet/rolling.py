@@ -38,7 +38,8 @@ class Rollout:
         self._worker = Worker(roster, deadlines)
         self._full: dict[Zone, CloudsyncError] = {}
         """The zones that had no room, with what the cloud said."""
-        self._nudged: set[Member] = set()
+        self._nudged: dict[Member, CloudsyncError | None] = {}
+        """Those that were out of order and got a start, with what that failed of."""
         self._taken: set[int] = set()
         """The indexes whose names somebody else's VMs have."""
         self._done: dict[str, list[str]] = {"created": [], "changed": [], "deleted": []}
@@ -117,7 +118,7 @@ class Rollout:
                 member.need = "start"
             elif member.power is None and not member.is_fresh and member not in self._nudged:
                 # A crashed run's VM may be waiting for room, which only a start would tell.
-                self._nudged.add(member)
+                self._nudged[member] = None
                 member.need = "start"
             elif member.sick_since is None:
                 continue
@@ -127,7 +128,8 @@ class Rollout:
                 member.given_up = True
             else:
                 limit = format_seconds(allowed)
-                self.halt(member, f"it has not been healthy for {limit}: {member.ailment}")
+                reason = f"it has not been healthy for {limit}: {member.ailment}"
+                self.halt(member, reason, self._nudged.get(member))
         return math.inf if self._halted else patience
 
     def _is_over(self, patience: float) -> bool:
@@ -208,6 +210,7 @@ class Rollout:
                 self._note_full(member, error)
                 member.given_up = True
             elif member in self._nudged and only_start:
+                self._nudged[member] = error
                 member.is_fresh = False  # It is judged as any other that is out of order.
             else:
                 raise
