@@ -117,7 +117,7 @@ class Caller(ABC, Generic[S]):
         self._calls[op] = None
         forget = partial(self._calls.pop, op, None)
         return await op.run(
-            partial(work, session, op), timeout=timeout, tasks=session.tasks, when_over=forget
+            work, session, op, timeout=timeout, tasks=session.tasks, when_over=forget
         )
 
     def _run(
@@ -129,9 +129,7 @@ class Caller(ABC, Generic[S]):
     ) -> Awaitable[T]:
         session.runtime._operations[op.id] = op
         forget = partial(self._forget, session, op)
-        return op.run(
-            partial(work, session, op), timeout=timeout, tasks=session.tasks, when_over=forget
-        )
+        return op.run(work, session, op, timeout=timeout, tasks=session.tasks, when_over=forget)
 
     def _forget(self, session: S, op: Operation) -> None:
         self._calls.pop(op, None)

@@ -58,6 +58,16 @@ class _Work(Generic[T]):
         return self.path(session, op, bind(self.spec, session, op, self.options))
 
 
+@dataclass(slots=True)
+class _Ensure:
+    spec: Any
+    options: Options
+
+    def __call__(self, session: Session, op: Operation) -> Awaitable[Any]:
+        resource = bind(self.spec, session, op, self.options)
+        return write_path.ensure(session, op, resource, self.options)
+
+
 class Client(Caller[S]):
     _specs: ClassVar[type[Spec]]
 
@@ -112,7 +122,7 @@ class Client(Caller[S]):
         if replace or options.ignore:
             work = partial(ensuring.ensure, spec=checked, options=options)
         else:  # The same with less memory, for when thousands are waiting.
-            work = _Work(partial(write_path.ensure, options=options), checked, options)
+            work = _Ensure(checked, options)
         label, cleans_up = label_of(checked), flag("cleanup_on_failure", cleanup_on_failure)
         if cleans_up and replace:
             raise InvalidSetting("cleanup_on_failure would delete the disks that replace keeps")

@@ -28,6 +28,9 @@ REFUSALS = InvalidSpec, NotFound, AlreadyExists, OperationFailed
 """What a plan can raise that says something of the spec, and not of the connection."""
 
 
+_NO_FIELDS = frozenset[str]()
+
+
 class _Absent(Exception):
     """Ignored fields count for a create, which must therefore start over with the whole spec."""
 
@@ -44,7 +47,7 @@ def checked_ignore(spec: Spec, fields: Iterable[str]) -> frozenset[str]:
             raise InvalidSpec(f"ignore: a {kind.noun} has no field {name!r}{hint}")
     ignored = frozenset(names)
     compared_part(spec, ignored)  # Some fields are valid only together.
-    return ignored
+    return ignored or _NO_FIELDS
 
 
 def compared_part(spec: Spec, ignore: frozenset[str]) -> Spec:

@@ -146,14 +146,14 @@ class Operation(Sender):
 
     async def run(
         self,
-        work: Callable[[], Awaitable[T]],
-        *,
+        work: Callable[..., Awaitable[T]],
+        *arguments: object,
         timeout: float,
         tasks: Tasks,
         when_over: Callable[[], object],
     ) -> T:
         name = f"cloudsync: {self.name}"
-        self._worker = tasks.start(self._work(work), name=name, when_over=when_over)
+        self._worker = tasks.start(self._work(work, arguments), name=name, when_over=when_over)
         self._last_deadline = now() + timeout, timeout
         self.allow(timeout)
         self.emit(Started)
@@ -272,9 +272,9 @@ class Operation(Sender):
         else:
             self._fail(CloudsyncError("the client was closed", reason=Reason.CLIENT_CLOSED))
 
-    async def _work(self, work: Callable[[], Awaitable[Any]]) -> None:
+    async def _work(self, work: Callable[..., Awaitable[Any]], arguments: Iterable[object]) -> None:
         try:
-            result = await work()
+            result = await work(*arguments)
         except Exception as error:
             self._answer_with(error if error is self._callers_error else _explained(error))
         except asyncio.CancelledError:

@@ -53,9 +53,7 @@ async def ensure(
 
     `vet_state` sees the state before it is planned from.
     """
-    run = Run(
-        session, op, resource, partial(_permitted_write, options or Options(), vet, vet_state)
-    )
+    run = Run(session, op, resource, _PermittedWrite(options or Options(), vet, vet_state))
     await run.finish(deleting=False, batched=True)
     if run.state is None:
         raise NotFound("it does not exist")
@@ -67,19 +65,21 @@ async def ensure(
     return result.model_copy(update={"created": run.writes.may_have_created, "changes": changes})
 
 
-async def _permitted_write(
-    options: Options,
-    vet: Vet | None,
-    vet_state: Callable[[Any], None] | None,
-    run: "Run[Any]",
-    state: Any,
-) -> Step | None:
-    if vet_state:
-        vet_state(state)
-    plan = await plan_for(run.target, state, options)
-    if vet:
-        vet(state, plan)
-    return plan.next_step()
+@dataclass(slots=True)
+class _PermittedWrite:
+    """One object where a `partial` is three, for when thousands of calls are waiting."""
+
+    options: Options
+    vet: Vet | None = None
+    vet_state: Callable[[Any], None] | None = None
+
+    async def __call__(self, run: "Run[Any]", state: Any) -> Step | None:
+        if self.vet_state:
+            self.vet_state(state)
+        plan = await plan_for(run.target, state, self.options)
+        if self.vet:
+            self.vet(state, plan)
+        return plan.next_step()
 
 
 async def delete(
@@ -138,7 +138,7 @@ async def amend_record(
 async def converge(session: Session, op: Operation, target: Target[State]) -> "Run[State]":
     """For a write that a verb or another write calls for, and so needs no consent of its own."""
     allowed = Options(allow_restart=True, allow_data_loss=True)
-    run = Run(session, op, target, partial(_permitted_write, allowed, None, None))
+    run = Run(session, op, target, _PermittedWrite(allowed))
     await run.finish(deleting=False, batched=True)
     return run
 

@@ -28,6 +28,7 @@ from cloudsync.locks.bells import Bells, ring
 from cloudsync.locks.byte_locks import SPACING
 from cloudsync.locks.file_lease import LockFiles, Spot
 from cloudsync.locks.file_notes import FileNotes
+from cloudsync.locks.folder_stamps import FolderStamps
 from cloudsync.locks.lock_file import LockFile
 from cloudsync.locks.notes import Note
 
@@ -57,6 +58,7 @@ class DefaultStore(LockFiles):
         self._shards: dict[int, tuple[LockFile, ...]] = {}
         self._checked_until: dict[int, float] = {}
         self._last_spots: dict[int, Spot] = {}
+        self._stamps = FolderStamps()
         self._bells = Bells(self._poll)
         self._asked = False
         self._questions: set[tuple[LockFile, int]] = set()
@@ -91,6 +93,19 @@ class DefaultStore(LockFiles):
     def may_pass(self, spot: Spot) -> bool:
         # Most who wait have our first folder too. The others show at our next look, by asking.
         return super().may_pass(spot) if self._asked else spot.files[0].is_free(spot.turnstile)
+
+    def has_all_its_files(self) -> bool:
+        if self._stamps.are_unchanged():
+            return True
+        self._stamps.take(self._folders, self._are_all_current)
+        return False
+
+    def _are_all_current(self) -> bool:
+        in_use = {file for files in self._shards.values() for file in files}
+        # A lease can have keys in a folder that we have since let go of.
+        return LockFile.all_current(tuple(in_use)) and all(
+            in_use.issuperset(lease.files()) for lease in self.leases
+        )
 
     def first_gone(self, files: Sequence[LockFile]) -> LockFile | None:
         if gone := LockFile.first_deleted(files):
@@ -237,6 +252,7 @@ class DefaultStore(LockFiles):
         """Close every file, except that those in which keys are held stay open until then."""
         self._stop_asking()
         self._poll()
+        self._stamps.drop()
         self.traces.close()
         for file, notes in self._folders.values():
             notes.close()

@@ -7,7 +7,7 @@ a long queue would retake the key before any other could look.
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -58,6 +58,10 @@ class LockFiles(ABC):
     def may_pass(self, spot: Spot) -> bool:
         """Whether nobody stands in the turnstile."""
         return spot.turnstile_is_free()
+
+    def has_all_its_files(self) -> bool:
+        """Whether it knows, without a look at each, that `first_gone` would find none."""
+        return False
 
     @abstractmethod
     def first_gone(self, files: Sequence[LockFile]) -> LockFile | None:
@@ -173,7 +177,12 @@ class FileLease:
     def confirmation(self) -> None:
         """There is no server to ask."""
 
+    def files(self) -> Iterator[LockFile]:
+        return (file for spot in self._taken.values() for file in spot.files)
+
     def verify(self) -> None:
+        if self._store.has_all_its_files():
+            return
         for spot in self._taken.values():
             if file := self._store.first_gone(spot.files):
                 raise LockLost(f"the lock file {file.path} was deleted or replaced while held")

@@ -7,7 +7,7 @@ Times are the wall clock's seconds, as little-endian doubles.
 | At | |
 |---|---|
 | 0 | A byte for each seat, 1 while it has a trace |
-| 256 | When each seat last added one |
+| 256 | When each seat last added one, to within 10 s |
 | 2,304 | The latest of the times that follow |
 | 4,096 | For each id, when a dead holder's trace was found |
 | 69,632 | For each seat, a byte for each id, 1 for a trace |
@@ -38,6 +38,7 @@ _SIZE = _TRACES + _SEATS * _IDS
 _FIRST_BYTE = 3 * 2**60  # Beyond the keys and the notes' writers.
 # A dying process's files are closed one by one, so its keys can be free before its seat is.
 _DYING = 0.02
+_RENEW_EVERY = 10  # Nothing beside `STALE_AFTER`.
 
 
 class FileTraces(Traces):
@@ -46,6 +47,9 @@ class FileTraces(Traces):
     def __init__(self) -> None:
         super().__init__()
         self._files: list[_TraceFile] = []
+        self._seats: list[tuple[mmap.mmap, int, int]] = []
+        """For each file: its memory, our seat, and where that seat's traces start."""
+        self._renewed = 0.0
         self._counts: dict[int, int] = {}
         self._finds: dict[int, float] = {}
         """When the traces were found that are already in `_landing_until`."""
@@ -53,38 +57,39 @@ class FileTraces(Traces):
     def open(self, path: Path, mode: int, open_lock_file: Callable[[], LockFile]) -> None:
         try:
             self._files.append(_TraceFile(path, mode, open_lock_file))
+            self._renewed = 0.0
         except OSError as error:
             _log.warning("cannot use %s, so a crash will look like a release: %s", path, error)
 
     def close(self) -> None:
+        self._seats.clear()
         while self._files:
             self._files.pop().close()
 
     # Every write comes through the next three, where a call for each file would cost too much.
 
     def add(self, ids: Collection[int]) -> None:
-        counts, moment = self._counts, _TIME.pack(time.time())
+        counts = self._counts
+        if not (counts and abs(time.time() - self._renewed) < _RENEW_EVERY):
+            self._renew()
         for id in ids:
-            counts[id % _IDS] = counts.get(id % _IDS, 0) + 1
-        for file in self._files:
-            if (seat := file.seat) is not None or (seat := file.take_seat()) is not None:
-                memory, added = file.memory, _ADDED + 8 * seat
-                memory[added : added + 8] = moment
-                memory[seat] = 1
-                for id in ids:
-                    memory[_TRACES + _IDS * seat + id % _IDS] = 1
+            count = counts.get(id := id % _IDS, 0)
+            counts[id] = count + 1
+            if not count:
+                for memory, _, start in self._seats:
+                    memory[start + id] = 1
 
     def remove(self, ids: Collection[int]) -> None:
         counts = self._counts
         for id in ids:
             if (count := counts.pop(id := id % _IDS)) > 1:
                 counts[id] = count - 1
-                continue
-            for file in self._files:
-                if (seat := file.seat) is not None:
-                    file.memory[_TRACES + _IDS * seat + id] = 0
-                    if not counts:
-                        file.memory[seat] = 0
+            else:
+                for memory, _, start in self._seats:
+                    memory[start + id] = 0
+        if not counts:
+            for memory, seat, _ in self._seats:
+                memory[seat] = 0
 
     def may_obstruct(self) -> bool:
         moment = time.time()
@@ -116,6 +121,18 @@ class FileTraces(Traces):
         if self._finds and not any(file.has_recent_finds() for file in self._files):
             self._finds.clear()
         yield from super().obstacles(locks)
+
+    def _renew(self) -> None:
+        """Have a seat in each file, and say there that it has traces as of now."""
+        self._renewed = time.time()
+        for file in self._files:
+            if file.seat is None and (seat := file.take_seat()) is not None:
+                self._seats.append((file.memory, seat, start := _TRACES + _IDS * seat))
+                for id in self._counts:
+                    file.memory[start + id] = 1
+        for memory, seat, _ in self._seats:
+            memory[_ADDED + 8 * seat : _ADDED + 8 * seat + 8] = _TIME.pack(self._renewed)
+            memory[seat] = 1
 
     def _take_in(self, id: int, found_at: float) -> None:
         """Once for each find, since the loop's clock need not keep pace with the wall's."""

@@ -60,7 +60,12 @@ class Lock(NamedTuple):
 def cloud_lock(
     name: str, label: str, *, exclusive: bool = True, rank: Rank = Rank.RESOURCE
 ) -> Lock:
-    return Lock(Key(rank, name), exclusive, label)
+    return Lock(Key(rank, name), True, label) if exclusive else _shared_lock(rank, name, label)
+
+
+@lru_cache(maxsize=256)  # Thousands of waiting calls can share one key.
+def _shared_lock(rank: Rank, name: str, label: str) -> Lock:
+    return Lock(Key(rank, name), False, label)
 
 
 def nameless_cloud_lock(
