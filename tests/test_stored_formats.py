@@ -4,12 +4,12 @@ import asyncio
 
 import pytest
 
-from cloudsync import azure, opennebula, vsphere
+from cloudsync import Runtime, azure, opennebula, vsphere
 from cloudsync.locks.table import LockTable
 from cloudsync.vsphere import VirtualMachine as VSphereVm
 
 
-async def test_the_stored_names_of_cloud_locks(arm, vcenter, oned, monkeypatch):
+async def test_the_stored_names_of_cloud_locks(arm, vcenter, oned, monkeypatch, tmp_path):
     names, request = set(), LockTable.request
 
     def record(table, claim, wants):
@@ -17,7 +17,12 @@ async def test_the_stored_names_of_cloud_locks(arm, vcenter, oned, monkeypatch):
         names.update(key.stored_name for key, _ in claim.wants)
 
     monkeypatch.setattr(LockTable, "request", record)
-    async with arm.client() as one, vcenter.client() as two, oned.client() as three:
+    runtime = Runtime(locks=tmp_path.as_uri())  # A store that the first release can share.
+    async with (
+        arm.client(runtime=runtime) as one,
+        vcenter.client(runtime=runtime) as two,
+        oned.client(runtime=runtime) as three,
+    ):
         network = azure.VirtualNetwork(group="RG", name="Net")
         await asyncio.gather(
             one.delete(azure.ResourceGroup(name="RG")),

@@ -5,6 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Generic, Self, TypeVar
 
@@ -21,6 +22,19 @@ T = TypeVar("T")
 S = TypeVar("S", bound=Session)
 
 _LOG_OUT_TIMEOUT = 5
+
+
+@dataclass(slots=True)
+class _Forgetting:
+    """One object where a `partial` of a method is four, for when thousands of calls are waiting."""
+
+    calls: dict[Operation, None]
+    runtime: Runtime
+    op: Operation
+
+    def __call__(self) -> None:
+        self.calls.pop(self.op, None)
+        del self.runtime._operations[self.op.id]
 
 
 class Caller(ABC, Generic[S]):
@@ -128,12 +142,8 @@ class Caller(ABC, Generic[S]):
         timeout: float,
     ) -> Awaitable[T]:
         session.runtime._operations[op.id] = op
-        forget = partial(self._forget, session, op)
+        forget = _Forgetting(self._calls, session.runtime, op)
         return op.run(work, session, op, timeout=timeout, tasks=session.tasks, when_over=forget)
-
-    def _forget(self, session: S, op: Operation) -> None:
-        self._calls.pop(op, None)
-        del session.runtime._operations[op.id]
 
     async def _clean_up(
         self, session: S, failed: Operation, cleanup: Cleanup, cause: BaseException

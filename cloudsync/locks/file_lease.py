@@ -97,11 +97,12 @@ class LockFiles(ABC):
 
 
 class FileLease:
-    __slots__ = ("_progress", "_store", "_taken", "on_lost", "place")
+    __slots__ = ("_progress", "_store", "_taken", "keeps_former_keys", "on_lost", "place")
     awaits_answer = False
 
     def __init__(self, store: LockFiles, progress: Progress) -> None:
         self.place = store.place
+        self.keeps_former_keys = store.keeps_former_keys
         self.on_lost: Callable[[], object] | None = None  # Nothing reports a deleted file.
         self._store = store
         self._progress = progress
@@ -110,7 +111,7 @@ class FileLease:
     def take_at_once(self, locks: Collection[Lock]) -> bool:
         store = self._store
         for lock in locks:
-            if lock in self._taken or (lock.is_former and not store.keeps_former_keys):
+            if lock in self._taken:
                 continue
             spot = store.spot_for(lock.key.digest)
             try:

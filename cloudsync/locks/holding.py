@@ -41,8 +41,10 @@ class Holding:
         *,
         in_order: bool = True,
     ) -> None:
+        if lease and lease.keeps_former_keys:
+            locks = with_former_keys(locks)
         # Sorting puts a key's exclusive form last, so that is the one that stays.
-        self._locks = {lock.key: lock for lock in sorted(with_former_keys(locks))}
+        self._locks = {lock.key: lock for lock in sorted(locks)}
         self._table = table
         self._traces = traces
         self._lease = lease

@@ -22,6 +22,8 @@ class Lease(Protocol):
 
     place: object
     """Equal for all leases that can exclude each other."""
+    keeps_former_keys: bool
+    """Whether the first release can use this store too, with its own names for some keys."""
     on_lost: Callable[[], object] | None
     """Called if the store learns by itself that the keys are lost."""
 

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class PostgresLease:
+    keeps_former_keys = True
+
     def __init__(self, store: "PostgresStore", progress: Progress) -> None:
         self.place: object = store.server.name
         self.on_lost: Callable[[], object] | None = None
