@@ -54,7 +54,7 @@ class Writes:
     __slots__ = ("_all", "_of_call")
 
     def __init__(self, of_call: "Writes | None" = None) -> None:
-        self._all: list[Write] = []
+        self._all: tuple[Write, ...] = ()
         self._of_call = of_call
 
     def add(self, step: Step, failure: Failure | None, *, accepted: bool) -> Fate:
@@ -77,7 +77,7 @@ class Writes:
             may_yet_land=bool(lost and not lost.over),
         )
         for record in filter(None, (self, self._of_call)):
-            record._all.append(write)
+            record._all += (write,)
         return fate
 
     @property

@@ -177,18 +177,18 @@ class OwnedResource(Locking[S, R]):
         self, name: str, verb: str, *params: object, changes: Sequence[Change] = (), **options: Any
     ) -> Call:
         """One call, and the wait for whatever work it starts."""
-
-        async def send() -> None:
-            write = partial(self.send, verb if "." in verb else self.kind.method(verb), *params)
-            is_for_its_lock = verb in ("lock", "unlock")
-            self._level = None if is_for_its_lock else self._level
-            id = await (write() if is_for_its_lock else self.despite_its_lock(write))
-            if options.get("creates"):
-                self.op.concerns(str(id))
-            await self.after(verb, id if options.get("creates") else self.id)
-
+        send = _Sending(self, verb, params, bool(options.get("creates")))
         options.setdefault("look_for", LATE_LANDING)
         return Call(name, send, changes, shows_within=READ_LAG, **options)
+
+    async def carry_out(self, verb: str, params: Sequence[object], *, creates: bool) -> None:
+        write = partial(self.send, verb if "." in verb else self.kind.method(verb), *params)
+        is_for_its_lock = verb in ("lock", "unlock")
+        self._level = None if is_for_its_lock else self._level
+        id = await (write() if is_for_its_lock else self.despite_its_lock(write))
+        if creates:
+            self.op.concerns(str(id))
+        await self.after(verb, id if creates else self.id)
 
     async def send(self, method: str, *params: object) -> Any:
         self.has_written = True
@@ -328,3 +328,16 @@ class OwnedResource(Locking[S, R]):
 
 
 AnyResource = OwnedResource[Any, Any]
+
+
+@dataclass(slots=True)
+class _Sending:
+    """Two objects where a closure is eight, for when thousands of calls are waiting."""
+
+    resource: OwnedResource[Any, Any]
+    verb: str
+    params: Sequence[object]
+    creates: bool
+
+    def __call__(self) -> Awaitable[None]:
+        return self.resource.carry_out(self.verb, self.params, creates=self.creates)
