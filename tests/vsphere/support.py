@@ -125,3 +125,9 @@ def writes(vcenter):
     before, seen = len(vcenter.writes), []
     yield seen
     seen += operations(vcenter.writes[before:])
+
+
+def page(text, *, acts=False):
+    """A web page that comes as a success."""
+    body = f"<html><body><h1>{text}</h1></body></html>"
+    return Fault.reply(200, body, headers={"Content-Type": "text/html"}, acts=acts)

@@ -22,7 +22,7 @@ from cloudsync import (
 from cloudsync.testing import Fault, VSphereSimulator
 from cloudsync.vsphere.kinds.operations.commands import _Launch
 from tests.support import now, of
-from tests.vsphere.support import at, machine, named, refusal
+from tests.vsphere.support import at, machine, named, page, refusal
 
 LOGIN = {"username": "root", "password": SecretStr("guests-own-s3cret")}
 WEB = named()
@@ -97,6 +97,14 @@ async def test_a_lost_reply_to_any_request_runs_it_once(vcenter, vsphere, ran):
         vcenter.inject(Fault.drop_after(), when=of(operation))
     assert (await vsphere.run_command(WEB, "again", **LOGIN)).stdout == "out é\n"
     assert (len(operations), ran) == (6, ["true\n", "again\n"])
+
+
+@pytest.mark.parametrize("transfer", ["PUT", "GET"])
+async def test_a_proxys_page_is_neither_the_script_nor_its_output(vcenter, vsphere, ran, transfer):
+    await vsphere.run_command(WEB, "true", **LOGIN)
+    vcenter.inject(page("Please wait"), when=of(transfer))
+    assert (await vsphere.run_command(WEB, "again", **LOGIN)).stdout == "out é\n"
+    assert ran == ["true\n", "again\n"]
 
 
 async def test_a_start_that_cannot_be_found_is_never_sent_again(vcenter, vsphere, ran):

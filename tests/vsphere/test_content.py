@@ -17,6 +17,7 @@ from tests.stack.support import stack_of
 from tests.support import no_writes, of, sent
 from tests.vsphere import packages
 from tests.vsphere.content import ISO, OTHER_ISO
+from tests.vsphere.support import page
 
 LIBRARY = ContentLibrary(name="images", datastore="datastore")
 BIG = bytes(range(256)) * 3 * 2**12
@@ -102,6 +103,27 @@ async def test_an_upload_outlasts_a_restart_of_vcenter(vcenter, vsphere, kind):
     async with packages.web_server({"a.iso": BIG}, seconds_per_mb=10) as site:
         made = await vsphere.ensure(kind(f"{site.url}/a.iso", "a.iso"))
     assert (made.size_bytes, len(uploads(vcenter))) == (len(BIG), 1)
+
+
+@both
+async def test_an_upload_that_only_a_proxy_took_is_sent_again(vcenter, vsphere, kind):
+    vcenter.inject(page("Please wait"), when=of("PUT"))
+    assert (await vsphere.ensure(kind(ISO))).size_bytes == ISO.stat().st_size
+
+
+@both
+async def test_a_page_that_restates_its_status_is_believed(vcenter, vsphere, kind):
+    vcenter.inject(page("200 OK", acts=True), when=of("PUT"))
+    await vsphere.ensure(kind(ISO))
+    assert len(sent(vcenter, "PUT")) == 1
+
+
+async def test_a_proxys_page_is_not_compared_with_a_files_source(vcenter, vsphere, tmp_path):
+    await vsphere.ensure(file(ISO))
+    (moved := tmp_path / "moved.iso").write_bytes(ISO.read_bytes())
+    vcenter.inject(page("Please wait"), when=of("GET"))
+    assert not await vsphere.diff(file(moved))
+    assert any(each.faulted for each in vcenter.requests)
 
 
 @both

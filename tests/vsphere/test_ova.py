@@ -30,7 +30,7 @@ from tests.stack.support import stack_of
 from tests.support import no_writes, now, of, sent
 from tests.vsphere import packages
 from tests.vsphere.packages import DISK, archive, contents, web_server
-from tests.vsphere.support import killed_at_write, machine
+from tests.vsphere.support import killed_at_write, machine, page
 
 STRIDE = 1 if os.environ.get("CLOUDSYNC_EXHAUSTIVE") else 7
 DISKS = {"a.vmdk": DISK, "b.vmdk": DISK[::-1]}
@@ -229,6 +229,13 @@ async def deployed_despite(fault, picks, spec):
         assert (await vsphere.ensure(spec)).created
         assert assert_one_whole_vm(vcenter).power_ons[0].groups == {"zone-a"}
         return any(request.faulted for request in vcenter.requests)
+
+
+async def test_a_disk_that_only_a_proxy_took_is_sent_again(vcenter, vsphere, ova):
+    vcenter.inject(page("Please wait"), when=of("upload"))
+    await vsphere.ensure(app(ova))
+    assert_one_whole_vm(vcenter)
+    assert len(sent(vcenter, "HttpNfcLeaseComplete")) == 1
 
 
 async def test_a_reply_lost_at_any_request_leaves_one_whole_vm(ova):

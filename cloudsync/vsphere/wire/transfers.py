@@ -16,9 +16,19 @@ _CAUSES = {
 }
 
 
+def is_from_a_proxy(reply: Reply) -> bool:
+    """Its trouble, or its web page. A page that restates the status may be a host's own."""
+    if reply.status != 200:
+        return reply.status in (408, 429, 502, 503, 504)
+    is_page = reply.body and reply.headers.get("Content-Type", "").startswith("text/html")
+    return bool(is_page) and b"200 OK" not in reply.body
+
+
 def transferred(what: str, reply: Reply) -> bytes:
     """HTTP 500 is also how a full datastore answers, so it is not tried for long."""
     status = reply.status
+    if is_from_a_proxy(reply):
+        raise Garbled
     if status // 100 == 2:
         return reply.body
     if status == 401:
@@ -26,7 +36,7 @@ def transferred(what: str, reply: Reply) -> bytes:
     if status == 404:
         error = NotFound(f"{what} failed: its place has gone", status=status)
         raise Failure(Verdict.CONFLICT, error, patience=120)
-    if status in (408, 429, 502, 503, 504) or status < 400:
+    if status < 400:
         raise Garbled
     cause = _CAUSES.get(status, "the server refused it")
     refusal = OperationFailed(f"{what} failed: {cause}", status=status)

@@ -25,6 +25,7 @@ from cloudsync.vsphere.wire.classifier import classify
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.ovf import Package
 from cloudsync.vsphere.wire.properties import Properties, Query, retrieve_existing
+from cloudsync.vsphere.wire.transfers import is_from_a_proxy
 
 _STATE = Query({vim.HttpNfcLease: ("state", "info", "error")})
 _WORK = Query({vim.VirtualMachine: ("name", "recentTask"), vim.Task: tasks.SUMMARY}, [tasks.RECENT])
@@ -179,7 +180,7 @@ def _ended(lease: Properties | None) -> Failure:
 
 
 def _check_upload(name: str, reply: Reply) -> None:
-    if reply.status in (408, 429, 502, 503, 504):
+    if is_from_a_proxy(reply):
         raise Garbled
     if reply.status // 100 != 2:
         why = " ".join(reply.body[:300].decode(errors="replace").split())
