@@ -24,7 +24,7 @@ def same_as(recorded, ours):
 async def test_a_disk_s_life(recording):
     r = recording("azure/disk")
     spec = ManagedDisk(id=path(r[0]), location="westus2", size_gb=500, sku="Standard_LRS")
-    async with replaying(r[8], *r[:3], r[2], *r[6:]) as (arm, azure):
+    async with replaying(r[8], r[0], r[2], r[2], *r[6:]) as (arm, azure):
         made = await azure.ensure(spec)
         assert await azure.delete(made)
     assert (made.size_gb, made.attached_to) == (500, None)

@@ -17,12 +17,12 @@ LIVES = {
 
 @pytest.mark.parametrize("name", LIVES)
 async def test_a_create_a_rerun_and_a_delete(recording, stand_in, name):
-    put, poll, read, delete, *rest = recording(f"azure-lifecycles/{name}")
+    put, _, read, delete, *rest = recording(f"azure-lifecycles/{name}")
     (kind, fields), id = LIVES[name], path(put)
     spec = kind(id=id, location=put["request"]["location"], **fields)
     # Only one recording has the read that finds it gone.
     gone = [] if rest[-1]["status"] == 404 else [stand_in(id)]
-    script = stand_in(id), put, poll, read, read, read, delete, *rest, *gone
+    script = stand_in(id), put, read, read, read, delete, *rest, *gone
     async with replaying(*script) as (arm, azure):
         made, again = await azure.ensure(spec), await azure.ensure(spec)
         assert await azure.delete(spec)
@@ -32,16 +32,16 @@ async def test_a_create_a_rerun_and_a_delete(recording, stand_in, name):
     assert [each.operation for each in arm.writes] == ["PUT", "DELETE"]
     assert arm.writes[0].arguments == {k: v for k, v in put["request"].items() if k != "name"}
     polls = [each.target for each in arm.requests if "/operations/" in each.target]
-    assert polls == [monitor(put), *(monitor(delete) for each in rest if each["status"] == 200)]
+    assert polls == [monitor(delete) for each in rest if each["status"] == 200]
 
 
 async def test_a_vnet_whose_subnet_is_in_use_is_not_deleted(recording, stand_in):
-    absent, put, poll, read, refusal = recording("azure-lifecycles/vnet-delete-refused")
+    absent, put, _, read, refusal = recording("azure-lifecycles/vnet-delete-refused")
     spec = VirtualNetwork(id=path(put), location="westus2", address_space=["10.0.0.0/8"])
     user = ArmId.parse(spec.id).resource_group.child(
         "Microsoft.Network/applicationGateways", "appgatewaytest"
     )
-    script = absent, put, poll, read, read, refusal, stand_in(user, "AuthorizationFailed")
+    script = absent, put, read, read, refusal, stand_in(user, "AuthorizationFailed")
     async with replaying(*script) as (arm, azure):
         assert (await azure.ensure(spec)).created
         with pytest.raises(OperationFailed, match="in use by .*/appgatewaytest/") as caught:

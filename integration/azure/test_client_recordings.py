@@ -80,11 +80,12 @@ async def test_a_group_is_created_at_once_and_deleted_by_polling_its_location(re
 async def test_a_vnet_is_created(recording):
     r = recording("azure/vnet-update-keeps-subnet")
     spec = VirtualNetwork(id=path(r[0]), location="westus2", address_space=["10.0.0.0/16"])
-    async with replaying(*r[:3], r[4]) as (arm, azure):  # Its last read stands for a second poll.
+    busy = read_of(spec.id, r[1]) | {"status": 200}
+    async with replaying(*r[:2], busy, busy, *r[2:5]) as (arm, azure):
         network = await azure.ensure(spec)
     assert (network.created, network.address_space) == (True, ("10.0.0.0/16",))
     assert arm.writes[0].arguments["properties"] == r[1]["request"]["properties"]
-    assert [round(each.at - arm.writes[0].at) for each in arm.requests[2:]] == [3, 13]
+    assert [round(each.at - arm.writes[0].at) for each in arm.requests[2:]] == [3, 9, 9, 19, 19]
 
 
 async def test_a_vnet_s_update_sends_its_subnet_back(recording):
@@ -109,9 +110,9 @@ async def test_an_nsg_is_attached_and_detached(recording):
 @pytest.mark.parametrize(
     ("name", "kind", "create", "delete"),
     [
-        ("nsg-and-rules", NetworkSecurityGroup, [1, 2, 3], [16, 17]),
-        ("route-table-and-routes", RouteTable, [1, 2, 3], [20, 21]),
-        ("public-ip", PublicIP, [0, 1, 2], [9, 10]),
+        ("nsg-and-rules", NetworkSecurityGroup, [1, 3], [16, 17]),
+        ("route-table-and-routes", RouteTable, [1, 3], [20, 21]),
+        ("public-ip", PublicIP, [0, 2], [9, 10]),
     ],
 )
 async def test_a_life(recording, stand_in, name, kind, create, delete):
@@ -334,7 +335,7 @@ async def test_a_vnet_s_update_sends_its_peering_back(recording):
 async def test_a_local_gateway_s_life(recording, stand_in):
     r = recording("azure/local-network-gateway")
     spec = LocalNetworkGateway(id=path(r[0]), location="westus", address="10.1.1.1")
-    script = stand_in(spec.id), *r[:3], r[2], r[3], r[5], r[9], r[5], *r[10:], stand_in(spec.id)
+    script = stand_in(spec.id), r[0], r[2], r[2], r[3], r[5], r[9], r[5], *r[10:], stand_in(spec.id)
     async with replaying(*script) as (arm, azure):
         for tag in ("doo", "boo"):
             await azure.ensure(spec.model_copy(update={"tags": {"foo": tag}}))

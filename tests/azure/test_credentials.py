@@ -94,8 +94,9 @@ async def test_the_token_goes_only_to_the_configured_endpoint(arm, azure, group)
         link = f"{elsewhere.url}/subscriptions/s/providers/x/operations/1?api-version=1&s=a%2Bb"
         updating = json.dumps({"properties": {"provisioningState": "Updating"}})
         headers = {"Azure-AsyncOperation": link}
-        arm.inject(Fault.reply(201, updating, headers=headers, acts=True), when=of("PUT"))
-        assert (await azure.ensure(PublicIP(group=group, name="ip"))).created
+        await azure.ensure(PublicIP(group=group, name="ip"))
+        arm.inject(Fault.reply(200, updating, headers=headers, acts=True), when=of("PUT"))
+        assert (await azure.ensure(PublicIP(group=group, name="ip", tags={"a": "b"}))).changes
     assert elsewhere.requests == []
     assert "/subscriptions/s/providers/x/operations/1" in [r.target for r in arm.requests]
 

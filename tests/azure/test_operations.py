@@ -11,6 +11,8 @@ from cloudsync.testing import Fault
 from tests.support import apart, no_writes, now, of, sent
 
 ADDRESS = PublicIP(group="rg", name="ip")
+EDITED = PublicIP(group="rg", name="ip", dns_label="web")
+"""For an update, since a short create needs no poll."""
 
 
 def polls(request):
@@ -21,17 +23,19 @@ def polls(request):
 async def test_without_its_operation_a_write_is_judged_by_the_resource(arm, azure, group, status):
     arm.inject(Fault.reply(status, '{"error": {"code": "No"}}'), when=polls, times=None)
     assert (await azure.ensure(ADDRESS, timeout=60)).address
+    assert (await azure.ensure(EDITED, timeout=60)).dns_label == "web"
     assert await azure.delete(group, cascade=True, timeout="10m")
-    assert (arm.resources(), len(arm.writes)) == ([], 3)
+    assert (arm.resources(), len(arm.writes)) == ([], 4)
 
 
 async def test_a_throttled_poll_is_not_a_failed_write(arm, azure, group):
     throttle = Fault.reply(429, '{"error": {"code": "TooMany"}}', headers={"Retry-After": "17"})
     arm.inject(throttle, when=polls)
     await azure.ensure(ADDRESS)
+    await azure.ensure(EDITED)
     refused = next(request for request in arm.requests if request.faulted)
     assert arm.requests[refused.number + 1].at - refused.at == 17
-    assert len(arm.writes) == 2
+    assert len(arm.writes) == 3
 
 
 async def test_an_operation_that_keeps_failing_retryably_is_given_up(arm, azure, group):
@@ -49,7 +53,7 @@ async def test_an_idle_resource_is_no_proof_that_a_queued_write_worked(arm, azur
     failed = {"status": "Failed", "error": {"code": "RealCause"}}
     arm.inject(Fault.reply(200, json.dumps(failed)), when=polls)
     with pytest.raises(OperationFailed, match="RealCause"):
-        await azure.ensure(ADDRESS.model_copy(update={"tags": {"a": "b"}}))
+        await azure.ensure(EDITED)
 
 
 @pytest.mark.parametrize(
@@ -90,12 +94,21 @@ async def test_a_result_can_be_read_again_and_deleted(azure, group):
     ]
 
 
-async def test_a_short_create_s_last_read_stands_for_its_second_poll(arm, azure, group):
+async def test_a_short_create_is_read_and_not_polled(arm, azure, group):
     arm.requests.clear()
     assert (await azure.ensure(ADDRESS.model_copy(update={"location": "centralus"}))).address
-    assert [(each.operation, polls(each)) for each in arm.requests] == [
-        *[("GET", False), ("PUT", False), ("GET", True), ("GET", False)]
-    ]
+    timeline = [(each.operation, round(each.at - arm.requests[0].at)) for each in arm.requests]
+    assert timeline == [("GET", 0), ("PUT", 0), ("GET", 1), ("GET", 3)]
+    assert not any(map(polls, arm.requests))
+
+
+async def test_a_short_create_that_drags_on_is_polled_after_all(arm, azure, group):
+    busy = '{"properties": {"provisioningState": "Updating"}}'
+    arm.inject(Fault.reply(200, busy), when=lambda r: not r.writes and arm.writes[1:], times=3)
+    await azure.ensure(ADDRESS)
+    after = arm.requests[arm.writes[-1].number + 1 :]
+    timeline = [(polls(each), round(each.at - arm.writes[-1].at)) for each in after]
+    assert timeline == [(False, 1), (False, 3), (False, 7), (True, 7), (False, 7)]
 
 
 async def test_a_short_create_that_fails_still_names_its_cause(arm, azure, group):
@@ -117,13 +130,15 @@ async def test_a_location_that_moves_is_followed(arm, azure, group):
 async def test_a_monitor_that_gives_no_status_is_not_waited_on(arm, azure, group):
     arm.inject(Fault.reply(200, '{"name": "1"}'), when=polls, times=None)
     await azure.ensure(ADDRESS)
+    await azure.ensure(EDITED, timeout=60)
     assert await azure.delete(ADDRESS, timeout=60)
 
 
 async def test_an_operation_that_is_cancelled_with_two_ls_has_ended(arm, azure, group):
     arm.inject(Fault.reply(200, '{"status": "Cancelled"}'), when=polls, times=None)
+    await azure.ensure(ADDRESS)
     with pytest.raises(OperationFailed, match="Cancelled"):
-        await azure.ensure(ADDRESS)
+        await azure.ensure(EDITED)
 
 
 async def test_a_link_is_escaped_only_where_it_is_not(arm, azure, group):

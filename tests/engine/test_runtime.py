@@ -93,7 +93,7 @@ async def test_a_long_wait_logs_its_reason_now_and_then(azure, network, caplog):
     assert gaps == sorted(gaps)
     assert (gaps[0] <= 90, gaps[-1]) == (True, 600)
     assert max(Counter(times).values()) == 11
-    assert "2 more are waiting: explain() has them all" in caplog.messages
+    assert "3 more are waiting: explain() has them all" in caplog.messages
 
 
 async def test_clients_share_the_loops_runtime_and_its_store(arm, oned, tmp_path, monkeypatch):

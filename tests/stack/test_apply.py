@@ -113,7 +113,7 @@ async def test_a_failure_stops_only_its_dependants(arm, azure):
 
 async def test_a_resource_s_timeout_starts_with_its_turn_and_a_write_in_flight_is_unknown(azure):
     stack = stack_of(azure, job.gateway, create_timeout="10m")
-    stack.add(azure, but(IP, name="late"), after=[job.gateway_subnet], create_timeout=12)
+    stack.add(azure, but(IP, name="late"), after=[job.gateway_subnet], create_timeout=5)
     stack.add(azure, IP, after=[job.gateway])
     result = (await failure_of(stack.apply())).result
     (unknown,) = result.unknown
@@ -123,7 +123,7 @@ async def test_a_resource_s_timeout_starts_with_its_turn_and_a_write_in_flight_i
         pytest.approx(600),
     )
     assert (statuses(result)["late"], statuses(result)["ip"]) == ("created", "skipped")
-    assert result.outcome(but(IP, name="late")).seconds > 12
+    assert result.outcome(but(IP, name="late")).seconds > 5
 
 
 async def test_the_run_s_own_timeout(arm, azure):

@@ -26,6 +26,8 @@ from cloudsync.azure.wire.lookout import Watch
 from cloudsync.azure.wire.protocol import Answer
 
 _FAILED_POLLS = 4
+_EARLY_POLLS_PENALTY = 10
+"""The seconds that Microsoft.Network asks for once a poll has come too early (the recordings)."""
 _STATUS_LINK = "Azure-AsyncOperation"
 
 
@@ -89,21 +91,26 @@ class Accepted:
         if not self._monitor:
             return False
         with self._op.waiting("working", what) as wait:
-            for polls in count():
-                pause = self._hint or poll_gap(self._op.policy, now() - wait.since)
-                # A new resource has to be read in the end. If it is ready by the time of a second
-                # poll, as it mostly is, that read saves the poll.
-                if await self._succeeds_within(pause, wait.since) or (
-                    brief and polls == 1 and await self._shows_success()
-                ):
-                    return True
+            pause = self._hint or self._op.policy.min_poll_interval
+            looks = brief and self._made_it_busy and pause <= _EARLY_POLLS_PENALTY
+            waiting = self._is_made_soon if looks else self._succeeds_within
+            while not await waiting(pause, wait.since):
                 status = self._judge(
                     await self._poll(self._monitor, final_errors=not self._has_status)
                 )
                 if not (status and is_running(status)):
-                    break
-                wait.last_seen = status
-        return bool(status)
+                    return bool(status)
+                wait.last_seen, waiting = status, self._succeeds_within
+                pause = self._hint or poll_gap(self._op.policy, now() - wait.since)
+        return True
+
+    async def _is_made_soon(self, pause: float, since: float) -> bool:
+        """A new resource has to be read in the end, so a read that finds it ready saves a poll."""
+        while True:
+            await asyncio.sleep(pause)
+            body, pause = await self._look(), 2 * pause
+            if not (body and is_busy(body)) or now() + pause > since + _EARLY_POLLS_PENALTY:
+                return self._outcome is not None
 
     def _judge(self, polled: Answer | None) -> str | None:
         """The operation's status, or `None` if its monitor does not say. Raises if it failed."""
@@ -169,12 +176,16 @@ class Accepted:
 
         Nor does an absent one: a deleted gateway can answer 404 while it still blocks its subnet.
         """
-        if not (self._id and self._made_it_busy):
-            return False
+        if self._made_it_busy:
+            await self._look()
+        return self._outcome is not None
+
+    async def _look(self) -> Body | None:
+        assert self._id
         body = await self._session.wire.read(self._op, self._session.wire.url_of(self._id))
         if body and is_success(provisioning_state(body)):
             self._outcome = Sighting(200, {}, body)
-        return self._outcome is not None
+        return body
 
     @property
     def _resource_can_tell(self) -> bool:
