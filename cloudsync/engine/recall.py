@@ -91,6 +91,13 @@ class Recollection(Recall):
             raise another_stacks()
         known = (old.unkept if old else _NONE) | (options.lodged or _NONE)
         self.unkept = await resource.unkept(state, known) if exists else Unkept()
+        once, unseen = self._create_only(resource, old), resource.write_only_values()
+        has_values = unseen or any(value is not None for value in once.values())
+        if not (options.stack or options.lodged_salt or stored or self.unkept.tokens or has_values):
+            # There is no record, and nothing for one to hold.
+            self.text = self.final_text = ""
+            self.changed, self.uncompared, self._is_first = _NONE, (), False
+            return list(filter(None, await resource.plan(state)))
         unkept, room = self.unkept.recorded, resource.room_for_record(state)
         marks = bool(options.stack) and not options.unmarked
         self.claiming = marks and options.claim and owner not in (None, "this stack")
@@ -100,9 +107,11 @@ class Recollection(Recall):
         # A stack keeps up a record that it found, which would otherwise vouch for an old one.
         may_record = not options.stack or bool(old and owner == "no stack")
         has_learnt = unkept and self.unkept.is_news
-        writes |= bool(room and may_record and (has_learnt or resource.write_only_values()))
+        writes |= bool(room and may_record and (has_learnt or unseen))
 
-        first, last, refusals = await self._compare(resource, state, old, writes and room > 0)
+        first, last, refusals = await self._compare(
+            resource, state, old, once, unseen, writes and room > 0
+        )
         self.uncompared += tuple(self.unkept.tokens)
         if self.unkept.is_news:
             first = replace(first, unkept=unkept)
@@ -116,7 +125,8 @@ class Recollection(Recall):
             earlier = (first.entries or _NONE) if going else _NONE
             first = replace(first, entries=self.declared | going | earlier)
         entries = self.declared if is_own and self.declared is not None else first.entries
-        last = replace(first, values=last.values, salt=last.salt, entries=entries)
+        if last is not first or entries is not first.entries:
+            last = replace(first, values=last.values, salt=last.salt, entries=entries)
         if self.unkept.others:
             last = replace(last, unkept=first.unkept & unkept)
 
@@ -146,21 +156,28 @@ class Recollection(Recall):
         return steps
 
     async def _compare(
-        self, resource: "Resource[Any, Any]", state: Any, old: Record | None, writes: bool
+        self,
+        resource: "Resource[Any, Any]",
+        state: Any,
+        old: Record | None,
+        once: Mapping[str, object],
+        unseen: Mapping[str, object],
+        writes: bool,
     ) -> tuple[Record, Record, list[Step]]:
         """The record before and after the write-only values are written, and any refusals."""
         self.changed, self.uncompared = _NONE, ()
         record = old or Record(from_create=state is None)
-        once, unseen = self._create_only(resource, old), resource.write_only_values()
         given = {
             path: value
-            for path, value in (once | dict(unseen)).items()
+            for path, value in {**once, **unseen}.items()
             if value is not None and (state is None or not _is_ignored(path, self._options))
         }
         salt = record.salt or self._digests.salt
         digests = {p: await self._digests.of(v, salt) for p, v in given.items() if writes or old}
 
         def noting(record: Record, paths: Collection[str]) -> Record:
+            if not paths:
+                return record
             values = {**record.values, **{token_of(path): digests[path] for path in paths}}
             is_salted = any(True for _ in to_mask([given[path] for path in paths]))
             return replace(record, values=values, salt=salt if is_salted else record.salt)

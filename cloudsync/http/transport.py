@@ -209,7 +209,10 @@ class Transport:
                 while turns < len(request.budgets):
                     await request.budgets[turns].take_turn(op)
                     turns += 1
-                with op.waiting("reply", f"a free connection for {request.what}"):
+                if slot.locked():
+                    with op.waiting("reply", f"a free connection for {request.what}"):
+                        await slot.acquire()
+                else:
                     await slot.acquire()
             finally:
                 for budget in reversed(request.budgets[:turns]):

@@ -81,6 +81,8 @@ def _speaks_of(value: Any, keys: list[str]) -> bool:
 def extras_in(part: Part, prefix: str = "") -> Iterator[tuple[str, Mapping[str, Any]]]:
     """Its own and those of its parts, each with the start of its changes' names."""
     for name, value in vars(part).items():
+        if value is None or isinstance(value, str):
+            continue
         if name == "extra" and value:
             yield f"{prefix}extra", value
         elif isinstance(members := unwrap(value)[0], tuple):

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from types import MethodType
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -98,8 +98,7 @@ class Wire:
         return self.url_at(f"{id}/{below}" if below else str(id), api_version or id.api_version)
 
     def url_at(self, path: str, api_version: str | None) -> URL:
-        tail = f"{quote(path, _PLAIN_IN_PATH)}?api-version={quote(api_version or '')}"
-        return URL(self._origin + tail, encoded=True)
+        return _url(self._origin, path, api_version or "")
 
     def follow(self, link: str) -> URL:
         """A link from a reply, on our own endpoint: the token goes to no other.
@@ -176,6 +175,12 @@ class Wire:
     ) -> T:
         await self._tokens.renew(op)
         return await self._session.transport.send(op, request, decode)
+
+
+@lru_cache(maxsize=128)  # A write is between two reads of the same URL.
+def _url(origin: str, path: str, api_version: str) -> URL:
+    tail = f"{quote(path, _PLAIN_IN_PATH)}?api-version={quote(api_version)}"
+    return URL(origin + tail, encoded=True)
 
 
 def _decode(reply: Reply) -> Answer:
