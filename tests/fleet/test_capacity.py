@@ -103,3 +103,15 @@ async def test_a_host_that_is_full_counts_as_such_a_zone(site, client):
 )
 def test_which_of_vcenters_faults_mean_no_room(fault, reason):
     assert classify(fault).error.reason is reason
+
+
+@on("opennebula")
+async def test_a_halt_has_the_error_that_a_start_failed_with(site, client):
+    site.full.update(site.zones)
+    with pytest.raises(TimeoutError):  # It leaves a VM that waits for the scheduler.
+        await asyncio.wait_for(site.fleet(client, size=1).apply(), 5)
+    site.full.clear()
+    site.server.fail_next_action("boot", message="It broke.")
+    with pytest.raises(RolloutHalted, match="has not been healthy") as halt:
+        await site.fleet(client, size=1).apply()
+    assert "It broke." in str(halt.value.__cause__)
