@@ -105,6 +105,12 @@ async def test_an_upload_outlasts_a_restart_of_vcenter(vcenter, vsphere, kind):
     assert (made.size_bytes, len(uploads(vcenter))) == (len(BIG), 1)
 
 
+async def test_a_login_that_ends_costs_no_second_upload(vcenter, vsphere):
+    vcenter.inject(Fault.hang(), when=lambda r: r.operation == "PUT" and vcenter.expire_sessions())
+    assert (await vsphere.ensure(item(ISO))).size_bytes == ISO.stat().st_size
+    assert len(sent(vcenter, "PUT")) == 1
+
+
 @both
 async def test_an_upload_that_only_a_proxy_took_is_sent_again(vcenter, vsphere, kind):
     vcenter.inject(page("Please wait"), when=of("PUT"))

@@ -62,14 +62,15 @@ class Rest:
     ) -> Any:
         """One attempt. `path` lies under `/rest/`, unless it is a whole one, and may have a query.
 
-        HTTP 403 can mean that the session has ended, so only a new session's is believed.
+        HTTP 403 can mean that the session has ended, so only a new session's is believed. Nor is an
+        ended session a failure, which would cost a library all that has been uploaded.
         """
         await self._end_replaced(op)
         if token := self._token:
             try:
                 return await self._send_as(token, op, method, path, body, writes, long_poll)
             except Failure as failure:
-                if failure.error.status != _FORBIDDEN:
+                if failure.error.status != _FORBIDDEN and failure.verdict is not Verdict.LOG_IN:
                     raise
             if token == self._token:
                 self._token = None
