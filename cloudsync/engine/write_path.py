@@ -259,7 +259,7 @@ class Run(Generic[State]):
                 continue
             try:
                 if failure := await self._send(step, leader):
-                    if self._retrier:
+                    if self._retrier or step.creates:
                         self._distrust_effect(step)
                     await self._recover(failure, leader)
                     continue
@@ -272,7 +272,8 @@ class Run(Generic[State]):
     def _distrust_effect(self, step: Step) -> None:
         """An effect that shows late, or after an earlier try, may not be this lost write's.
 
-        That could then land after we have let go, and undo what the next holder does.
+        That could then land after we have let go, and undo what the next holder does. No create is
+        trusted, since two machines often make the same one, and a late one would undo a delete.
         """
         if (sent := self.writes.last_try(step)) and sent.may_yet_land:
             self._may_land_until = sent.at + step.look_for

@@ -23,8 +23,8 @@ class RetryPolicy:
     date or milliseconds, is the least that its request waits. If that would outlast the deadline,
     the call fails at once. The gap between polls is a quarter of the time waited so far.
 
-    If a write's reply was lost and its effect does not show at the first look, a call without a
-    version check keeps its lock, and returns only when the 15 s of looking are over.
+    If the reply to a create was lost, or to another write whose effect does not show at the first
+    look, a call without a version check keeps its lock and returns only once 15 s have passed.
     """
 
     initial_backoff: float = 0.5

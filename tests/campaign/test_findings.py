@@ -44,7 +44,9 @@ async def test_a_role_that_a_follower_has_yet_to_show_is_no_error(oned, nebula):
     assert oned.writes[-1].error
 
 
-@pytest.mark.parametrize("first", ["the same create by a stranger", "a create of ours, hidden"])
+@pytest.mark.parametrize(
+    "first", ["a stranger's create", "a stranger's, before our look", "ours, hidden"]
+)
 async def test_a_late_create_does_not_bring_back_what_was_deleted(runtime, first):
     """Looking finds the effect of another write, while ours is still under way."""
     table = RouteTable(group="group", name="table")
@@ -56,7 +58,7 @@ async def test_a_late_create_does_not_bring_back_what_was_deleted(runtime, first
         arm.inject(Fault.land_late(14), when=of("PUT"))
         ours = asyncio.create_task(azure.ensure(table))
         if "stranger" in first:
-            await asyncio.sleep(3)
+            await asyncio.sleep(0.1 if "before" in first else 3)
             async with arm.client(runtime=Runtime(locks=LockRegistry())) as stranger:
                 await stranger.ensure(table)
         id = (await ours).id
