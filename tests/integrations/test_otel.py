@@ -77,11 +77,11 @@ async def test_a_call_is_a_span_under_its_callers_and_is_measured(arm, traced, c
     assert "a value" not in "".join(span.to_json() for span in spans.values())
     assert collector.metrics() == {
         ("cloudsync.call.active", "ensure"): 0,
-        ("cloudsync.call.duration", "ensure", "succeeded"): 31,
+        ("cloudsync.call.duration", "ensure", "succeeded"): 23,
         ("cloudsync.wait.active", "throttle"): 0,
         ("cloudsync.wait.active", "working"): 0,
         ("cloudsync.wait.duration", "throttle"): 20,
-        ("cloudsync.wait.duration", "working"): 11,
+        ("cloudsync.wait.duration", "working"): 3,
         ("cloudsync.writes", "ensure"): 2,
         ("cloudsync.retries", "ensure"): 1,
     }

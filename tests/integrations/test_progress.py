@@ -52,10 +52,10 @@ async def test_on_a_terminal_the_table_stays_with_errors_whole(azure, vsphere, g
             await vsphere.ensure(VirtualMachine(name="[red]:fire:\u202e", template=long))
     output = file.getvalue()
     text = re.sub(r"\x1b\[[0-9;?]*\w", "", output)
-    assert re.search(r"done +ensure public IP rg/ip +11 s +create", text)
+    assert re.search(r"done +ensure public IP rg/ip +3 s +create", text)
     assert r"ensure VM [red]:fire:\u202e" in text
     assert long in "".join(text.split())
-    assert text.rstrip().endswith("2 calls in 11 s: 1 failed, 1 done")
+    assert text.rstrip().endswith("2 calls in 3 s: 1 failed, 1 done")
     assert output.rindex("\x1b[?25h") > output.rindex("\x1b[?25l"), "the cursor is shown again"
 
 

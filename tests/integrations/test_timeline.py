@@ -49,11 +49,11 @@ async def test_a_bar_is_coloured_by_what_it_waited_for(arm, azure, network, read
 
 
 async def test_a_backoff_is_as_wide_as_it_was_long(arm, azure, group, read):
-    arm.inject(Fault.reply(429, headers={"Retry-After": "22"}), when=of("PUT"))
+    arm.inject(Fault.reply(429, headers={"Retry-After": "6"}), when=of("PUT"))
     async with Timeline() as timeline:
         await azure.ensure(PublicIP(group=group, name="ip"))
     note, widths = read(timeline)["ensure public IP rg/ip"]
-    assert note == "33 s"
+    assert note == "9 s"
     assert widths["backoff"] == pytest.approx(2 * widths["working"], rel=0.02)
 
 
