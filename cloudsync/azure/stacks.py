@@ -76,7 +76,7 @@ class AzureStacks(StackSupport[AzureSession]):
                 inline.append(id)
             else:
                 (listed if _is_listed_in_full(spec, id) else alone).append(id)
-        return AzureStock(session, session.wire, listed=listed, inline=inline, alone=alone)
+        return AzureStock(session, listed=listed, inline=inline, alone=alone)
 
     def key(self, spec: AzureSpec) -> Key | None:
         return self._id(spec).key if stands_alone(spec) else None

@@ -97,6 +97,29 @@ async def test_what_a_list_lacks_is_not_taken_for_absent(arm, azure):
     assert statuses(await stack.apply()) == {}
 
 
+async def test_nothing_is_looked_for_in_what_does_not_exist(arm, azure):
+    stack = stack_of(azure, *IPS, *VMS, *subnets(NET, 50)[1:])
+    read = await requests_of(arm, plan := asyncio.create_task(stack.plan()))
+    listed = "disks", "networkInterfaces", "publicIPAddresses", "virtualMachines"
+    assert set(read) == {"net", "rg", *listed, *INDEX}
+    assert {item.action for item in plan.result().items} == {"create"}
+
+
+async def test_a_list_that_is_absent_says_nothing_of_its_group(arm, azure):
+    await (stack := stack_of(azure, *IPS)).apply()
+    await asyncio.sleep(600)
+    absent = Fault.reply(404, b'{"error": {"code": "NotFound", "message": "No."}}')
+    arm.inject(absent, when=is_the_list, times=None)
+    assert actions(await stack.plan()) == {}
+
+
+async def test_nor_does_a_denial_of_what_this_client_has_just_made(arm, azure):
+    await (stack := stack_of(azure, *subnets(NET, 8))).apply()
+    absent = Fault.reply(404, b'{"error": {"code": "ResourceNotFound", "message": "No."}}')
+    arm.inject(absent, when=lambda request: request.target.endswith("/net"))
+    assert actions(await stack.plan()) == {}
+
+
 @pytest.mark.parametrize("status", [403, 502])
 async def test_without_a_list_each_is_read_alone(arm, azure, status):
     await (stack := stack_of(azure, *IPS)).apply()

@@ -2,21 +2,22 @@
 
 All of it belongs to one run, and nothing is ever written from it. It has only what is there and
 has succeeded. A list can lack a new resource (Azure/azure-sdk-for-python#8985), so whatever is
-missing, busy or failed is left to its own URL, as is all in a list that cannot be read.
+missing, busy or failed is left to its own URL, as is all in a list that cannot be read. Only where
+a group's or a parent's own URL says that it does not exist is nothing in it looked for.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
 from yarl import URL
 
-from cloudsync.adapter.engine import Operation, Session, SharedAttempts, Stock, retrying
+from cloudsync.adapter.engine import Operation, SharedAttempts, Stock, retrying
 from cloudsync.adapter.errors import Failure, OperationFailed, Verdict
 from cloudsync.azure.ids import ArmId
+from cloudsync.azure.session import AzureSession
 from cloudsync.azure.wire.documents import Body, dig, is_success, provisioning_state
-from cloudsync.azure.wire.protocol import Wire
 from cloudsync.azure.wire.vm_statuses import statuses_url, with_view
 from cloudsync.azure.wire.watcher import WORTH_A_LIST
 
@@ -50,19 +51,19 @@ class AzureStock(Stock):
 
     def __init__(
         self,
-        session: Session,
-        wire: Wire,
+        session: AzureSession,
         *,
         listed: Iterable[ArmId],
         inline: Iterable[ArmId],
         alone: Iterable[ArmId],
     ) -> None:
         """A list shows those that are `listed` in full, and a parent those that are `inline`."""
-        self._wire = wire
+        self._wire, self._recent = session.wire, session.recent
         self._attempts = SharedAttempts(session.tasks, session.new_operation)
         self._is_futile = False
         self._bodies: dict[_Key, Body] = {}
         self._seen: set[_Key] = set()
+        self._absent: set[str] = set()
         self._statuses: dict[str, Body] = {}
         self._of_statuses: _Source | None = None
         self._sources = defaultdict[_Key, list[_Source]](list)
@@ -78,14 +79,19 @@ class AzureStock(Stock):
             if (key := _key(id)) in wanted or key in unlisted or len(self._children[key]) > 1
         }
         self._plan_lists([id for key, id in (parents | wanted).items() if key not in unlisted])
-        for key, id in parents.items():
-            own = _Source(id.label, wire.url_of(id), {id.key: id}, self._take, is_a_list=False)
+        groups = Counter(id.resource_group for id in wanted.values() if id.path and id.group)
+        large = {_key(group): group for group, count in groups.items() if count >= WORTH_A_LIST}
+        for key, id in (parents | large).items():
+            url = self._wire.url_of(id)
+            own = _Source(id.label, url, {id.key: id}, self._take, is_a_list=False)
             self._sources[key].append(own)
 
     async def read(
         self, op: Operation, id: ArmId, read_alone: Callable[[], Awaitable[Body | None]]
     ) -> Body | None:
-        if (body := await self.find(op, id)) is None and (body := await read_alone()):
+        if (body := await self.find(op, id)) is not None or await self._has_no_place(op, id):
+            return body
+        if body := await read_alone():
             self._keep(id, body)
         return body
 
@@ -100,6 +106,11 @@ class AzureStock(Stock):
             if holder not in self._seen:
                 await self._exhaust(op, source)
         return self._bodies.get(_key(id))
+
+    async def _has_no_place(self, op: Operation, id: ArmId) -> bool:
+        await self.find(op, group := id.resource_group)
+        absent = (each for each in (id.top, group) if each.key in self._absent)
+        return any(not self._recent.just_created_under(each) for each in absent)
 
     def _plan_lists(self, ids: Iterable[ArmId]) -> None:
         types = defaultdict[str, dict[str, list[ArmId]]](lambda: defaultdict(list))
@@ -140,7 +151,9 @@ class AzureStock(Stock):
 
     async def _next_page(self, source: _Source, url: URL, op: Operation) -> Body | None:
         try:
-            return await self._wire.read_once(op, url)
+            if (page := await self._wire.read_once(op, url)) is None and not source.is_a_list:
+                self._absent.update(source.unseen)
+            return page
         except Failure as failure:
             source.failures += 1
             is_final = failure.verdict is Verdict.FATAL
