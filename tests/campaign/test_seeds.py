@@ -12,7 +12,7 @@ from cloudsync.specs.base import Spec
 from tests.campaign.guards import GUARDS, SOURCE
 from tests.campaign.run import CLOUDS, faults_of
 
-SEEDS = 240
+SEEDS = 252
 
 
 def campaign(*arguments):

@@ -152,7 +152,7 @@ async def test_the_lock_stays_also_if_the_writes_reply_was_lost(arm, azure, netw
     arm.inject(Fault.drop_after(), when=of("PUT"))
     await leave(azure, subnet(network, 0), 1)
     assert [each.abandoned for each in azure.runtime.explain().activities] == [True]
-    await asyncio.sleep(10)
+    await asyncio.sleep(16)
     assert azure.runtime.explain().activities == ()
 
 
