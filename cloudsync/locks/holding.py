@@ -53,6 +53,7 @@ class Holding:
         self._progress = progress
         self._process = os.getpid()
         self._held = False
+        self._writes_in_flight = 0
         self._loss: _Loss | None = None
         outer: tuple[Claim, ...] = ()
         for each in _around():
@@ -138,6 +139,8 @@ class Holding:
             # Not `reset`: an exit stack or a fixture may leave in another context.
             _enclosing.set(_still_binding())
             self.when_lost(None)
+            if self._writes_in_flight:  # Of a call inside it, whose caller has left.
+                self._traces.abandon(trace_ids(self._locks.values()))
             if telling_tasks and self._lease and (reason := _why_lost(self._lease)):
                 self._loss = _Loss(reason, next_id())
         if outer := self._claim.outer:
@@ -151,8 +154,10 @@ class Holding:
     def trace(self) -> None:
         """Trace a write under its keys, until `end_trace`."""
         self._traces.add(self._trace_ids)
+        self._writes_in_flight += 1
 
     def end_trace(self, abandoned: bool) -> None:
+        self._writes_in_flight -= 1
         if self._process == os.getpid():
             if abandoned:
                 self._traces.abandon(trace_ids(self._locks.values()))

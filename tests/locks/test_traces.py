@@ -59,6 +59,23 @@ async def test_a_destroy_sees_what_an_abandoned_apply_creates_late(oned, pair):
         assert await nebula.get(allowing(1)) is None
 
 
+async def test_so_does_one_after_a_cancelled_apply_whose_client_lives_on(oned, pair):
+    rule = allowing(1)
+    async with AsyncExitStack() as clients:
+        first, second = [
+            await clients.enter_async_context(oned.client(runtime=Runtime(locks=each)))
+            for each in pair
+        ]
+        (cancelled := Stack("demo")).add(first, rule)
+        (emptied := Stack("demo")).add(second)
+        oned.inject(Fault.land_late(10), when=of("one.secgroup.allocate"))
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(cancelled.apply(), 1)
+        await emptied.destroy(prune=True)
+        await asyncio.sleep(60)
+        assert await second.get(rule) is None
+
+
 async def die_holding(url, *keys, **options):
     """Closing a store leaves in its files what a kill would."""
     async with AsyncExitStack() as stack:
