@@ -306,23 +306,29 @@ class Fleet(Generic[R]):
 
         async def work(session: Any, op: Operation) -> FleetResult[R]:
             async with self._hold("/members", op):
-                await roster.blueprint.support.wait_for_late_creates(session, op)
+                await (support := roster.blueprint.support).wait_for_late_creates(session, op)
                 with leading(op.id), Teller(op, goal.size, rollout.calls) as teller:
                     teller.say("what the members share, and a look at each")
                     async with roster.watching():
                         await halting(before)
                         await rollout.run(teller.count)
+                        # A clone that a restarted vCenter has forgotten shows only once it is made.
+                        may_have_missed = support.creates_show_late and rollout.has_written
+                        if may_have_missed and await self._survey(roster, math.inf):
+                            await rollout.run(teller.count)
                     teller.say("what the members shared")
                     await halting(after)
             return rollout.result()
 
         return await call_on(self._client, f"{verb} fleet {self._name}", work, _seconds(timeout))
 
-    async def _survey(self, roster: Roster, timeout: float) -> None:
+    async def _survey(self, roster: Roster, timeout: float) -> bool:
+        """Whether it found members that were not known."""
         members = await roster.refresh(timeout)
         with looking_around():
             await all_of(partial(assess, roster, member, timeout) for member in members)
         await roster.check(members)
+        return bool(members)
 
     def _blueprint(self, slots: int) -> Blueprint:
         return Blueprint(

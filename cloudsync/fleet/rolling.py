@@ -50,6 +50,10 @@ class Rollout:
     def situation(self) -> Situation:
         return Situation(self._goal(), self.roster.members.values(), self._full)
 
+    @property
+    def has_written(self) -> bool:
+        return any(self._done.values())
+
     def calls(self) -> Iterable[Operation]:
         return self._worker.calls
 

@@ -7,7 +7,7 @@ import pytest
 from cloudsync import DeadlineExceeded
 from cloudsync.testing import Fault
 from tests.fleet.sites import opened
-from tests.support import no_writes
+from tests.support import no_writes, of
 
 
 @pytest.fixture
@@ -71,3 +71,17 @@ async def test_a_run_that_times_out_in_line_names_the_one_ahead(site):
         with pytest.raises(DeadlineExceeded, match=r"waiting .* lock on stack fleet pool.* behind"):
             await site.fleet(client, size=1).apply(timeout=1)
         await ahead
+
+
+async def test_a_clone_that_vcenter_forgot_is_counted_before_the_run_ends():
+    async with opened("vsphere") as site, site.process() as client:
+        site.server.set_task_duration("CloneVM_Task", 50)
+        fleet = site.fleet(client, size=2)
+        await fleet.apply()
+        await site.crash(lambda dying: site.fleet(dying, size=3).apply(), among=of("CloneVM_Task"))
+        site.server.restart()
+        await asyncio.sleep(20)
+        await client.delete((await fleet.members())[0])
+        result = await fleet.apply()
+        assert sorted(vm.name for vm in site.machines()) == [vm.name for vm in result.members]
+        assert len(result.members) == 2
