@@ -3,10 +3,10 @@
 import asyncio
 import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import aiohttp
 from yarl import URL
@@ -37,6 +37,9 @@ _CREDENTIAL = re.compile(r"authorization|cookie|session|token|secret|key", re.IG
 _CREDENTIAL_WORD = re.compile(r'[^\s",;=]{8,}+(?!=")')
 """Without a scheme, such as `Bearer`, and without a cookie's name."""
 
+_KEPT_FOR_SHORT_REQUESTS = 2
+"""The connections that uploads and other long writes leave free."""
+
 _log = logging.getLogger("cloudsync.http")
 
 
@@ -50,7 +53,7 @@ class Request:
     body: bytes | Upload | None = field(default=None, repr=False)
     writes: bool = False
     long_poll: float = 0
-    """How long the server may hold it open. A long poll has a connection of its own."""
+    """How long the server may hold it open. Unless it `writes`, it has a connection of its own."""
     budgets: Sequence[Budget] = ()
     """The server's limits that it counts against. All requests name them in one order."""
     when_sent: Callable[[], object] | None = None
@@ -125,7 +128,7 @@ class Transport:
         self._proxy_login = proxy_login(endpoint.proxy)
         # Our own limit in place of the pool's, so that time in the queue is not request time.
         self._slots = asyncio.Semaphore(connections)
-        self._upload_slots = asyncio.Semaphore(connections)
+        self._lasting_writes = asyncio.Semaphore(max(1, connections - _KEPT_FOR_SHORT_REQUESTS))
         self._contact = FirstContact(policy.first_contact_timeout)
         self._throttle: tuple[float, CloudsyncError] | None = None
         self._http = aiohttp.ClientSession(
@@ -138,10 +141,27 @@ class Transport:
     async def close(self) -> None:
         await self._http.close()
 
-    async def send(self, op: Sender, request: Request, decode: Callable[[Reply], T]) -> T:
+    def send(
+        self, op: Sender, request: Request, decode: Callable[[Reply], T]
+    ) -> Coroutine[Any, Any, T]:
         """Raise `Failure` unless `decode`, which raises the cloud's own failures, is content."""
-        slot = self._upload_slots if isinstance(request.body, Upload) else self._slots
-        slot = asyncio.Semaphore() if request.long_poll else slot
+        if isinstance(request.body, Upload) or (request.long_poll and request.writes):
+            return self._send_lasting(op, request, decode)
+        return self._send(
+            op, request, decode, asyncio.Semaphore() if request.long_poll else self._slots
+        )
+
+    async def _send_lasting(self, op: Sender, request: Request, decode: Callable[[Reply], T]) -> T:
+        with op.waiting("reply", f"a free connection for {request.what}"):
+            await self._lasting_writes.acquire()
+        try:
+            return await self._send(op, request, decode, self._slots)
+        finally:
+            self._lasting_writes.release()
+
+    async def _send(
+        self, op: Sender, request: Request, decode: Callable[[Reply], T], slot: asyncio.Semaphore
+    ) -> T:
         await self._take_turn(op, request, slot)
         try:
             limit = min(self._contact.allowance(op), self._policy.request_timeout)

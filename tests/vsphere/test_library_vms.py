@@ -74,6 +74,17 @@ async def test_it_has_its_mark_and_record_and_a_replacement_keeps_its_data(vcent
     assert len(vcenter.disk_files()) == 1
 
 
+async def test_many_deploys_share_few_connections_and_let_reads_pass(vcenter, vsphere, item):
+    vcenter.inject(Fault.hang(), when=is_deploy, times=None)
+    calls = [asyncio.create_task(vsphere.ensure(app(name=f"vm{n}", nics=NICS))) for n in range(20)]
+    await asyncio.sleep(60)
+    assert sum(map(is_deploy, vcenter.requests)) == 6
+    assert await vsphere.get(LIBRARY, timeout=1)
+    for call in calls:
+        call.cancel()
+    await asyncio.wait(calls)
+
+
 @pytest.mark.parametrize("fault", [Fault.drop_after(), Fault.land_late(1), Fault.land_late(100)])
 async def test_a_lost_deploy_leaves_one_vm(vcenter, vsphere, item, fault):
     vcenter.inject(fault, when=is_deploy)
