@@ -78,6 +78,8 @@ from cloudsync.specs.record import parse_record as parse_record
 from cloudsync.specs.record import token_of as token_of
 from cloudsync.specs.record import written_token as written_token
 from cloudsync.specs.references import references_in as references_in
+from cloudsync.specs.restarts import gives_any as gives_any
+from cloudsync.specs.restarts import restarted_for as restarted_for
 from cloudsync.specs.results import Result as Result
 from cloudsync.specs.results import with_raw as with_raw
 from cloudsync.specs.stand_ins import Late as Late

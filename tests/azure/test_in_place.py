@@ -1,5 +1,6 @@
 """Changes for which a VM stops a while, and what is drift when one goes wrong."""
 
+import asyncio
 import json
 
 import pytest
@@ -212,3 +213,27 @@ async def test_a_plain_ensure_of_a_disk_stops_its_vm_only_with_consent(arm, azur
         await azure.ensure(but(DATA, sku="Premium_LRS"))
     await azure.ensure(but(DATA, sku="Premium_LRS"), allow_restart=True)
     assert (sku(slot(arm, 1)), power_in(arm)) == ("Premium_LRS", "running")
+
+
+async def test_only_a_spec_with_its_field_finishes_anothers_restart():
+    edit, holds = EDITS["growth"]
+    was_left = []
+
+    async def trial(arm, at):
+        async with process(arm) as azure:
+            await stack_of(azure, OLD, MORE).apply()
+        grown = but(BARE, **edit)
+        struck = await crash(arm, at, lambda azure: azure.ensure(grown, allow_restart=True))
+        async with process(arm) as azure:
+            await asyncio.sleep(600)
+            with no_writes(arm):
+                await azure.ensure(but(BARE, size=OLD.size))
+            if power_in(arm) != "running":
+                was_left.append(power_in(arm))
+                await azure.ensure(grown)
+                assert (holds(arm), power_in(arm)) == (True, "running")
+                assert "cloudsync-restarting" not in vm_in(arm)["tags"]
+        return struck
+
+    await at_each_write(trial)
+    assert "deallocated" in was_left

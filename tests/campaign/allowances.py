@@ -17,7 +17,6 @@ class Allowance(Enum):
     TWIN = 3, "A twin on hold", 30
     UNKNOWN = 3, "`OutcomeUnknown`", 100
     REFUSED_CREATE = 4, "A refused create in a second `ensure`", 10
-    RESTART_FINISHED = 4, "A second `ensure` finishes another's restart", 3
     DENIED = 5, "A `delete` believes a stale 404", 10
     LAGGING = 5, "Success on a follower's word", 10
     NEVER_ANSWERED = 6, "No answer to a new client", 50

@@ -31,8 +31,6 @@ _DERIVED = (
     "updatedOn",
 )
 
-_RESTARTING = "cloudsync-restarting"
-
 
 class Cloud(Observed, AzureSimulator):
     scenes = azure_scenes.SCENES + azure_network_scenes.SCENES + azure_compute_scenes.SCENES
@@ -98,22 +96,6 @@ class Cloud(Observed, AzureSimulator):
 
     def is_conditional(self, request):
         return self._has_if_match
-
-    def finishes_a_restart(self, request):
-        def tags(each):
-            return (each.logged.arguments or {}).get("tags") if each.logged.writes else None
-
-        earlier = [
-            each
-            for each in self.world.requests
-            if each.logged.target == request.logged.target and each.took_effect
-            if each.acted < request.sent and tags(each) is not None
-        ]
-        if not earlier or list(request.logged.arguments or ()) != ["tags"]:
-            return False
-        last = max(earlier, key=lambda each: each.acted)
-        is_left = _RESTARTING in tags(last) and last.call.outcome != "succeeded"
-        return is_left and _RESTARTING not in tags(request)
 
     def is_hidden(self, name, start, end):
         return any(since <= end and start <= until for since, until in self._hidden[name.lower()])
@@ -213,7 +195,7 @@ def _name(member):
 def _own(member):
     properties = {key: each for key, each in member.properties.items() if key not in _DERIVED}
     facts = flatten({**member.envelope, **properties, "secrets": member.secrets}, _key)
-    facts.pop(f"tags.{_RESTARTING}", None)  # Noted while work is in progress, then cleared.
+    facts.pop("tags.cloudsync-restarting", None)  # Noted while work is in progress, then cleared.
     return facts
 
 

@@ -74,10 +74,6 @@ class Observed:
         """For a create whose target does not tell it from that of another resource."""
         return ""
 
-    def finishes_a_restart(self, request):
-        """Whether it only takes away the note that an interrupted restart has left."""
-        return False
-
     def removes_twin(self, request):
         return False
 

@@ -55,8 +55,6 @@ def for_late_write(world, name, version):
 def for_needless_write(world, request):
     if world.cloud.removes_twin(request):
         return Allowance.TWIN
-    if world.cloud.finishes_a_restart(request):
-        return Allowance.RESTART_FINISHED
     denied = any(_was_hidden(world, name, request.call) for name in request.call.wants)
     return Allowance.REFUSED_CREATE if denied and not request.took_effect else None
 

@@ -16,7 +16,6 @@ from tests.campaign.cloud import Observed
 from tests.campaign.fleets import Machine
 from tests.campaign.record import Request, by_name, flatten
 
-_RESTARTING = "cloudsync.restarting"
 _FALLIBLE = (
     *("CloneVM_Task", "PowerOnVM_Task", "ReconfigVM_Task", "Destroy_Task"),
     *("ReconfigureComputeResource_Task", "RelocateVM_Task", "CreateVM_Task", "ImportVApp"),
@@ -133,23 +132,6 @@ class Cloud(Observed, VSphereSimulator):
     def is_boot(self, request, paths):
         """The task that powers it on is not part of the boot."""
         return request.logged.operation == "PowerOnVM_Task" and "power" not in paths
-
-    def finishes_a_restart(self, request):
-        def keys(each):
-            is_one = each.logged.operation == "ReconfigVM_Task"
-            options = each.logged.arguments["spec"].extraConfig if is_one else ()
-            return {option.key: option.value for option in options}
-
-        earlier = [
-            each
-            for each in self.world.requests
-            if each.logged.target == request.logged.target and each.took_effect
-            if each.acted < request.sent and _RESTARTING in keys(each)
-        ]
-        if not earlier or keys(request) != {_RESTARTING: ""}:
-            return False
-        last = max(earlier, key=lambda each: each.acted)
-        return bool(keys(last)[_RESTARTING]) and last.call.outcome != "succeeded"
 
     def discards_an_upload(self, request):
         kinds = vsphere_operations.discards_an_upload, vsphere_new_vms.discards_an_import

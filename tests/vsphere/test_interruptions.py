@@ -8,7 +8,7 @@ from pyVmomi import vim
 from cloudsync import DeadlineExceeded, OperationFailed
 from cloudsync.testing import Fault, VSphereSimulator
 from cloudsync.vsphere import Disk, IpSettings, LinuxCustomization, Nic, Tag, TagCategory
-from tests.support import now, of, sent
+from tests.support import no_writes, now, of, sent
 from tests.vsphere.support import WEB, at, killed_at_write, named, operations, web, writes
 
 FULL = web(
@@ -90,6 +90,19 @@ async def test_the_stored_marks_of_unfinished_work(vcenter):
         vcenter, 1, False, lambda client: client.ensure(named(cpus=1), allow_restart=True)
     )
     assert vcenter.vms()[0].extra_config["cloudsync.restarting"] == mark
+    assert vcenter.vms()[0].extra_config["cloudsync.restarting_for"] == "cpus"
+
+
+async def test_only_a_spec_with_its_field_finishes_anothers_restart(vcenter, vsphere):
+    made = await vsphere.ensure(WEB)
+    resize = named(cpus=1)
+    await killed_at_write(
+        vcenter, 3, False, lambda client: client.ensure(resize, allow_restart=True)
+    )
+    with no_writes(vcenter):
+        assert (await vsphere.ensure(named(memory_mb=made.memory_mb))).power == "off"
+    assert (await vsphere.ensure(resize)).power == "on"
+    assert not [key for key in vcenter.vms()[0].extra_config if "restarting" in key]
 
 
 @pytest.mark.parametrize("moment", [10, 200], ids=["during the clone", "during the address wait"])

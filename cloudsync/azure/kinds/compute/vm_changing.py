@@ -19,6 +19,8 @@ from cloudsync.adapter.specs import (
     Change,
     Holdings,
     bears,
+    gives_any,
+    restarted_for,
     unwrap,
 )
 from cloudsync.azure.kinds.compute import vm_details, vm_disks, vm_guest
@@ -48,7 +50,6 @@ if TYPE_CHECKING:
 
 _ACTIONS = {"on": "start", "off": "powerOff", "deallocated": "deallocate"}
 _POWER_LAG = 60
-_SINCE_A_CHANGE = "on"
 
 
 class Vm(KeepingVm["VirtualMachine", "VirtualMachineResult"]):
@@ -123,9 +124,17 @@ class Vm(KeepingVm["VirtualMachine", "VirtualMachineResult"]):
         return await super().check_replacement(state)
 
     def trouble(self, state: Body) -> Change | None:
-        if tag_on(state, RESTARTING) and not is_busy(state) and power_of(state) != "on":
+        if self._is_restarting(state) and not is_busy(state) and power_of(state) != "on":
             return Change("power", power_of(state), self.spec.power or "on")
         return super().trouble(state) or vm_details.broken_part(state)
+
+    def _is_restarting(self, state: Body) -> bool:
+        """A call that says nothing of what another's restart was for leaves that alone."""
+        if not (fields := tag_on(state, RESTARTING)):
+            return False
+        spec, options = self.spec, self.options
+        given = spec.image or spec.power or gives_any(spec, fields)
+        return bool(given or self._was_on or options.allow_restart or options.stack)
 
     async def next_removal(self, state: Body) -> Step:
         if not (self.options.adopt or self.spec.id or bears(mark_on(state), self.mark)):
@@ -177,25 +186,26 @@ class Vm(KeepingVm["VirtualMachine", "VirtualMachineResult"]):
         # With no power in the spec, only this tells a rerun that the VM should be running.
         notes = interrupts and not self.spec.power and self.free_tags(state) >= 0
         if notes and not stops:
-            put_tag(draft.body, RESTARTING, _SINCE_A_CHANGE)
+            put_tag(draft.body, RESTARTING, restarted_for(every))
         changes = [self._make_room(state, draft), self.step_to(draft, state), *of_disks]
         if stops:
             changes = [
                 step and replace(step, send=partial(self._or_start, step)) for step in changes
             ]
         lost = vm_disks.lost_by(state, "a deallocation")
-        is_expected_on = self._was_on or tag_on(state, RESTARTING)
+        is_expected_on = self._was_on or self._is_restarting(state)
+        finish = self._note(state, None) if is_expected_on else None
         if (wanted := self.spec.power or ("on" if is_expected_on else None)) == "on":
-            note = self._note(state, _SINCE_A_CHANGE) if notes and stops else None
+            note = self._note(state, restarted_for(every)) if notes and stops else None
             stop = self._power_step(power, "deallocated", end="on") if stops else None
             stop = stop and replace(stop, changes=[*stop.changes, *lost])
             start = self._power_step("deallocated" if stops else power, "on")
-            return [note, stop, *changes, start, self._note(state, None)]
+            return [note, stop, *changes, start, finish]
         # Stopping comes first, so that it spares a restart, and works on a VM that has failed.
         stop = self._power_step(power, "deallocated" if stops else wanted)
         if stop and (stops or self.spec.power == "deallocated"):
             stop = replace(stop, changes=[*stop.changes, *lost])
-        return [stop, *changes, self._note(state, None)]
+        return [stop, *changes, finish]
 
     async def _refuse_other_network(self, draft: Draft, state: Body) -> None:
         """A VM can get other NICs, but only in its own vnet."""

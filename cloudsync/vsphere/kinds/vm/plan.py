@@ -15,7 +15,7 @@ from cloudsync.adapter.errors import (
     Verdict,
     needs_replacement,
 )
-from cloudsync.adapter.specs import Change, masked, parse_record
+from cloudsync.adapter.specs import Change, gives_any, masked, parse_record, restarted_for
 from cloudsync.vsphere.kinds.base import resolve, settings_of
 from cloudsync.vsphere.kinds.tagging.tag import VmTags
 from cloudsync.vsphere.kinds.vm import custom_attributes
@@ -34,6 +34,7 @@ from cloudsync.vsphere.kinds.vm.state import (
     RECORD,
     REPLACES,
     RESTARTING,
+    RESTARTING_FOR,
     UNFINISHED,
     VmState,
 )
@@ -143,15 +144,14 @@ class VmPlanner(VmPolicies):
         return bool(is_its_spec) and vm.is_marked(UNFINISHED)
 
     def _is_restarting(self, vm: VmState) -> bool:
-        """A call that only changes the notes, say, leaves another's restart alone."""
+        """A call that says nothing of what another's restart was for leaves that alone."""
         if not vm.is_marked(RESTARTING):
             return False
         spec, options = self.spec, self.options
-        names = {*settings_of(type(spec)), *ENTRIES, *OTHERS, "power"}
-        given = any(
-            getattr(spec, name) is not None for name in names - {"annotation", "extra_config"}
-        )
-        return bool(given or spec._origin or options.allow_restart or options.stack)
+        hardware = {*settings_of(type(spec)), *ENTRIES, *OTHERS} - {"annotation", "extra_config"}
+        fields = vm.extra.get(RESTARTING_FOR) or " ".join(hardware)
+        given = spec._origin or spec.power or gives_any(spec, fields)
+        return bool(given or options.allow_restart or options.stack)
 
     async def _mark_as_vm(self, vm: VmState, placement: Placement) -> Step:
         cluster, changes = await placement.editor.read(), [Change("is_template", True, False)]
@@ -174,6 +174,8 @@ class VmPlanner(VmPolicies):
 
     def _closing_steps(self, vm: VmState, finishing: bool, restarting: bool) -> list[Step]:
         extra = {key: "" for key, on in ((UNFINISHED, finishing), (RESTARTING, restarting)) if on}
+        if restarting and RESTARTING_FOR in vm.extra:
+            extra[RESTARTING_FOR] = ""
         if finishing and REPLACES in vm.extra:
             extra[REPLACES] = ""
         if self._disk_uuids:
@@ -225,7 +227,8 @@ class VmPlanner(VmPolicies):
         if restarting:
             return [self._shutdown.step(vm, costs), *steps]
         # Should we crash while it is down, this tells a rerun to power it on again.
-        return [self.reconfigure(vm, "mark it as restarting", {RESTARTING: vm.mark}, costs), *steps]
+        note = {RESTARTING: vm.mark, RESTARTING_FOR: restarted_for(edit.changes)}
+        return [self.reconfigure(vm, "mark it as restarting", note, costs), *steps]
 
     async def _send_edit(self, step: Step) -> None:
         await step.send()

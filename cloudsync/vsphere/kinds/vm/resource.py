@@ -35,7 +35,7 @@ from cloudsync.vsphere.kinds.vm.policies import given_in
 from cloudsync.vsphere.kinds.vm.replacement import VmReplacer
 from cloudsync.vsphere.kinds.vm.result import VirtualMachineResult
 from cloudsync.vsphere.kinds.vm.scratch import FromScratch
-from cloudsync.vsphere.kinds.vm.state import BRIEF, DEVICES, RESTARTING, VmState
+from cloudsync.vsphere.kinds.vm.state import BRIEF, DEVICES, RESTARTING, RESTARTING_FOR, VmState
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire import obstacles
 from cloudsync.vsphere.wire.codec import Ref
@@ -268,5 +268,6 @@ class PowerChange(Vm):
             start = self.power_on(state, [Change("power", "off" if steps else state.power, "on")])
             steps.append(replace(start, refusal=refusal))
         if state.is_marked(RESTARTING):  # Or the next `ensure` would undo this.
-            steps.append(self.reconfigure(state, "mark the restart as finished", {RESTARTING: ""}))
+            notes = {key: "" for key in (RESTARTING, RESTARTING_FOR) if key in state.extra}
+            steps.append(self.reconfigure(state, "mark the restart as finished", notes))
         return steps

@@ -31,6 +31,8 @@ CREATED = "cloudsync.mark"
 UNFINISHED = "cloudsync.unfinished"
 CUSTOMIZING = "cloudsync.customizing"
 RESTARTING = "cloudsync.restarting"
+# Beside that, what `restarted_for` gives. A replacement's restart has none.
+RESTARTING_FOR = "cloudsync.restarting_for"
 # And two lists with commas: the device keys of the disks that it was cloned with, and the targets
 # of those that cloudsync has added.
 OWN_DISKS = "cloudsync.disks"
