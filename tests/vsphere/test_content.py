@@ -14,7 +14,7 @@ from cloudsync.events import Uploading
 from cloudsync.testing import Fault
 from cloudsync.vsphere import ContentLibrary, DatastoreFile, Folder, LibraryItem
 from tests.stack.support import stack_of
-from tests.support import no_writes, of, sent
+from tests.support import no_writes, now, of, sent
 from tests.vsphere import packages
 from tests.vsphere.content import ISO, OTHER_ISO
 from tests.vsphere.support import page
@@ -103,6 +103,16 @@ async def test_an_upload_outlasts_a_restart_of_vcenter(vcenter, vsphere, kind):
     async with packages.web_server({"a.iso": BIG}, seconds_per_mb=10) as site:
         made = await vsphere.ensure(kind(f"{site.url}/a.iso", "a.iso"))
     assert (made.size_bytes, len(uploads(vcenter))) == (len(BIG), 1)
+
+
+@pytest.mark.parametrize(("kind", "write"), [(file, "MakeDirectory"), (item, "PATCH")])
+async def test_an_outage_after_an_upload_is_sat_out_on_reads(vcenter, vsphere, kind, write):
+    def tries():
+        return [each for each in vcenter.requests if each.operation.startswith(write)]
+
+    vcenter.inject(Fault.reply(503), when=lambda _: tries() and now() < 100, times=None)
+    await vsphere.ensure(kind(ISO))
+    assert (len(tries()) <= 2, now() > 100) == (True, True)
 
 
 async def test_a_login_that_ends_costs_no_second_upload(vcenter, vsphere):

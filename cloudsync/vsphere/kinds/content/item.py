@@ -201,8 +201,12 @@ class _Item(Label[LibraryItemResult]):
                     raise
                 error = OperationFailed("vCenter keeps losing the upload, as it does in a restart")
                 raise Failure(Verdict.CONFLICT, error, patience=_PATIENCE) from None
-            name = {"update_spec": {"name": self.spec.name}}
-            await retrying(self.op, partial(send, "PATCH", f"{ITEM}/id:{id}", name))
+            await retrying(self.op, partial(self._give_it_its_name, f"{ITEM}/id:{id}"))
+
+    async def _give_it_its_name(self, path: str) -> None:
+        rest, name = self.session.rest, self.spec.name
+        if (await rest.read(self.op, path))["name"] != name:
+            await rest.send(self.op, "PATCH", path, {"update_spec": {"name": name}})
 
     async def _push(self, files: Sequence[Content]) -> None:
         rest, path = self.session.rest, f"{UPDATE_FILE}/id:{self._update}?~action=add"
