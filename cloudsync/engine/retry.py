@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from cloudsync.engine.operation import Operation
+from cloudsync.foundation.errors import ConnectionFailed
 from cloudsync.foundation.events import Retrying
 from cloudsync.foundation.explanation import WaitKind
 from cloudsync.foundation.pacing import backoff
@@ -20,6 +21,7 @@ WatchBlocker = Callable[[Operation, str], Awaitable[object]]
 _WAIT_KINDS: dict[Verdict, WaitKind] = {Verdict.THROTTLED: "throttle", Verdict.BUSY: "blocked"}
 # A first login may race with a logout or a restart. A third refusal is about the credentials.
 _LOGINS = 2
+_LEAST_TRIES = 4
 
 
 @dataclass(slots=True)
@@ -29,6 +31,7 @@ class _Spell:
     give_up_at: float
     last_at: float
     last_number: int
+    times: int = 0
 
 
 class Retrier:
@@ -80,6 +83,11 @@ class Retrier:
         if not spell or (interrupted and now() - spell.last_at > failure.patience):
             spell = self._spells[code] = _Spell(now() + failure.patience, now(), self._failures)
         spell.last_at, spell.last_number = now(), self._failures
+        spell.times += 1
+        # The time may have gone on trouble with the reads between, which is no sign that it lasts.
+        is_refusal = failure.error.status and not isinstance(failure.error, ConnectionFailed)
+        if is_refusal and spell.times < _LEAST_TRIES and spell.give_up_at <= now():
+            return min(failure.patience, self._op.policy.max_backoff)
         return round(spell.give_up_at - now(), 3)  # Timers fire within a tick of their time.
 
 

@@ -115,6 +115,18 @@ async def test_an_outage_after_an_upload_is_sat_out_on_reads(vcenter, vsphere, k
     assert (len(tries()) <= 2, now() > 100) == (True, True)
 
 
+@pytest.mark.parametrize("refusals", [3, 4])
+async def test_slow_reads_between_do_not_use_up_an_uploads_tries(vcenter, vsphere, refusals):
+    def refuses(request):
+        if request.operation == "PUT":
+            vcenter.inject(Fault.hang(), when=lambda later: not later.writes, times=2)
+        return request.operation == "PUT"
+
+    vcenter.inject(Fault.reply(500), when=refuses, times=refusals)
+    (outcome,) = await asyncio.gather(vsphere.ensure(file(ISO)), return_exceptions=True)
+    assert (isinstance(outcome, OperationFailed), len(sent(vcenter, "PUT"))) == (refusals == 4, 4)
+
+
 async def test_a_login_that_ends_costs_no_second_upload(vcenter, vsphere):
     vcenter.inject(Fault.hang(), when=lambda r: r.operation == "PUT" and vcenter.expire_sessions())
     assert (await vsphere.ensure(item(ISO))).size_bytes == ISO.stat().st_size
