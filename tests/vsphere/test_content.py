@@ -127,6 +127,15 @@ async def test_slow_reads_between_do_not_use_up_an_uploads_tries(vcenter, vspher
     assert (isinstance(outcome, OperationFailed), len(sent(vcenter, "PUT"))) == (refusals == 4, 4)
 
 
+async def test_a_directory_that_has_come_since_the_look_will_do(vcenter, vsphere):
+    directories = vcenter._vcenter._folders["datastore"].children["datastore"].directories
+    vcenter.inject(
+        Fault.hang(), when=lambda r: r.operation == "MakeDirectory" and directories.add("isos")
+    )
+    assert (await vsphere.ensure(file(ISO))).created
+    assert [each.error for each in sent(vcenter, "MakeDirectory")] == ["FileAlreadyExists"]
+
+
 async def test_a_login_that_ends_costs_no_second_upload(vcenter, vsphere):
     vcenter.inject(Fault.hang(), when=lambda r: r.operation == "PUT" and vcenter.expire_sessions())
     assert (await vsphere.ensure(item(ISO))).size_bytes == ISO.stat().st_size

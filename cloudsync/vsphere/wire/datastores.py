@@ -88,7 +88,8 @@ class Store:
 
     async def make_directory(self, op: Operation, name: str) -> None:
         """Unless it is there. Each try looks first, so an outage is sat out on reads."""
-        await retrying(op, partial(self._try_directory, op, name))
+        with _unless("FileAlreadyExists"):
+            await retrying(op, partial(self._try_directory, op, name))
 
     async def _try_directory(self, op: Operation, name: str) -> None:
         if not name or await self.search(op, name, ".") is not None:
@@ -102,8 +103,7 @@ class Store:
         else:
             method, manager = "CreateDirectory", content.datastoreNamespaceManager
             arguments = {"datastore": self.ref, "displayName": name}
-        with _unless("FileAlreadyExists"):
-            await self.session.invoke(op, "", method, manager, arguments)
+        await self.session.invoke(op, "", method, manager, arguments)
 
     async def move(self, op: Operation, old: str, new: str) -> None:
         """It never overwrites."""
