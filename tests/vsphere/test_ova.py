@@ -298,3 +298,14 @@ async def test_uploads_that_fail_among_other_requests_are_tried_on(vcenter, vsph
     vcenter.inject(Fault.reply(429), when=is_third)
     await vsphere.ensure(app(packages.ova(tmp_path)))
     assert len(vcenter.vms()) == 1
+
+
+async def test_so_are_those_whose_aborts_fail_too(vcenter, vsphere, ova):
+    def is_a_first_abort(request):
+        is_after_an_upload = vcenter.requests[request.number - 1].operation == "upload"
+        return request.operation == "HttpNfcLeaseAbort" and is_after_an_upload
+
+    vcenter.inject(Fault.reply(502), when=of("upload"), times=5)
+    vcenter.inject(Fault.reply(502), when=is_a_first_abort, times=None)
+    await vsphere.ensure(app(ova))
+    assert_one_whole_vm(vcenter)

@@ -176,7 +176,7 @@ class Importing(Maker):
         except Failure as failure:
             # Each try makes and removes a VM, and may send gigabytes. But if other requests fail
             # too, the fault is not the upload's, and may pass.
-            self._failures = self._failures + 1 if lease.was_granted else 0
+            self._failures = self._failures + 1 if lease.failed_alone else 0
             if self._failures >= _TRIES or (lease.was_granted and failure.verdict is Verdict.FATAL):
                 raise failure.error from None
             raise

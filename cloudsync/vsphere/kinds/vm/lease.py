@@ -42,6 +42,7 @@ class Lease:
     _ref: Ref | None = None
     _vm: Ref | None = None
     _percent = 0
+    _aborts = 0
 
     def __init__(self, session: VSphereSession, op: Operation) -> None:
         self._session, self._op, self._wire = session, op, session.wire
@@ -49,6 +50,11 @@ class Lease:
     @property
     def was_granted(self) -> bool:
         return self._ref is not None
+
+    @property
+    def failed_alone(self) -> bool:
+        """Whether the requests before and after its upload went through."""
+        return self.was_granted and self._aborts <= 1
 
     async def run(
         self, pool: Ref, arguments: dict[str, Any], package: Package, items: Sequence[Any]
@@ -151,6 +157,7 @@ class Lease:
             await asyncio.sleep(op.policy.min_poll_interval)
 
     async def _abort(self, op: Operation) -> None:
+        self._aborts += 1
         try:
             async with asyncio.timeout(_ABORT_SECONDS):
                 await self._wire.send(op, "HttpNfcLeaseAbort", self._ref, {})
