@@ -148,7 +148,7 @@ class VirtualMachine(VmOptions):
 
     **Restarts.** From a stop for a change until it runs again, the VM has the tag
     `cloudsync-restarting`. After a crash or a failed start, a plan therefore shows `power` as
-    drift, and the next run starts the VM. A size's temporary disk survives neither a resize nor a
+    drift, and the same spec starts the VM. A size's temporary disk survives neither a resize nor a
     deallocation. While the VM is deallocated, its result's `os_disk_gb` and `os_disk_sku` are
     `None`.
 
