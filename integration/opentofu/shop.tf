@@ -37,6 +37,8 @@ resource "azurerm_virtual_network_peering" "to_spoke" {
   virtual_network_name      = azurerm_virtual_network.net.name
   remote_virtual_network_id = azurerm_virtual_network.spoke.id
   allow_forwarded_traffic   = var.changed
+  # The provider does not retry an update that Azure refuses while the gateway is busy.
+  depends_on = [azurerm_virtual_network_gateway.vpn]
 }
 
 resource "azurerm_virtual_network_peering" "to_net" {
