@@ -136,6 +136,14 @@ async def test_a_directory_that_has_come_since_the_look_will_do(vcenter, vsphere
     assert [each.error for each in sent(vcenter, "MakeDirectory")] == ["FileAlreadyExists"]
 
 
+@both
+async def test_a_throttled_upload_waits_out_its_hint_only_once(vcenter, vsphere, kind):
+    vcenter.inject(Fault.reply(429, headers={"Retry-After": "45"}), when=of("PUT"))
+    await vsphere.ensure(kind(ISO))
+    first, second = sent(vcenter, "PUT")
+    assert 45 <= second.at - first.at < 80
+
+
 async def test_a_login_that_ends_costs_no_second_upload(vcenter, vsphere):
     vcenter.inject(Fault.hang(), when=lambda r: r.operation == "PUT" and vcenter.expire_sessions())
     assert (await vsphere.ensure(item(ISO))).size_bytes == ISO.stat().st_size

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from cloudsync.adapter.engine import Operation
-from cloudsync.adapter.errors import InvalidSetting
+from cloudsync.adapter.engine import Operation, now
+from cloudsync.adapter.errors import Failure, InvalidSetting
 from cloudsync.adapter.specs import Around, At, Flag, Name, Part
 from cloudsync.adapter.wire import Source, parse_url, source_at
 from cloudsync.vsphere.session import VSphereSession
@@ -53,6 +53,9 @@ async def or_undo(
 ) -> AsyncIterator[None]:
     try:
         yield
-    except BaseException:
+    except BaseException as error:
+        began = now()
         await session.clean_up(op, "its partial upload, which a rerun or a delete removes", undo)
+        if isinstance(error, Failure) and error.retry_after:  # It counts from the reply.
+            error.retry_after = max(0, error.retry_after - (now() - began))
         raise
