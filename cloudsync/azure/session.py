@@ -97,6 +97,8 @@ class Recent:
         self._versions: dict[str, str] = {}
         self._deletes: WeakValueDictionary[str, Operation] = WeakValueDictionary()
         self._unkept: dict[str, frozenset[str]] = {}
+        self.first_reads: dict[str, float] = {}
+        """By type, the seconds after which a short create is worth reading, going by the last."""
 
     def note_unkept(self, id: ArmId, tokens: frozenset[str]) -> None:
         """For a resource that has nowhere to keep a record."""

@@ -102,6 +102,24 @@ async def test_a_short_create_is_read_and_not_polled(arm, azure, group):
     assert not any(map(polls, arm.requests))
 
 
+async def reads_of_a_create(arm, azure, name):
+    await azure.ensure(PublicIP(group="rg", name=name))
+    put = arm.writes[-1]
+    return [round(each.at - put.at, 1) for each in arm.requests[put.number + 1 :]]
+
+
+async def test_later_short_creates_skip_the_read_that_came_too_soon(arm, azure, group):
+    reads = [await reads_of_a_create(arm, azure, f"ip{number}") for number in range(6)]
+    assert reads == [[1, 3], [2.7], [2.4], [2.2], [2, 4], [2.7]]
+
+
+async def test_one_slow_create_does_not_hold_up_the_next(arm, azure, group):
+    busy = '{"properties": {"provisioningState": "Updating"}}'
+    arm.inject(Fault.reply(200, busy), when=lambda r: not r.writes and arm.writes[1:], times=2)
+    assert await reads_of_a_create(arm, azure, "slow") == [1, 3, 7]
+    assert await reads_of_a_create(arm, azure, "next") == [2.7]
+
+
 async def test_a_short_create_that_drags_on_is_polled_after_all(arm, azure, group):
     busy = '{"properties": {"provisioningState": "Updating"}}'
     arm.inject(Fault.reply(200, busy), when=lambda r: not r.writes and arm.writes[1:], times=3)

@@ -28,6 +28,10 @@ from cloudsync.azure.wire.protocol import Answer
 _FAILED_POLLS = 4
 _EARLY_POLLS_PENALTY = 10
 """The seconds that Microsoft.Network asks for once a poll has come too early (the recordings)."""
+_SHORT_CREATE = 3
+"""The most seconds that one slow create can teach us to wait for the next."""
+_A_LITTLE_SOONER = 0.9
+"""Or we would never learn that creates have become faster."""
 _STATUS_LINK = "Azure-AsyncOperation"
 
 
@@ -106,11 +110,17 @@ class Accepted:
 
     async def _is_made_soon(self, pause: float, since: float) -> bool:
         """A new resource has to be read in the end, so a read that finds it ready saves a poll."""
-        while True:
+        assert self._id
+        first_reads, type = self._session.recent.first_reads, self._id.type
+        await asyncio.sleep(waited := max(pause, first_reads.get(type, 0)))
+        while (body := await self._look()) and is_busy(body):
+            if now() + (pause := 2 * pause) > since + _EARLY_POLLS_PENALTY:
+                break
             await asyncio.sleep(pause)
-            body, pause = await self._look(), 2 * pause
-            if not (body and is_busy(body)) or now() + pause > since + _EARLY_POLLS_PENALTY:
-                return self._outcome is not None
+            waited += pause
+        if self._outcome:
+            first_reads[type] = _A_LITTLE_SOONER * min(waited, _SHORT_CREATE)
+        return self._outcome is not None
 
     def _judge(self, polled: Answer | None) -> str | None:
         """The operation's status, or `None` if its monitor does not say. Raises if it failed."""
