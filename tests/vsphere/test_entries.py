@@ -1,6 +1,7 @@
 """What leaves a stack's code leaves vCenter, and what others added stays."""
 
 import pytest
+from pyVmomi import vim
 
 from cloudsync import Exactly, OperationFailed, StackFailed, WouldLoseData
 from cloudsync.specs.record import parse_record
@@ -71,6 +72,20 @@ async def test_keys_nics_tags_and_memberships_go_and_a_strangers_stay(vcenter, v
     assert [vcenter.vm_group("theirs"), vcenter.cluster_module(theirs)] == [["web"], ["web"]]
     # They are forgotten, so that someone else's of the same name is not taken for ours.
     await vsphere.ensure(but(full, template=None))
+    assert not await stack.plan()
+
+
+@pytest.mark.parametrize("is_refused_once", [False, True])
+@pytest.mark.parametrize("protect", [None, True])
+async def test_an_edit_that_joins_a_group_and_powers_on(vcenter, vsphere, protect, is_refused_once):
+    """Its first write is the record's, and not the join's."""
+    await stack_of(vsphere, web(power="off")).apply()
+    if is_refused_once:
+        vcenter.fail_next_task("ReconfigVM_Task", vim.fault.ConcurrentAccess())
+    stack = stack_of(vsphere)
+    stack.add(vsphere, web(power="on", vm_group="zone-a"), protect=protect)
+    await stack.apply(timeout=120)
+    assert (vcenter.vm_group("zone-a"), vcenter.vms()[0].power) == (["web"], "on")
     assert not await stack.plan()
 
 

@@ -130,8 +130,13 @@ class VmPlanner(VmPolicies):
             return [refused(self._deferred)] if self._deferred else []
         # What to read after the first step: as little as the others need.
         self.shape = spec._shape() if hardware or dropped or len(steps) == 1 else BRIEF
-        self._untouched = vm if self.shape is BRIEF and steps[0] in joins else None
+        if self.shape is BRIEF and steps[0] in joins:
+            steps[0] = replace(steps[0], send=partial(self._send_join, steps[0], vm))
         return steps
+
+    async def _send_join(self, step: Step, vm: VmState) -> None:
+        await step.send()
+        self._untouched = vm
 
     def _power_wanted(self, vm: VmState) -> str | None:
         is_under_way = self._is_finishing(vm) or self._is_restarting(vm)

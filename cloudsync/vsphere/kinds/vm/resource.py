@@ -99,7 +99,7 @@ class Vm(VmReplacer, VmEntries):
         moves = await self._moves(state)
         steps = [*moves, *await self._steps(state)]
         if moves:
-            self.shape, self._untouched = self.spec._shape(), None
+            self.shape = self.spec._shape()
         return steps
 
     async def _changes_to_come(self, state: VmState) -> list[Change]:
