@@ -34,7 +34,7 @@ class Situation:
         every = list(members)
         self._debris = [each for each in every if each.vm is None and each.task is None]
         self._present = [each for each in every if each.vm is not None]
-        self._places = len(self._present) + sum(each.may_hide_a_vm for each in every)
+        self._places = sum(each.takes_a_place for each in every)
         self._alive = [each for each in self._present if each.task != "delete"]
         self._healthy = sum(each.is_healthy for each in self._alive)
         self.outdated = [m for m in self._alive if m.need == "replace" or m.given_up]

@@ -23,6 +23,8 @@ class Member:
     """`None` once the VM has gone. What is left in `parts` is then only debris."""
     parts: dict[Node, float] = field(default_factory=dict)
     """Its other resources, with their layers."""
+    has_twin: bool = False
+    """Whether a second VM, which a resent create left, was found among its `parts`."""
 
     result: Result | None = None
     power: str | None = None
@@ -51,6 +53,11 @@ class Member:
     def may_hide_a_vm(self) -> bool:
         """Only its parts were found. A cloud can deny for a while a VM that a crashed run made."""
         return self.vm is None and self.note is not None and self.result is None
+
+    @property
+    def takes_a_place(self) -> bool:
+        """Whether it counts against `size + surge`."""
+        return self.vm is not None or self.has_twin or self.may_hide_a_vm
 
     @property
     def is_up(self) -> bool:

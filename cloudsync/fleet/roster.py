@@ -200,6 +200,7 @@ class Roster:
         self.know(member, found, result)
         if note and (member.note is None or is_vm):
             member.note, member.zone = note, self.blueprint.zone_in(note)
+        member.has_twin |= is_vm and member.vm is not None
         runs = getattr(result, "power", None) == "on"
         if member.vm and member.result and member.power != "on" and runs:
             member.parts[member.vm], member.vm = layer, None  # That was only its twin.

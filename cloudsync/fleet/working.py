@@ -107,7 +107,7 @@ class Worker:
                 raise OperationFailed(self.kept[-1])
             member.vm = None
             roster.unwatch(member)
-            roster.changed.set()  # Its place is free, though its index is not yet.
+            roster.changed.set()  # Its place may be free, though its index is not yet.
         await self._look_for_late_parts(member)
         by_layer = sorted(member.parts, key=lambda node: -member.parts[node])
         for _, nodes in itertools.groupby(by_layer, member.parts.__getitem__):

@@ -55,6 +55,22 @@ async def test_a_twin_on_hold_does_not_hide_its_member(verb):
         assert [each.id for each in site.machines()] == [vm.id] * (verb == "apply")
 
 
+async def test_a_twin_on_hold_keeps_its_members_place_until_it_has_gone():
+    async with opened("opennebula") as site, site.process() as client:
+        site.server.inject(Fault("late", "drop", 12), when=of("one.vm.allocate"))
+        await site.fleet(client, size=1).apply()
+        await asyncio.sleep(20)
+        twin = site.machines()[1]
+        site.server.inject(
+            Fault.land_late(10), when=lambda r: r.writes and r.target == str(twin.id)
+        )
+        (new,) = (await site.fleet(client, "new", size=1).apply(surge=0, unavailable=1)).members
+        assert [each.id for each in site.machines()] == [new.id]
+        removal = [each for each in site.server.writes if each.faulted][-1]
+        create = [each for each in site.server.writes if each.operation == "one.vm.allocate"][-1]
+        assert create.at >= removal.at + 10
+
+
 async def test_a_member_is_not_replaced_because_azure_denies_a_part_of_it(site):
     async with site.process() as client:
         await site.fleet(client, size=1).apply()
