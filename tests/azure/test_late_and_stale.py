@@ -8,6 +8,7 @@ import pytest
 from cloudsync import OperationFailed
 from cloudsync.azure import ManagedDisk, NetworkSecurityGroup, ResourceGroup, Subnet
 from cloudsync.testing import AzureSimulator, Fault
+from tests.azure.day_two import machine, stack_of
 from tests.support import apart, now, of
 from tests.testing.azure.arm import bare_client
 
@@ -45,6 +46,18 @@ async def test_a_late_delete_spares_a_new_group_of_that_name():
         made = await azure.ensure(group)
         await asyncio.sleep(60)
         assert arm.resources() == [made.id]
+
+
+async def test_a_late_delete_spares_a_new_vm_whose_etag_counts_from_one_again():
+    async with AzureSimulator(time_scale=0.01) as arm, arm.client() as azure:
+        await stack_of(azure, machine()).apply()
+        await azure.delete(machine())
+        await azure.ensure(machine())
+        arm.inject(Fault.land_late(14), when=of("DELETE"))
+        await azure.delete(machine())
+        made = await azure.ensure(machine())
+        await asyncio.sleep(60)
+        assert arm.resource(made.id)
 
 
 async def test_a_delete_that_saw_its_group_go_spares_the_one_that_another_makes_next():

@@ -50,7 +50,7 @@ class Cloud(Observed, AzureSimulator):
         self._settled = {}
         self._hidden = defaultdict(list)
         self._hidden_children = set()
-        self._has_if_match = False
+        self._names_a_version = False
         self.count("failed operation", self._operations, "take_failure", when=bool)
         self.count("superseded operation", self._operations, "cancel")
 
@@ -95,7 +95,7 @@ class Cloud(Observed, AzureSimulator):
         return "unversioned" not in facts
 
     def is_conditional(self, request):
-        return self._has_if_match
+        return self._names_a_version
 
     def is_hidden(self, name, start, end):
         return any(since <= end and start <= until for since, until in self._hidden[name.lower()])
@@ -107,7 +107,8 @@ class Cloud(Observed, AzureSimulator):
         return "AuthenticationToken" in (request.refusal or "")
 
     def _decode(self, incoming):
-        self._has_if_match = "If-Match" in incoming.headers
+        # A VM's etag counts from "1" (the recording vm-if-match), so it can match a later namesake.
+        self._names_a_version = not incoming.headers.get("If-Match", "1").strip('"').isdigit()
         return super()._decode(incoming)
 
     def _answer(self, request):

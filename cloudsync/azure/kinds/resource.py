@@ -54,6 +54,7 @@ from cloudsync.azure.session import REPLICATION_LAG, AzureSession
 from cloudsync.azure.wire.documents import (
     Body,
     dig,
+    etag_of,
     has_failed,
     is_busy,
     provisioning_state,
@@ -375,8 +376,12 @@ def _repair(state: Body) -> Change:
 
 
 def _time_to_land(state: Body | None) -> float:
-    """Only `If-Match` makes a late write harmless. A late create could undo a delete."""
-    return 0 if state and if_match(state) else LATE_LANDING
+    """Only `If-Match` makes a late write harmless. A late create could undo a delete.
+
+    A VM's etag is a counter, which a later VM of the same name goes through again.
+    """
+    etag = etag_of(state) if state else None
+    return 0 if etag and not etag.strip('"').isdigit() else LATE_LANDING
 
 
 def lock_on(id: ArmId, *, exclusive: bool) -> Lock:
