@@ -303,8 +303,8 @@ def _wrongly_listed(world, call):
 def _left_under_interim_names(world, call):
     for name, versions in list(world.history.versions.items()):
         if name.startswith(INTERIM) and world.history.at(name, call.ended + _TICK):
-            made = [each.cause for each in versions if each.at <= call.ended + _TICK][-1]
-            job = made.call.job if isinstance(made, Request) else call.job
+            causes = [each.cause for each in versions if each.at <= call.ended + _TICK]
+            job = [call.job, *(each.call.job for each in causes if isinstance(each, Request))][-1]
             if job is call.job or job.done <= call.ended:  # Else another stack is still at it.
                 yield f"{call} succeeded, and left {name}"
 
