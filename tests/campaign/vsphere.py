@@ -145,7 +145,11 @@ class Cloud(Observed, VSphereSimulator):
         risky = [
             r for r in requests if r.logged.operation in once or (call.once and r.logged.writes)
         ]
-        return any(
+        # Tools keeps an exit code for five minutes (the API reference of StartProgramInGuest).
+        asked = ("StartProgramInGuest", "ListProcessesInGuest")
+        answered = [r.sent for r in requests if r.logged.operation in asked and not r.fault]
+        was_out_of_reach = len(answered) > 1 and answered[-1] - answered[-2] > 300
+        return was_out_of_reach or any(
             r.fault
             or self.world.upsets_between(r.sent, call.ended, "failover")
             or call.ended - r.sent > 600  # vCenter keeps a task for that long (the API reference).

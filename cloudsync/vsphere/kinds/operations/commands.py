@@ -179,7 +179,10 @@ class InGuest:
         except (OperationFailed, AuthenticationFailed, NotFound) as error:
             raise _lost_track(error) from None
         if process is None:
-            raise OutcomeUnknown("the guest has forgotten the command, as it does when it restarts")
+            raise OutcomeUnknown(
+                "the guest has forgotten the command, as it does when it restarts, "
+                "and five minutes after the command's end"
+            )
         try:
             outputs = [await agent.read(self.op, path) for path in launch.outputs]
         except (OperationFailed, AuthenticationFailed, NotFound) as error:
