@@ -70,7 +70,8 @@ class Writes:
             timing = kind.retag
         else:
             timing = kind.update
-        if timing.seconds or new != old or address.child_kind:
+        # In every recording, a change of `provisioningState` alone changes the etag too.
+        if timing.seconds or new != old or address.child_kind or record.outcome == "Failed":
             cloud.change_etag(record)
         cloud.store(record, root)
         for child in omitted:

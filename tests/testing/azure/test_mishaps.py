@@ -19,6 +19,17 @@ async def test_a_planned_failure_waits_for_its_target_and_a_new_put_repairs_it(a
     assert (await arm.create(SUBNET, body)).properties["provisioningState"] == "Succeeded"
 
 
+async def test_a_repair_that_ends_at_once_changes_the_etag_with_the_state(arm):
+    await arm.create(SUBNET, child(addressPrefix="10.0.0.0/24"))
+    nic, body = "networkInterfaces/nic", interface(arm.ref(SUBNET))
+    arm.sim.fail_next_operation("InternalServerError", "Oops.")
+    await arm.outcome(await arm.put(nic, body))
+    failed = await arm.get(nic)
+    assert failed.properties["provisioningState"] == "Failed"
+    condition = {"If-Match": failed.body["etag"]}
+    assert [(await arm.put(nic, body, condition)).status for _ in range(2)] == [200, 412]
+
+
 async def test_a_failed_delete_leaves_the_resource_and_shows_at_the_location(arm):
     arm.sim.fail_next_operation("InternalServerError", "Oops.")
     location = (await arm.delete(NET)).headers["Location"]
