@@ -151,6 +151,7 @@ class Cloud(Observed, VSphereSimulator):
         was_out_of_reach = len(answered) > 1 and answered[-1] - answered[-2] > 300
         return was_out_of_reach or any(
             r.fault
+            or r.logged.status == 503  # Its proxy's page, in a restart that began earlier.
             or self.world.upsets_between(r.sent, call.ended, "failover")
             or call.ended - r.sent > 600  # vCenter keeps a task for that long (the API reference).
             for r in risky
