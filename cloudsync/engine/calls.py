@@ -115,7 +115,7 @@ class Caller(ABC, Generic[S]):
         except (Exception, asyncio.CancelledError) as cause:
             cleanup.demand.failed += 1
             if op.writes.may_have_created or op.abandoned:
-                await uninterrupted(self._clean_up(session, op, cleanup, cause))
+                await uninterrupted(self._clean_up(session, op, cleanup, cause), after=cause)
             raise
         finally:
             self._may_clean_up.remove(over)

@@ -55,11 +55,15 @@ class Tasks:
             await asyncio.wait(self._running)
 
 
-async def uninterrupted(cleanup: Coroutine[Any, Any, None]) -> None:
+async def uninterrupted(
+    cleanup: Coroutine[Any, Any, None], *, after: BaseException | None = None
+) -> None:
     """Finish `cleanup`, which must bound its own time, and only then honour a cancellation.
 
     Both shields are needed: asyncio's cancellation cuts through anyio's shield, and an anyio
     scope cancels again at every await.
+
+    A cancellation takes the place of the error that it comes `after`, and so gets its notes.
     """
     task = asyncio.create_task(cleanup, name="cloudsync: cleanup")
     cancellation = None
@@ -71,6 +75,8 @@ async def uninterrupted(cleanup: Coroutine[Any, Any, None]) -> None:
                 cancellation = caught
     task.result()
     if cancellation:
+        for note in getattr(after, "__notes__", ()):
+            cancellation.add_note(note)
         raise cancellation
 
 

@@ -327,7 +327,7 @@ class Stack:
                 raise
             finally:
                 try:
-                    await uninterrupted(tear_down(cause))
+                    await uninterrupted(tear_down(cause), after=cause)
                 finally:
                     self._borrowed = None
 

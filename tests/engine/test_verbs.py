@@ -212,3 +212,14 @@ async def test_what_cleanup_cannot_remove_is_named(arm, azure, group):
     (note,) = caught.value.__notes__
     assert f"public IP rg/ip ({caught.value.resource_id}) may be left behind" in note
     assert 100 < now() < 120
+
+
+async def test_a_cancellation_during_the_cleanup_also_names_what_is_left(arm, azure, group):
+    arm.fail_next_operation("AllocationFailed", "No.")
+    arm.inject(Fault.drop_before(), when=of("DELETE"), times=None)
+    with pytest.raises(TimeoutError) as caught:
+        async with asyncio.timeout(50):
+            await azure.ensure(IP, cleanup_on_failure=True, cleanup_timeout=100)
+    (note,) = caught.value.__cause__.__notes__
+    assert "public IP rg/ip" in note
+    assert "may be left behind" in note
