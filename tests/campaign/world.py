@@ -194,7 +194,8 @@ class World:
             if call.outcome in ("succeeded", "refused") or call.once:
                 return call.result
             tries += not self.weather.in_outage  # A new client is meant to give up on that soon.
-            await asyncio.sleep(self.moment())
+            # The last tries leave another job time to repair what this one needs.
+            await asyncio.sleep(self.moment() + 30 * (tries >= _ATTEMPTS - 2))
         self.unfinished.append(call)
         raise GaveUp
 
