@@ -233,6 +233,8 @@ class Run(Generic[State]):
                 self.state = None if found is None else await self.target.settled(found)
             step = await self.choose(self, self.state)
             sent = step and self.writes.last_try(step)
+            if step and not sent:
+                self._may_land_until = max(self._may_land_until, self.writes.unlanded_until(step))
             if not sent and await self._outwait_lost_write():
                 continue
             if step is None:

@@ -1,5 +1,6 @@
 """The record of a call's writes: what was sent, and what became of it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -33,6 +34,7 @@ class Write:
     at: float
     error: CloudsyncError | None
     may_yet_land: bool
+    look_for: float
     refused_at: float | None = None
     """When the cloud first refused the same step for good, after this one was lost."""
 
@@ -75,6 +77,7 @@ class Writes:
             at=now(),
             error=lost.error if lost else None,
             may_yet_land=bool(lost and not lost.over),
+            look_for=step.look_for,
         )
         for record in filter(None, (self, self._of_call)):
             record._all += (write,)
@@ -93,6 +96,12 @@ class Writes:
 
     def last_try(self, step: Step) -> Write | None:
         return next((write for write in reversed(self.sent) if write.is_a_try_of(step)), None)
+
+    def unlanded_until(self, step: Step) -> float:
+        """Until when a lost write may land that has not yet, since `step` repeats a part of it."""
+        lost = (write for write in self._all if write.may_yet_land)
+        unlanded = (each for each in lost if any(c.field in step.fields for c in each.changes))
+        return max((each.at + each.look_for for each in unlanded), default=-math.inf)
 
     def successes(self, step: Step | None = None) -> int:
         done = (write for write in self._all if write.fate is Fate.DONE)

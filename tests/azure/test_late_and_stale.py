@@ -9,7 +9,7 @@ from cloudsync import OperationFailed
 from cloudsync.azure import ManagedDisk, NetworkSecurityGroup, ResourceGroup, Subnet
 from cloudsync.testing import AzureSimulator, Fault
 from tests.azure.day_two import machine, stack_of
-from tests.support import apart, now, of
+from tests.support import after, apart, now, of
 from tests.testing.azure.arm import bare_client
 
 WITHOUT_ETAG = [
@@ -28,6 +28,24 @@ async def test_a_late_write_without_an_etag_undoes_nothing(arm, azure, group, sp
         result = await azure.ensure(spec.model_copy(update={"tags": {key: "x"}}))
     await asyncio.sleep(60)
     assert arm.resource(result.id)["tags"] == {"a": "x", "b": "x"}
+
+
+async def test_a_lost_repair_is_outwaited_though_a_stranger_has_done_part_of_it(arm, azure, group):
+    def tagged(key):
+        return ManagedDisk(group="rg", name="disk", size_gb=8, tags={key: "x"})
+
+    async def stranger():
+        async with arm.client(runtime=apart()) as other:
+            await other.ensure(tagged("theirs"))
+
+    arm.fail_next_operation("InternalServerError", "Oops.")
+    with pytest.raises(OperationFailed):
+        await azure.ensure(tagged("first"))
+    arm.inject(Fault.land_late(14), when=of("PUT"))
+    _, made = await asyncio.gather(after(0.1, stranger()), azure.ensure(tagged("a")))
+    await azure.ensure(tagged("b"))
+    await asyncio.sleep(60)
+    assert {"a", "b"} <= arm.resource(made.id)["tags"].keys()
 
 
 async def test_a_late_create_does_not_undo_a_delete(arm, azure, group):
