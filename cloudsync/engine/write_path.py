@@ -27,7 +27,7 @@ from cloudsync.foundation.errors import (
     OperationFailed,
     OutcomeUnknown,
 )
-from cloudsync.foundation.pacing import poll_gap
+from cloudsync.foundation.pacing import LATE_LANDING, poll_gap
 from cloudsync.foundation.progress import now
 from cloudsync.http.failures import Failure, Verdict
 from cloudsync.locks.holding import WriteInFlight, confirm_locks
@@ -288,6 +288,12 @@ class Run(Generic[State]):
                 await asyncio.sleep(left)
         return left > 0
 
+    async def _outwait_refused(self, step: Step) -> bool:
+        """A refusal leaves the version as it was, so a lost try can land once its cause is gone."""
+        if (sent := self.writes.last_try(step)) and sent.may_yet_land:
+            self._may_land_until = sent.at + LATE_LANDING
+        return await self._outwait_lost_write()
+
     async def _recover(self, failure: Failure, leader: Leader | None) -> None:
         self._retrier = self._retrier or Retrier(self.op, self.session.watch_blocker)
         if failure.step_aside and not (leader and leader.batched):
@@ -313,6 +319,8 @@ class Run(Generic[State]):
             if failure.verdict is Verdict.FATAL and (lost := self._may_be_in_the_way(step)):
                 # Look until it would have shown. One more try then gets the final answer.
                 lost.refused_at = now()
+                return None
+            if failure.verdict is Verdict.FATAL and await self._outwait_refused(step):
                 return None
             return failure
         return None

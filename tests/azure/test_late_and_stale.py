@@ -6,7 +6,14 @@ from dataclasses import replace
 import pytest
 
 from cloudsync import OperationFailed
-from cloudsync.azure import ManagedDisk, NetworkSecurityGroup, ResourceGroup, Subnet
+from cloudsync.azure import (
+    ManagedDisk,
+    NatGateway,
+    NetworkSecurityGroup,
+    PublicIP,
+    ResourceGroup,
+    Subnet,
+)
 from cloudsync.testing import AzureSimulator, Fault
 from tests.azure.day_two import machine, stack_of
 from tests.support import after, apart, now, of
@@ -46,6 +53,21 @@ async def test_a_lost_repair_is_outwaited_though_a_stranger_has_done_part_of_it(
     await azure.ensure(tagged("b"))
     await asyncio.sleep(60)
     assert {"a", "b"} <= arm.resource(made.id)["tags"].keys()
+
+
+async def test_a_delete_that_was_refused_does_not_land_after_all():
+    """Nothing changes the address's etag, so that does not stop the lost try."""
+    address = PublicIP(group="rg", name="ip")
+    gateway = NatGateway(group="rg", name="nat", public_ips=[address])
+    async with AzureSimulator(time_scale=0.01) as arm, arm.client() as azure:
+        await azure.ensure(ResourceGroup(name="rg", location="westus2"))
+        made, _ = await azure.ensure(address), await azure.ensure(gateway)
+        arm.inject(Fault.land_late(14), when=of("DELETE"))
+        with pytest.raises(OperationFailed, match="PublicIPAddressCannotBeDeleted"):
+            await azure.delete(address)
+        await azure.delete(gateway)
+        await asyncio.sleep(60)
+        assert arm.resource(made.id)
 
 
 async def test_a_late_create_does_not_undo_a_delete(arm, azure, group):
