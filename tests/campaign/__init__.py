@@ -28,8 +28,8 @@ By promise, a seed fails if:
 
 A tenth of the seeds make, roll, scale and destroy a fleet, whose two bounds must hold after each
 change of the server. Outages last up to 4 min. Late writes land within 12 s, or up to 5 min late if
-they name a version that no namesake can have. There is one OpenNebula follower, which lags by up to
-3 s.
+they name a version that no namesake can have, and their call is not one to be refused. There is one
+OpenNebula follower, which lags by up to 3 s.
 
 Ordinary tests cover the file and PostgreSQL lock stores, lock misuse, TLS, a blocked loop, a stack
 across clouds, and repairing a write that a stranger has undone.

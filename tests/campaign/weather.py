@@ -105,7 +105,8 @@ class Weather:
             case "late":
                 answer = rng.choice(["drop", Reply(504, _PAGE, _HTML)])
                 latest = LATEST_LANDING
-                if self._world.cloud.is_conditional(request):
+                # If-Match only compares versions (ARM's contract), and a refusal makes no new one.
+                if self._world.cloud.is_conditional(request) and not request.call.refusal:
                     latest = rng.choice([latest, 60, LATEST_CONDITIONAL_LANDING])
                 return Fault("late", answer, rng.uniform(0.1, latest))
             case "429 with a hint":
