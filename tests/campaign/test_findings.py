@@ -1,6 +1,7 @@
 """Rare interleavings that the campaign found, pinned, since a seed's story moves with the code."""
 
 import asyncio
+import itertools
 
 import pytest
 
@@ -20,6 +21,7 @@ from cloudsync.engine.retry import Retrier
 from cloudsync.http.failures import Failure, Verdict
 from cloudsync.testing import AzureSimulator, Fault
 from tests.opennebula.support import call
+from tests.stack.support import stack_of, statuses
 from tests.support import now, of
 
 
@@ -102,6 +104,20 @@ async def test_a_slow_read_does_not_use_up_the_wait_for_a_follower(oned, nebula)
     await nebula.delete(vm)
     oned.inject(Fault.hang(), when=of("one.vmpool.infoset"))
     assert await nebula.delete(image)
+
+
+@pytest.mark.parametrize("number", range(4))
+async def test_nor_does_a_stacks_slow_search_for_unlisted_users(oned, nebula, number):
+    ranges = [opennebula.AddressRange(first="10.9.0.1", size=9)]
+    network = opennebula.VirtualNetwork(name="lan", bridge="br0", ranges=ranges)
+    vm = opennebula.VirtualMachine(name="vm", cpu=1, memory_mb=64, nics=[network])
+    await stack_of(nebula, network).apply()
+    await nebula.ensure(vm)
+    oned.lag_reads(3)
+    await nebula.delete(vm)
+    searches, is_search = itertools.count(), of("one.secgrouppool.info")
+    oned.inject(Fault.hang(), when=lambda request: is_search(request) and next(searches) == number)
+    assert statuses(await stack_of(nebula, network).destroy()) == {"lan": "deleted"}
 
 
 async def test_an_outage_does_not_use_up_the_patience_for_a_refusal():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
-from cloudsync.adapter.engine import LATE_LANDING, Step, refused
+from cloudsync.adapter.engine import LATE_LANDING, Step, now, refused
 from cloudsync.adapter.errors import Failure, NotFound, OperationFailed, needs_replacement
 from cloudsync.adapter.specs import Change, Entry, Holdings, kind_of, require, secrets_in, token_of
 from cloudsync.adapter.wire import listing
@@ -141,12 +141,12 @@ class OwnedResource(Locking[S, R]):
     async def next_removal(self, state: Document) -> Step:
         if self.twin:
             return self.remove_twin(self.twin)
-        users = list(self.users(state))
+        seen_at, users = now(), list(self.users(state))
         if self.options.stack or self.options.replacing:
             users += await self.unlisted_users(state)
         if not users:
             return self.removal(state)
-        if wait := await self.wait_for_leavers(state, users):
+        if wait := await self.wait_for_leavers(state, seen_at, users):
             return wait
         raise self.refusal_to_delete(users)
 
@@ -156,6 +156,7 @@ class OwnedResource(Locking[S, R]):
     async def _steps(self, state: Document | None) -> list[Step]:
         if state is None:
             return [await self._creation()]
+        seen_at = now()
         handing_over, draft = await self.hand_over(state), await self.draft(state)
         fixed = [cannot_change(each.field, each.before, each.after) for each in draft.immutable]
         # Permissions go last, because they can take away our own right to do the rest.
@@ -164,7 +165,7 @@ class OwnedResource(Locking[S, R]):
         # A refusal is not final while all who cause it are on their way out.
         blocked = [step for step in steps if isinstance(step, Call) and step.in_the_way]
         users = list(dict.fromkeys(user for step in blocked for user in step.in_the_way))
-        if users and (wait := await self.wait_for_leavers(state, users, all_of_them=True)):
+        if users and (wait := await self.wait_for_leavers(state, seen_at, users, all_of_them=True)):
             return [wait, *(replace(x, refusal=None) if x in blocked else x for x in steps)]
         return steps
 

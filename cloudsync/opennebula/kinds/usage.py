@@ -99,12 +99,14 @@ class Usage(Owning[S, R]):
         return is_planned or _is_at_work(kind, found) or status(found).phase is Phase.GONE
 
     async def wait_for_leavers(
-        self, state: Document, users: Sequence[User], *, all_of_them: bool = False
+        self, state: Document, seen_at: float, users: Sequence[User], *, all_of_them: bool = False
     ) -> Step | None:
-        """A step that pauses with no lock held, for as long as some of them may yet let go."""
+        """A step that pauses with no lock held, for as long as some of them may yet let go.
+
+        It goes by when `state` was seen: the reads since can take long, and make it no newer.
+        """
         if self._began is None:
             self._began, self._give_up_at = now(), now() + READ_LAG
-        seen_at = now()  # The reads below can take long, and `state` is no newer for it.
         ids = [user.id for user in users if user.kind is VM]
         vms = await self.session.vms.some(self.op, ids, whole=True)
         at_work, leaving = [], []
