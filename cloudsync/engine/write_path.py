@@ -283,10 +283,10 @@ class Run(Generic[State]):
     async def _outwait_lost_write(self) -> bool:
         """Whether it had to wait, so that the last read is out of date."""
         left, self._may_land_until = self._may_land_until - now(), -math.inf
-        if left > 0:
+        if waits := left > 1e-6:  # A timer can fire a rounding error short of its time.
             with self.op.waiting("working", "a lost write that may yet land"):
                 await asyncio.sleep(left)
-        return left > 0
+        return waits
 
     async def _outwait_refused(self, step: Step) -> bool:
         """A refusal leaves the version as it was, so a lost try can land once its cause is gone."""
