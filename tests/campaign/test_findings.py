@@ -107,7 +107,9 @@ async def test_a_slow_read_does_not_use_up_the_wait_for_a_follower(oned, nebula)
 
 
 @pytest.mark.parametrize("number", range(4))
-async def test_nor_does_a_stacks_slow_search_for_unlisted_users(oned, nebula, number):
+async def test_a_slow_search_for_users_does_not_use_up_the_wait_for_a_follower(
+    oned, nebula, number
+):
     ranges = [opennebula.AddressRange(first="10.9.0.1", size=9)]
     network = opennebula.VirtualNetwork(name="lan", bridge="br0", ranges=ranges)
     vm = opennebula.VirtualMachine(name="vm", cpu=1, memory_mb=64, nics=[network])

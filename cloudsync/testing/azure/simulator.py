@@ -60,7 +60,7 @@ class AzureSimulator(Simulator):
     It guesses that a failed write marks the parent and its children `Failed`, that a superseded
     write loses its child, that a gateway's update and delete occupy its vnet as its create does,
     and that Microsoft.Network's window slides and counts polls. It also guesses what a VM refuses
-    in each power state, and most wording.
+    in each power state, that a repair which ends at once changes the etag, and most wording.
 
     It offers every image and the common sizes until you `withdraw` them. It runs no script, knows
     only common built-in roles, gives a scale set's instances no NICs or disks, and registers no VM

@@ -70,7 +70,7 @@ class Writes:
             timing = kind.retag
         else:
             timing = kind.update
-        # In every recording, a change of `provisioningState` alone changes the etag too.
+        # A guess for a repair: every recorded step from `Updating` to `Succeeded` changes the etag.
         if timing.seconds or new != old or address.child_kind or record.outcome == "Failed":
             cloud.change_etag(record)
         cloud.store(record, root)
