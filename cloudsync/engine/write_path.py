@@ -6,7 +6,6 @@ change after a conflict, and lets a rerun finish what a crash began.
 """
 
 import asyncio
-import math
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -172,7 +171,6 @@ class Run(Generic[State]):
     state: State | None = None
     writes: Writes = field(init=False)
     _retrier: Retrier | None = None
-    _may_land_until: float = -math.inf
 
     def __post_init__(self) -> None:
         self.writes = Writes(self.op.writes)
@@ -234,14 +232,15 @@ class Run(Generic[State]):
             step = await self.choose(self, self.state)
             sent = step and self.writes.last_try(step)
             if step and not sent:
-                self._may_land_until = max(self._may_land_until, self.writes.unlanded_until(step))
+                self.writes.doubt_those_repeated_by(step)
             if not sent and await self._outwait_lost_write():
                 continue
             if step is None:
                 return
             if sent:
                 if sent.too_recent_for(step, read_at):
-                    self._distrust_effect(step)
+                    # An effect that shows this late may be another's, with ours still to land.
+                    self.writes.doubt(step, step.look_for)
                     with self.op.waiting("working", f"the effect of '{step.name}' to show"):
                         await asyncio.sleep(poll_gap(self.op.policy, now() - sent.at))
                     continue
@@ -261,8 +260,10 @@ class Run(Generic[State]):
                 continue
             try:
                 if failure := await self._send(step, leader):
+                    # So may an effect after an earlier try. And two machines often make the same
+                    # create, of which a late one would undo a delete.
                     if self._retrier or step.creates:
-                        self._distrust_effect(step)
+                        self.writes.doubt(step, step.look_for)
                     await self._recover(failure, leader)
                     continue
             except CloudsyncError as error:
@@ -271,28 +272,23 @@ class Run(Generic[State]):
                 leader.failed(error)
             self._retrier = None
 
-    def _distrust_effect(self, step: Step) -> None:
-        """An effect that shows late, or after an earlier try, may not be this lost write's.
-
-        That could then land after we have let go, and undo what the next holder does. No create is
-        trusted, since two machines often make the same one, and a late one would undo a delete.
-        """
-        if (sent := self.writes.last_try(step)) and sent.may_yet_land:
-            self._may_land_until = sent.at + step.look_for
-
     async def _outwait_lost_write(self) -> bool:
         """Whether it had to wait, so that the last read is out of date."""
-        left, self._may_land_until = self._may_land_until - now(), -math.inf
+        left = self.writes.in_doubt_until - now()
         if waits := left > 1e-6:  # A timer can fire a rounding error short of its time.
             with self.op.waiting("working", "a lost write that may yet land"):
                 await asyncio.sleep(left)
         return waits
 
-    async def _outwait_refused(self, step: Step) -> bool:
-        """A refusal leaves the version as it was, so a lost try can land once its cause is gone."""
-        if (sent := self.writes.last_try(step)) and sent.may_yet_land:
-            self._may_land_until = sent.at + LATE_LANDING
-        return await self._outwait_lost_write()
+    async def _is_final(self, refused: Step) -> bool:
+        """Whether a refusal is the last word on a step, of which an earlier try may be lost."""
+        if lost := self.writes.unseen_try(refused):
+            # It may be what is in the way. Look until it would have shown, and then ask once more.
+            lost.refused_at = now()
+            return False
+        # A refusal leaves the version as it was, so a lost try can land once its cause is gone.
+        self.writes.doubt(refused, LATE_LANDING)
+        return not await self._outwait_lost_write()
 
     async def _recover(self, failure: Failure, leader: Leader | None) -> None:
         self._retrier = self._retrier or Retrier(self.op, self.session.watch_blocker)
@@ -316,11 +312,7 @@ class Run(Generic[State]):
             if failure.verdict is Verdict.ABSENT and not step.creates:
                 # Someone deleted it since our read. The next read decides what that means.
                 return Failure(Verdict.CONFLICT, failure.error, patience=10)
-            if failure.verdict is Verdict.FATAL and (lost := self._may_be_in_the_way(step)):
-                # Look until it would have shown. One more try then gets the final answer.
-                lost.refused_at = now()
-                return None
-            if failure.verdict is Verdict.FATAL and await self._outwait_refused(step):
+            if failure.verdict is Verdict.FATAL and not await self._is_final(step):
                 return None
             return failure
         return None
@@ -339,12 +331,6 @@ class Run(Generic[State]):
                 is Fate.REFUSED
             ):
                 queued.run.op.batch_refused()
-
-    def _may_be_in_the_way(self, step: Step) -> Write | None:
-        """A lost try of this step, if it may have landed where reads cannot see it yet."""
-        sent = self.writes.last_try(step)
-        unseen = sent and sent.fate is Fate.LOST and sent.refused_at is None
-        return sent if unseen and step.look_for and step.shows_within else None
 
 
 def _check_resend(step: Step, sent: Write, successes: int) -> None:

@@ -11,6 +11,8 @@ from cloudsync.foundation.errors import CloudsyncError
 from cloudsync.foundation.progress import now
 from cloudsync.http.failures import Failure, Verdict
 
+_NEVER = -math.inf  # One object for thousands of calls.
+
 
 class Fate(Enum):
     DONE = auto()
@@ -53,11 +55,13 @@ class Write:
 class Writes:
     """A whole call's, or those of one of its passes through the write path."""
 
-    __slots__ = ("_all", "_of_call")
+    __slots__ = ("_all", "_of_call", "in_doubt_until")
 
     def __init__(self, of_call: "Writes | None" = None) -> None:
         self._all: tuple[Write, ...] = ()
         self._of_call = of_call
+        self.in_doubt_until = _NEVER
+        """Until then a lost write may land, and undo a later step or the next holder's work."""
 
     def add(self, step: Step, failure: Failure | None, *, accepted: bool) -> Fate:
         # A write that was superseded was accepted, but has left nothing behind.
@@ -97,11 +101,22 @@ class Writes:
     def last_try(self, step: Step) -> Write | None:
         return next((write for write in reversed(self.sent) if write.is_a_try_of(step)), None)
 
-    def unlanded_until(self, step: Step) -> float:
-        """Until when a lost write may land that has not yet, since `step` repeats a part of it."""
-        lost = (write for write in self._all if write.may_yet_land)
-        unlanded = (each for each in lost if any(c.field in step.fields for c in each.changes))
-        return max((each.at + each.look_for for each in unlanded), default=-math.inf)
+    def unseen_try(self, step: Step) -> Write | None:
+        """A lost try of this step, if it may have landed where reads cannot see it yet."""
+        sent = self.last_try(step)
+        unseen = sent and sent.fate is Fate.LOST and sent.refused_at is None
+        return sent if unseen and step.look_for and step.shows_within else None
+
+    def doubt(self, step: Step, within: float) -> None:
+        """Whatever reads show, its last try may land `within` so long of being lost."""
+        if (sent := self.last_try(step)) and sent.may_yet_land:
+            self.in_doubt_until = max(self.in_doubt_until, sent.at + within)
+
+    def doubt_those_repeated_by(self, step: Step) -> None:
+        """A lost write has not landed yet if a part of it is still needed."""
+        for each in self._all:
+            if each.may_yet_land and any(change.field in step.fields for change in each.changes):
+                self.in_doubt_until = max(self.in_doubt_until, each.at + each.look_for)
 
     def successes(self, step: Step | None = None) -> int:
         done = (write for write in self._all if write.fate is Fate.DONE)
