@@ -3,6 +3,7 @@
 from cloudsync.engine import read_path as read_path
 from cloudsync.engine import watching as watching
 from cloudsync.engine import write_path as write_path
+from cloudsync.engine.admission import Admission as Admission
 from cloudsync.engine.batching import Member as Member
 from cloudsync.engine.client import Client as Client
 from cloudsync.engine.client import flag as flag

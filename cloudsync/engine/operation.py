@@ -24,6 +24,7 @@ from cloudsync.foundation.errors import (
 )
 from cloudsync.foundation.events import Event, Finished, FinishedLate, Started, WaitEnded, Writing
 from cloudsync.foundation.explanation import WaitKind, format_seconds
+from cloudsync.foundation.far_timers import FAR, FarTimers
 from cloudsync.foundation.limits import shortened
 from cloudsync.foundation.pacing import RetryPolicy
 from cloudsync.foundation.progress import now
@@ -54,10 +55,11 @@ class Operation(Sender):
         self._resource_id: str | None = None
         self._secrets: list[str] = []
         self._waited: defaultdict[tuple[WaitKind, str], float] | None = None
-        self._deadline = math.inf
+        self._deadline = self._timeout = math.inf
         self._last_deadline = math.inf, math.inf
         """The one that `run` set, and its timeout."""
         self._timer: asyncio.TimerHandle | None = None
+        self._far_timers: FarTimers | None = None
         self._outcome: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self._worker: asyncio.Task[None] | None = None
         self._step: tuple[Step, Callable[[], None] | None] | None = None
@@ -137,12 +139,10 @@ class Operation(Sender):
         """Move the deadline to `timeout` from now, though not beyond the whole call's."""
         if self._outcome.done():
             return
-        if self._timer:
-            self._timer.cancel()
-        self._deadline, timeout = min(self._last_deadline, (now() + timeout, timeout))
+        self._cancel_timer()
+        self._deadline, self._timeout = min(self._last_deadline, (now() + timeout, timeout))
         if self._deadline < math.inf:
-            loop = asyncio.get_running_loop()
-            self._timer = loop.call_at(self._deadline, self._time_out, timeout)
+            self._set_timer()
 
     async def run(
         self,
@@ -154,7 +154,7 @@ class Operation(Sender):
     ) -> T:
         name = f"cloudsync: {self.name}"
         self._worker = tasks.start(self._work(work, arguments), name=name, when_over=when_over)
-        self._last_deadline = now() + timeout, timeout
+        self._last_deadline, self._far_timers = (now() + timeout, timeout), tasks.far_timers
         self.allow(timeout)
         self.emit(Started)
         try:
@@ -168,8 +168,7 @@ class Operation(Sender):
             self.emit(Finished, outcome="cancelled", seconds=now() - self.started)
             raise
         finally:
-            if self._timer:
-                self._timer.cancel()
+            self._cancel_timer()
         self.emit(Finished, outcome="succeeded", seconds=now() - self.started)
         return result
 
@@ -284,9 +283,21 @@ class Operation(Sender):
             if not self._outcome.done():
                 self._outcome.set_result(self.fit_to_show(result))
 
-    def _time_out(self, timeout: float) -> None:
+    def _set_timer(self) -> None:
+        if self._far_timers and self._deadline - now() > FAR:
+            self._far_timers.defer(self._set_timer)
+        else:
+            self._timer = asyncio.get_running_loop().call_at(self._deadline, self._time_out)
+
+    def _cancel_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._far_timers:
+            self._far_timers.forget(self._set_timer)
+
+    def _time_out(self) -> None:
         if not self._outcome.done():
-            self._fail(self.deadline_error(f"timed out after {format_seconds(timeout)}"))
+            self._fail(self.deadline_error(f"timed out after {format_seconds(self._timeout)}"))
 
     def _fail(self, error: CloudsyncError) -> None:
         self._answer_with(error)

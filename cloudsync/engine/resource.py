@@ -73,6 +73,9 @@ class Resource(Target[State], Generic[State, R_co]):
     @abstractmethod
     async def next_removal(self, state: State) -> Step | None: ...
 
+    async def wait_for_turn(self) -> None:
+        """Before an `ensure` takes its locks, for a kind whose creates the client rations."""
+
     async def observe(self) -> State | None:
         """The read behind `get` and `wait`, for a kind whose result shows more than writes need."""
         return await self.read()

@@ -52,6 +52,7 @@ async def ensure(
 
     `vet_state` sees the state before it is planned from.
     """
+    await resource.wait_for_turn()
     run = Run(session, op, resource, _PermittedWrite(options or Options(), vet, vet_state))
     await run.finish(deleting=False, batched=True)
     if run.state is None:

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import anyio
 
+from cloudsync.foundation.far_timers import FarTimers
+
 T = TypeVar("T")
 
 
@@ -17,6 +19,7 @@ class Tasks:
         # Stopped in the order they began.
         self._running: dict[asyncio.Task[Any], Callable[[], object] | None] = {}
         self._no_context = contextvars.Context()  # Or asyncio would copy one for each task.
+        self.far_timers = FarTimers()
 
     def start(
         self,

@@ -3,6 +3,7 @@
 import re
 
 from cloudsync.adapter.engine import (
+    Admission,
     Lock,
     Operation,
     Runtime,
@@ -12,7 +13,6 @@ from cloudsync.adapter.engine import (
 )
 from cloudsync.adapter.errors import InvalidSpec, missing
 from cloudsync.adapter.wire import Endpoint, listing
-from cloudsync.opennebula.wire.admission import Admission
 from cloudsync.opennebula.wire.documents import Document
 from cloudsync.opennebula.wire.objects import ADMINS_GROUP, USER, VISIBLE, VM, ObjectType
 from cloudsync.opennebula.wire.passwords import Passwords
@@ -21,6 +21,10 @@ from cloudsync.opennebula.wire.reading import VmReads
 from cloudsync.opennebula.wire.watcher import Watcher
 
 _CONNECTIONS = 6  # All clients share oned's MAX_CONN, by default 15 (OpenNebulaTemplate.cc).
+# With some hundred VMs pending, oned and the stock scheduler block on each other's pipes until they
+# are restarted, and nobody's VMs are placed any more (seen on 7.4.0 with 200).
+_MOST_PENDING = 50
+_WAVE = 40
 
 
 class OpenNebulaSession(Session):
@@ -29,7 +33,13 @@ class OpenNebulaSession(Session):
         super().__init__(runtime, endpoint, api=api, connections=_CONNECTIONS, secrets=[password])
         self.wire = Wire(self, f"{username}:{password}")
         self.vms = VmReads(self.wire)
-        self.admission = Admission()
+        self.admission = Admission(
+            "the scheduler to place earlier VMs",
+            f"this client lets {_MOST_PENDING} VMs be pending at once",
+            most=_MOST_PENDING,
+            next_wave_at=_MOST_PENDING - _WAVE,
+            wave=_WAVE,
+        )
         self.watcher = Watcher(self, self.wire, self.vms, self.admission)
         self.passwords = Passwords(self, self.wire)
         self._user: Document | None = None

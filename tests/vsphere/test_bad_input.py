@@ -25,7 +25,7 @@ from cloudsync.vsphere import TagCategory, VSphere
 from cloudsync.vsphere.wire import rest_replies
 from cloudsync.vsphere.wire.classifier import classify
 from cloudsync.vsphere.wire.codec import Codec
-from cloudsync.vsphere.wire.inventory import escape, unescape
+from cloudsync.vsphere.wire.names import escape, unescape
 from tests.engine.damage import DTDS, damaged
 from tests.support import now, of, use_env
 from tests.vsphere.support import Collector, answer, refusal

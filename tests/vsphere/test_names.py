@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cloudsync.vsphere import DistributedPortGroup, Folder, ResourcePool, Snapshot, VirtualMachine
-from cloudsync.vsphere.wire.inventory import escape, unescape
+from cloudsync.vsphere.wire.names import escape, unescape
 from tests.support import no_writes
 
 PIECES = [*"%/\\<&>'\"+*[]. aZ2éß中😀", "%2f", "%2F", "%5c", "%25", "%20", "e\u0301", "]]>"]

@@ -6,15 +6,16 @@ import sys
 from collections import Counter
 from types import FunctionType, ModuleType
 
+import pytest
 from pyVmomi import vim
 
-from cloudsync import Runtime
+from cloudsync import DeadlineExceeded, Runtime
 from cloudsync.engine.watching import WAITERS_PER_TURN
 from cloudsync.testing import VSphereSimulator
 from cloudsync.vsphere import Folder, Tag, TagCategory, VirtualMachine
-from cloudsync.vsphere.wire import decoding, inventory
+from cloudsync.vsphere.wire import clones, decoding, inventory
 from cloudsync.vsphere.wire.rounds import OBJECTS_AT_ONCE
-from tests.support import sent
+from tests.support import now, sent
 from tests.vsphere.support import named, web
 
 
@@ -123,3 +124,74 @@ async def test_the_requests_of_a_create_and_of_a_second_run(vcenter, vsphere):
         before = len(vcenter.requests)
         await vsphere.ensure(web())
         assert sum(not follows_a_task(each) for each in vcenter.requests[before:]) <= most
+
+
+@pytest.fixture
+async def crowd(vcenter, monkeypatch):
+    """Two clones run at once, and six are many. All are under way when the test begins."""
+    monkeypatch.setattr(clones, "_MOST_PLANNED", 6)
+    async with vcenter.client(clones_per_host=2) as vsphere:
+        await vsphere.ensure(web(name="old", power="off"))
+        specs = [web(name=f"vm-{n:02}", power="off") for n in range(20)]
+        calls = [asyncio.create_task(vsphere.ensure(spec)) for spec in specs]
+        await asyncio.sleep(1)
+        yield vsphere, calls
+        await asyncio.wait(calls)
+
+
+async def test_clones_beyond_a_long_queue_wait_with_no_lock_and_lose_no_time(vcenter, crowd):
+    (vsphere, calls), began = crowd, now()
+    waiting = [
+        each
+        for each in vsphere.runtime.explain().activities
+        if "earlier clones of the same template" in str(each.waits)
+    ]
+    assert [each.holds for each in waiting] == [()] * 14
+    assert all(made.created for made in await asyncio.gather(*calls))
+    assert len(sent(vcenter, "CloneVM_Task")) == 21
+    assert now() - began == pytest.approx(10 * 45.1, abs=2)
+
+
+async def test_a_vm_that_exists_does_not_wait_behind_a_long_queue_of_clones(crowd):
+    vsphere, calls = crowd
+    assert (await vsphere.ensure(web(name="old", power="off", cpus=4))).cpus == 4
+    assert not any(call.done() for call in calls)
+
+
+async def test_a_vm_that_another_makes_while_its_call_is_queued_is_not_made_twice(vcenter, crowd):
+    _, calls = crowd
+    async with vcenter.client() as other:
+        theirs = await other.ensure(web(name="vm-19", power="off"))
+    ours = await calls[-1]
+    assert (ours.id, ours.created) == (theirs.id, False)
+
+
+async def test_cancelled_clones_make_room_at_once(vcenter, crowd):
+    (_, calls), began = crowd, now()
+    for call in calls[2:-1]:
+        call.cancel()
+    assert (await calls[-1]).created
+    assert now() - began == pytest.approx(2 * 45.1, abs=2)
+
+
+async def test_a_few_names_in_a_folder_known_to_be_large_are_asked_for_one_by_one(monkeypatch):
+    monkeypatch.setattr(inventory, "_LISTED_FOR_ONE", 2)
+    async with VSphereSimulator() as vcenter, vcenter.client() as vsphere:
+        ids = [vcenter.add_vm(f"vm-{n}").id for n in range(20)]
+        for count, asked in (8, 0), (8, 8), (20, 0):
+            vcenter.requests.clear()
+            found = await asyncio.gather(*(vsphere.get(named(f"vm-{n}")) for n in range(count)))
+            assert [each.id for each in found] == ids[:count]
+            assert len(sent(vcenter, "FindChild")) == asked
+
+
+async def test_deadlines_that_are_far_off_each_come_on_time(vcenter, vsphere):
+    vcenter.add_vm("idle")
+    began, timeouts = now(), [1199, 1201, 1800, 2000.5]
+
+    async def ends_after(timeout):
+        with pytest.raises(DeadlineExceeded):
+            await vsphere.wait(named("idle"), "gone", timeout=timeout)
+        return now() - began
+
+    assert await asyncio.gather(*map(ends_after, timeouts)) == pytest.approx(timeouts)

@@ -4,9 +4,8 @@ import asyncio
 import heapq
 from collections.abc import Awaitable
 
-from cloudsync.adapter.engine import Judge, Operation, Poller, Session, WaitKind, now
+from cloudsync.adapter.engine import Admission, Judge, Operation, Poller, Session, WaitKind, now
 from cloudsync.adapter.errors import NotFound
-from cloudsync.opennebula.wire.admission import Admission
 from cloudsync.opennebula.wire.documents import Document
 from cloudsync.opennebula.wire.objects import READ_LAG, VM, ObjectType
 from cloudsync.opennebula.wire.protocol import Wire

@@ -71,6 +71,7 @@ class Machine(Entity):
             *(d.backing.fileName for d in vm_config.disks(config)),
         ):
             disk_files.add(self.world, path)
+        self.world.instance_uuids.add(config.instanceUuid)
         host.take(self)
         self.move_to(None if config.template else pool or self._cluster.pool)
 

@@ -78,6 +78,8 @@ class World:
         self.listeners: dict[Managed, Listener] = {}
         self.directories: dict[str, set[str]] = {}
         """The paths of the VMs' configuration files and disks, without snapshots' deltas."""
+        self.instance_uuids: set[str] = set()
+        """All that a VM has ever had, so that a new one needs no search of thousands of VMs."""
         self.factory: Any = None
         """What makes a VM that is no clone."""
         self.caller: Any = None

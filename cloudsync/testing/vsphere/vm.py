@@ -56,7 +56,8 @@ class VirtualMachine(Machine):
             yield
             # A guess: a running clone does not reserve its name, so the slower of two fails here.
             self.world.get(folder_ref, Folder).require_unused(name)
-            others = self.world.all(VirtualMachine) if changes.instanceUuid else ()
+            is_reused = changes.instanceUuid and config.instanceUuid in self.world.instance_uuids
+            others = self.world.all(VirtualMachine) if is_reused else ()
             if any(vm["config"].instanceUuid == config.instanceUuid for vm in others):
                 config = replace(config, instanceUuid=inherited.instanceUuid)
             home = host or self.world.random.choice(
@@ -145,6 +146,7 @@ class VirtualMachine(Machine):
             self.rename(spec.name or self["name"])
             self._follow_with_files(config, spec.deviceChange)
             before = self["config"]
+            self.world.instance_uuids.add(config.instanceUuid)
             self.assign("config", replace(config, name=self["name"], modified=now()))
             self.note_policies(spec, before)
 

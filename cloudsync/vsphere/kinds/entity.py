@@ -27,7 +27,7 @@ from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire import tasks
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.decoding import reference
-from cloudsync.vsphere.wire.inventory import escape, unescape
+from cloudsync.vsphere.wire.names import escape, unescape
 from cloudsync.vsphere.wire.properties import (
     PAGE,
     Found,

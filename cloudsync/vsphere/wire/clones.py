@@ -9,11 +9,12 @@ import asyncio
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from pyVmomi import vim
 
-from cloudsync.adapter.engine import Operation
+from cloudsync.adapter.engine import Admission, Operation
 from cloudsync.vsphere.wire import tasks
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.encoding import Rendered
@@ -22,6 +23,10 @@ from cloudsync.vsphere.wire.soap import Wire
 from cloudsync.vsphere.wire.watcher import Watcher
 
 _REMEMBERED = 100
+_MOST_PLANNED = 500
+"""Of one template. With its plan and its locks, a waiting call takes twice the memory."""
+_WAVE = 4
+"""The rest are planned just before their turn. Larger bursts set off the garbage collector."""
 
 
 class CloneLimits(NamedTuple):
@@ -62,6 +67,16 @@ class _Limit:
             self._free[where._moId].release()
 
 
+def _new_admission(places: int) -> Admission:
+    return Admission(
+        "earlier clones of the same template",
+        f"this client was asked for over {_MOST_PLANNED:,} at once",
+        most=max(_MOST_PLANNED, 2 * places),
+        next_wave_at=2 * places,
+        wave=_WAVE,
+    )
+
+
 class Clones:
     """All of one client's clones."""
 
@@ -71,6 +86,8 @@ class Clones:
         self._watcher = watcher
         self._hosts = _Limit("from host", limits.per_host)
         self._datastores = _Limit("to datastore", limits.per_datastore)
+        self.planning = defaultdict[str, Admission](partial(_new_admission, limits.per_host))
+        """By the template as specs name it."""
         self._unanswered: set[asyncio.Future[str | None]] = set()
         self._ours: set[str] = set()
         self._ended: deque[str] = deque(maxlen=_REMEMBERED)

@@ -14,7 +14,7 @@ from cloudsync.adapter.engine import Operation, retrying
 from cloudsync.adapter.errors import OperationFailed
 from cloudsync.adapter.wire import Content
 from cloudsync.vsphere.wire.codec import Ref
-from cloudsync.vsphere.wire.inventory import unescape
+from cloudsync.vsphere.wire.names import unescape
 
 if TYPE_CHECKING:
     from cloudsync.vsphere.session import VSphereSession

@@ -1,7 +1,6 @@
 """Finding objects by inventory path, unique name or id."""
 
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -26,6 +25,7 @@ from cloudsync.adapter.wire import listing
 from cloudsync.vsphere.wire import properties
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.mirror import Kept, Mirror
+from cloudsync.vsphere.wire.names import escape, unescape
 from cloudsync.vsphere.wire.properties import Found, Properties, Query, Reader
 from cloudsync.vsphere.wire.rounds import map_gently
 from cloudsync.vsphere.wire.soap import Login, Wire
@@ -40,6 +40,8 @@ _CHILDREN = {
 _OF_VCENTER = vim.ClusterComputeResource, vim.DistributedVirtualSwitch, vim.StoragePod
 # A folder can hold thousands, so for this many names or fewer it is cheaper to ask for each.
 _FEW = 4
+_LISTED_FOR_ONE = 50
+"""In a folder known to be large, asking for one name costs as much as listing so many."""
 _KEPT_VIEWS = 32
 _MANY = 300
 """More VMs than this are worth the three requests that a mirror takes to set up."""
@@ -48,32 +50,12 @@ _MARKS = "the mark of every VM"
 _MEMBERS = Query({vim.view.ContainerView: ["view"]})
 
 
-def escape(name: str) -> str:
-    """A name as vCenter stores it (API reference)."""
-    return name.replace("%", "%25").replace("/", "%2f").replace("\\", "%5c")
-
-
-def unescape(stored: str) -> str:
-    return re.sub(r"%(2f|5c|25)", lambda m: chr(int(m[1], 16)), stored, flags=re.IGNORECASE)
-
-
 class Names(dict[str, list[Ref]]):
     """Objects by name."""
 
     @cached_property
     def by_id(self) -> dict[str, dict[Ref, str]]:
         return {ref._moId: {ref: name} for name, refs in self.items() for ref in refs}
-
-
-@dataclass
-class _Seen:
-    """One look in a mirror, for all the calls that share it."""
-
-    vms: list[Properties]
-
-    @cached_property
-    def names(self) -> Names:
-        return _by_name({each.ref._moId: each for each in self.vms})
 
 
 @dataclass
@@ -99,6 +81,8 @@ class Inventory:
         self._mirrors: dict[str, Mirror] = {}
         self._has_few_vms: dict[str, bool] = {}
         """By datacenter or root folder, when they were last counted."""
+        self._folder_sizes: dict[str, int] = {}
+        """Of the large ones, when they were last listed."""
 
     async def find(
         self, op: Operation, type: Any, what: str, reference: Any, near: Near | None = None
@@ -117,7 +101,7 @@ class Inventory:
                 matches = await self.with_id(op, type, reference)
         else:
             within = near and await self.datacenter_of(op, near)
-            matches = _called(reference, await self._to_look_up(op, type, within))
+            matches = _called(reference, await self._to_look_up(op, type, within, reference))
             limited = type is not vim.Datacenter and (within or self._datacenter)
             if reference and limited and not matches:
                 matches = await self.with_id(op, type, reference)
@@ -154,7 +138,7 @@ class Inventory:
     async def with_id(self, op: Operation, type: Any, id: str) -> dict[Ref, str]:
         """The object and its name, in any datacenter. Empty if there is none."""
         root = (await self._wire.content(op)).rootFolder
-        return (await self._to_look_up(op, type, root)).by_id.get(id, {})
+        return (await self._to_look_up(op, type, root, id)).by_id.get(id, {})
 
     async def datacenter_of(self, op: Operation, near: Near) -> Ref | None:
         while near.ref is not None and not isinstance(near.ref, vim.Datacenter):
@@ -216,11 +200,16 @@ class Inventory:
             return refs
         if (seen := await self._look(op, _MARKS, root, kept)) is None:
             return await every()
-        verdicts = await map_gently(admits, seen.vms)
-        return [each.ref for each, admitted in zip(seen.vms, verdicts, strict=True) if admitted]
+        verdicts = await map_gently(admits, vms := list(seen.meant_by(None).values()))
+        return [each.ref for each, admitted in zip(vms, verdicts, strict=True) if admitted]
 
-    async def _to_look_up(self, op: Operation, type: Any, within: Ref | None) -> Names:
-        """As `names`. vCenter has no search by name that finds templates, and VMs can be many."""
+    async def _to_look_up(
+        self, op: Operation, type: Any, within: Ref | None, reference: str | None
+    ) -> Names:
+        """As `names`, though perhaps only those that `reference` may mean.
+
+        vCenter has no search by name that finds templates, and VMs can be many.
+        """
         if type is not vim.VirtualMachine:
             return await self.names(op, type, within)
         if within is None and self._datacenter:
@@ -233,32 +222,36 @@ class Inventory:
         elif has_few is None:
             has_few = len(await self.every(op, type, within)) <= _MANY
         seen = None if has_few else await self._look(op, what, container, kept)
-        names = seen.names if seen else await self.names(op, type, within)
+        names = _by_name(seen.meant_by(reference)) if seen else await self.names(op, type, within)
         self._has_few_vms[container._moId] = not seen and len(names) <= _MANY
         return names
 
-    async def _look(self, op: Operation, what: str, container: Ref, kept: Kept) -> _Seen | None:
-        """At a container's VMs, in a mirror. `None` calls for a plain read."""
+    async def _look(self, op: Operation, what: str, container: Ref, kept: Kept) -> Mirror | None:
+        """A container's mirror, to be read before the next await. `None` calls for a plain read."""
 
-        async def attempt(shared: Operation, _: object) -> _Seen | None:
+        async def attempt(shared: Operation, _: object) -> Mirror | None:
             login, mirror = await self._wire.login(shared), self._mirrors.get(what)
             if mirror is None or mirror.login is not login:
                 mirror = self._mirrors[what] = Mirror(self._wire, login, container, kept)
-            found = None
+            is_current = False
             try:
-                found = await mirror.look(shared)
+                is_current = await mirror.look(shared)
             finally:
-                if found is None:
+                if not is_current:
                     del self._mirrors[what]
-            return None if found is None else _Seen(list(found.values()))
+            return mirror if is_current else None
 
         return await self._rounds.ask(op, what, None, attempt)
 
     async def _among(self, parent: Ref, op: Operation, wanted: list[str]) -> Names:
-        in_folder = isinstance(parent, vim.Folder)
+        id, in_folder = parent._moId, isinstance(parent, vim.Folder)
         names = Names()
-        if isinstance(parent, tuple(_CHILDREN)) and (not in_folder or len(wanted) > _FEW):
+        few = max(_FEW, self._folder_sizes.get(id, 0) // _LISTED_FOR_ONE)
+        if isinstance(parent, tuple(_CHILDREN)) and (not in_folder or len(wanted) > few):
             names = await self._children(op, parent)
+            self._folder_sizes.pop(id, None)
+            if len(names) > _FEW * _LISTED_FOR_ONE:
+                self._folder_sizes[id] = len(names)
             # Whether names that differ in case are the same is for the server to say.
             folded = {each.lower() for each in names} if in_folder else ()
             wanted = [each for each in wanted if each not in names and each.lower() in folded]

@@ -16,6 +16,7 @@ from cloudsync.adapter.errors import Failure, Verdict
 from cloudsync.adapter.wire import limits
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.decoding import Element, value_of
+from cloudsync.vsphere.wire.names import unescape
 from cloudsync.vsphere.wire.properties import PAGE, Found, Properties, Query, refuse_if_logged_out
 from cloudsync.vsphere.wire.rounds import map_gently
 from cloudsync.vsphere.wire.soap import Login, Wire
@@ -44,12 +45,17 @@ class Mirror:
         self._view: Ref = None
         self._version = ""
         self._found: Found = {}
+        self._ids_by_name: dict[str, tuple[str, ...]] = {}
 
-    async def look(self, op: Operation) -> Found | None:
-        """One attempt. After a failure or `None` it is of no more use, and has cleaned up.
+    def meant_by(self, reference: str | None) -> Found:
+        """Those with this name or id, or else all. A `fault` says that some could not be read."""
+        if reference is None:
+            return self._found
+        ids = *self._ids_by_name.get(reference, ()), reference
+        return {id: self._found[id] for id in ids if id in self._found}
 
-        An object's `fault` says that some of it could not be read.
-        """
+    async def look(self, op: Operation) -> bool:
+        """One attempt to catch up. If that fails it is of no more use, and has cleaned up."""
         try:
             if not self._collector:
                 await self._create(op)
@@ -59,8 +65,8 @@ class Mirror:
             is_final = (Verdict.FATAL, Verdict.ABSENT)
             if isinstance(trouble, Failure) and trouble.verdict not in is_final:
                 raise
-            return None
-        return self._found
+            return False
+        return True
 
     async def _create(self, op: Operation) -> None:
         content = self.login.content
@@ -108,6 +114,10 @@ class Mirror:
     def _update(self, update: Element) -> None:
         (obj,) = update.iterfind("{*}obj")
         ref, kind = value_of(obj, ManagedObject), update.findtext("{*}kind")
+        if (before := self._found.get(ref._moId)) and "name" in before:
+            name = unescape(before["name"])
+            if others := tuple(id for id in self._ids_by_name.pop(name) if id != ref._moId):
+                self._ids_by_name[name] = others
         if kind == "leave":
             self._found.pop(ref._moId, None)
             return
@@ -129,6 +139,9 @@ class Mirror:
         for each in missing:
             own.pop(each.path, None)
             own.fault = each.fault
+        if "name" in own:
+            name = unescape(own["name"])
+            self._ids_by_name[name] = *self._ids_by_name.get(name, ()), ref._moId
 
     async def _call(self, op: Operation, method: str, this: Ref, **arguments: Any) -> Any:
         return await self._wire.send(op, method, this, arguments, login=self.login)

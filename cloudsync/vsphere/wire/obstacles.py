@@ -5,7 +5,7 @@ from typing import Any
 
 from cloudsync.adapter.errors import OperationFailed
 from cloudsync.adapter.specs import Change
-from cloudsync.vsphere.wire.inventory import unescape
+from cloudsync.vsphere.wire.names import unescape
 
 _CONNECTION, _QUESTION = PATHS = "runtime.connectionState", "runtime.question"
 _CAUSES = {

@@ -28,7 +28,7 @@ from cloudsync.vsphere.kinds.base import spec_class_of
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire import tasks
 from cloudsync.vsphere.wire.codec import Ref
-from cloudsync.vsphere.wire.inventory import unescape
+from cloudsync.vsphere.wire.names import unescape
 from cloudsync.vsphere.wire.properties import Found, Properties, Query, Shape
 
 

@@ -12,7 +12,7 @@ from cloudsync.adapter.specs import Name, Page, with_raw
 from cloudsync.vsphere.kinds.base import VSphereSpec
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.codec import Ref
-from cloudsync.vsphere.wire.inventory import unescape
+from cloudsync.vsphere.wire.names import unescape
 from cloudsync.vsphere.wire.properties import Found, Properties, Query, Shape, as_object_content
 
 MB = 2**20

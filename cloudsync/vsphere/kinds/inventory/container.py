@@ -26,7 +26,7 @@ from cloudsync.vsphere.kinds.base import spec_class_of
 from cloudsync.vsphere.kinds.entity import Entity, EntityResource, EntitySpec
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.codec import Ref
-from cloudsync.vsphere.wire.inventory import escape, unescape
+from cloudsync.vsphere.wire.names import escape, unescape
 from cloudsync.vsphere.wire.properties import Properties
 
 

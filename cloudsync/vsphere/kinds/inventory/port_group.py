@@ -29,7 +29,8 @@ from cloudsync.vsphere.kinds.infrastructure.network import Network, NetworkResul
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire import tasks
 from cloudsync.vsphere.wire.codec import Ref
-from cloudsync.vsphere.wire.inventory import Near, escape, unescape
+from cloudsync.vsphere.wire.inventory import Near
+from cloudsync.vsphere.wire.names import escape, unescape
 from cloudsync.vsphere.wire.properties import Properties
 
 SWITCH = "config.distributedVirtualSwitch"

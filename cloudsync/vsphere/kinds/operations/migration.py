@@ -34,8 +34,9 @@ from cloudsync.vsphere.kinds.vm.state import INSTANCE, VmState
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire import obstacles, tasks
 from cloudsync.vsphere.wire.codec import Ref
-from cloudsync.vsphere.wire.inventory import Near, unescape
+from cloudsync.vsphere.wire.inventory import Near
 from cloudsync.vsphere.wire.moves import Cost, cost_of
+from cloudsync.vsphere.wire.names import unescape
 
 _TYPES = {
     "host": vim.HostSystem,

@@ -16,7 +16,7 @@ from cloudsync.vsphere.kinds.infrastructure.host import Host, HostResult
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire import obstacles, tasks
 from cloudsync.vsphere.wire.codec import Ref
-from cloudsync.vsphere.wire.inventory import unescape
+from cloudsync.vsphere.wire.names import unescape
 from cloudsync.vsphere.wire.properties import Found, Properties, Query, Shape
 
 _CPUS, _MEMORY = "config.hardware.numCPU", "config.hardware.memoryMB"

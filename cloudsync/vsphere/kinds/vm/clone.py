@@ -24,7 +24,7 @@ from cloudsync.vsphere.wire import tasks
 from cloudsync.vsphere.wire.clones import Order
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.encoding import render, unchecked
-from cloudsync.vsphere.wire.inventory import escape
+from cloudsync.vsphere.wire.names import escape
 from cloudsync.vsphere.wire.properties import Properties, Query, Shape
 
 if TYPE_CHECKING:

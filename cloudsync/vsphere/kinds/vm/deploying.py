@@ -30,7 +30,7 @@ from cloudsync.vsphere.kinds.vm.state import DEVICES, ORIGIN, VmState
 from cloudsync.vsphere.kinds.vm.storage import Storage
 from cloudsync.vsphere.wire.codec import Ref
 from cloudsync.vsphere.wire.decoding import reference
-from cloudsync.vsphere.wire.inventory import escape
+from cloudsync.vsphere.wire.names import escape
 from cloudsync.vsphere.wire.tagging import Record
 
 _OVF = "com/vmware/vcenter/ovf/library-item"

@@ -25,7 +25,7 @@ from cloudsync.vsphere.kinds.vm.state import (
 )
 from cloudsync.vsphere.session import VSphereSession
 from cloudsync.vsphere.wire.codec import Ref
-from cloudsync.vsphere.wire.inventory import unescape
+from cloudsync.vsphere.wire.names import unescape
 from cloudsync.vsphere.wire.properties import Found, Properties, Query, Shape
 
 LAYOUT = "layout.disk"

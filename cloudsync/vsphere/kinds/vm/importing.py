@@ -33,7 +33,7 @@ from cloudsync.vsphere.kinds.vm.origins import Origin
 from cloudsync.vsphere.kinds.vm.packages import check_option, map_networks, options_of
 from cloudsync.vsphere.kinds.vm.state import DEVICES, IMPORTING, ORIGIN, VmState
 from cloudsync.vsphere.kinds.vm.storage import Storage
-from cloudsync.vsphere.wire.inventory import escape
+from cloudsync.vsphere.wire.names import escape
 from cloudsync.vsphere.wire.ovf import Package, attribute, read_package
 
 _TRIES = 4

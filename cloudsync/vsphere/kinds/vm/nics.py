@@ -20,7 +20,7 @@ from cloudsync.vsphere.kinds.vm.device_results import (
     network_name,
 )
 from cloudsync.vsphere.kinds.vm.handle import Devices, Edit
-from cloudsync.vsphere.wire.inventory import unescape
+from cloudsync.vsphere.wire.names import unescape
 
 _Device = vim.vm.device
 _Card = _Device.VirtualEthernetCard

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from cloudsync.adapter.specs import in_a_block, mark_for
-from cloudsync.vsphere.wire.inventory import unescape
+from cloudsync.vsphere.wire.names import unescape
 
 
 def interim_name(folder: str, name: str, item: str, stack: str | None) -> str:

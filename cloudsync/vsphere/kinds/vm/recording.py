@@ -20,7 +20,7 @@ from cloudsync.vsphere.kinds.vm.origins import name_to_come
 from cloudsync.vsphere.kinds.vm.plan import VmPlanner
 from cloudsync.vsphere.kinds.vm.result import VirtualMachineResult
 from cloudsync.vsphere.kinds.vm.state import VmState
-from cloudsync.vsphere.wire.inventory import unescape
+from cloudsync.vsphere.wire.names import unescape
 
 _ROOM = 48_000
 """Under the 64 KB that older hosts allow one `guestinfo` value, the only such limit we know of."""

@@ -34,7 +34,7 @@ from cloudsync.vsphere.kinds.vm.state import (
     tpm_in,
 )
 from cloudsync.vsphere.wire import obstacles
-from cloudsync.vsphere.wire.inventory import escape
+from cloudsync.vsphere.wire.names import escape
 
 
 def retired_name(name: str, home: str) -> str:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from cloudsync.adapter.engine import (
+    Admission,
     Judge,
     Operation,
     Options,
@@ -66,6 +67,22 @@ class Vm(VmReplacer, VmEntries):
     def _maker(self) -> Maker:
         return _MAKERS[self.spec._origin or "template"](self)
 
+    @property
+    def _admission(self) -> Admission | None:
+        """A stack has planned them all already, and has a `limit` of its own."""
+        if self.options.stack or not (template := self.spec.template):
+            return None
+        name = template if isinstance(template, str) else template.name or template.id
+        return self.session.clones.planning[str(name)]
+
+    async def wait_for_turn(self) -> None:
+        """Neither a VM that exists nor one whose predecessor has just been stopped is held up."""
+        admission = None if self.op.writes.sent or self.spec.id else self._admission
+        if admission and not admission.try_enter(self.op):
+            if await self.find() is None:
+                await admission.enter(self.op)
+            self.ref = self.parent = None  # Only what is found under the lock counts.
+
     async def find(self) -> Ref | None:
         if not await super().find() and self._takes_retired and (old := await self._find_retired()):
             self.ref = old.ref
@@ -87,6 +104,8 @@ class Vm(VmReplacer, VmEntries):
         return found and await super().settled(found)
 
     async def plan_update(self, state: VmState) -> list[Step]:
+        if admission := self._admission:
+            admission.leave(self.op)
         if error := obstacles.out_of_touch(state.own):  # All else that it shows is then stale.
             return [refused(error, *filter(None, [self.trouble(state)]))]
         self._check_ours(state)

@@ -15,7 +15,7 @@ from cloudsync.vsphere.kinds.vm.making import Config, Maker, creating
 from cloudsync.vsphere.kinds.vm.origins import Origin
 from cloudsync.vsphere.kinds.vm.state import DEVICES, ORIGIN, OWN_NICS
 from cloudsync.vsphere.kinds.vm.storage import Storage
-from cloudsync.vsphere.wire.inventory import escape
+from cloudsync.vsphere.wire.names import escape
 
 _DEFAULTS = {"numCPUs": 1, "memoryMB": 1024}
 

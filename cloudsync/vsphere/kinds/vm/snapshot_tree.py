@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from cloudsync.adapter.errors import InvalidSpec
 from cloudsync.adapter.wire import listing
-from cloudsync.vsphere.wire.inventory import unescape
+from cloudsync.vsphere.wire.names import unescape
 
 
 def every_snapshot(info: Any) -> Iterator[Any]:

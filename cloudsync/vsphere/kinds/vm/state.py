@@ -15,7 +15,7 @@ from cloudsync.vsphere.kinds.vm.addresses import Address, AddressFilter, usable_
 from cloudsync.vsphere.kinds.vm.origins import Origin
 from cloudsync.vsphere.wire import obstacles, tasks
 from cloudsync.vsphere.wire.codec import Ref
-from cloudsync.vsphere.wire.inventory import unescape
+from cloudsync.vsphere.wire.names import unescape
 from cloudsync.vsphere.wire.properties import (
     Found,
     Properties,

@@ -13,7 +13,7 @@ from cloudsync.vsphere.kinds.vm.disks import in_kb
 from cloudsync.vsphere.kinds.vm.handle import VmHandle
 from cloudsync.vsphere.kinds.vm.placement import Placement
 from cloudsync.vsphere.wire.codec import Ref
-from cloudsync.vsphere.wire.inventory import escape, unescape
+from cloudsync.vsphere.wire.names import escape, unescape
 from cloudsync.vsphere.wire.policies import as_profile
 from cloudsync.vsphere.wire.properties import plain_shape
 
