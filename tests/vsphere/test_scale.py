@@ -128,8 +128,8 @@ async def test_the_requests_of_a_create_and_of_a_second_run(vcenter, vsphere):
 
 @pytest.fixture
 async def crowd(vcenter, monkeypatch):
-    """Two clones run at once, and six are many. All are under way when the test begins."""
-    monkeypatch.setattr(clones, "_MOST_PLANNED", 6)
+    """Two clones run at once, and eight are many. All are under way when the test begins."""
+    monkeypatch.setattr(clones, "_MOST_PLANNED", 8)
     async with vcenter.client(clones_per_host=2) as vsphere:
         await vsphere.ensure(web(name="old", power="off"))
         specs = [web(name=f"vm-{n:02}", power="off") for n in range(20)]
@@ -146,7 +146,7 @@ async def test_clones_beyond_a_long_queue_wait_with_no_lock_and_lose_no_time(vce
         for each in vsphere.runtime.explain().activities
         if "earlier clones of the same template" in str(each.waits)
     ]
-    assert [each.holds for each in waiting] == [()] * 14
+    assert [each.holds for each in waiting] == [()] * 12
     assert all(made.created for made in await asyncio.gather(*calls))
     assert len(sent(vcenter, "CloneVM_Task")) == 21
     assert now() - began == pytest.approx(10 * 45.1, abs=2)
@@ -168,7 +168,7 @@ async def test_a_vm_that_another_makes_while_its_call_is_queued_is_not_made_twic
 
 async def test_cancelled_clones_make_room_at_once(vcenter, crowd):
     (_, calls), began = crowd, now()
-    for call in calls[2:-1]:
+    for call in calls[:-1]:
         call.cancel()
     assert (await calls[-1]).created
     assert now() - began == pytest.approx(2 * 45.1, abs=2)
