@@ -7,6 +7,7 @@ import pytest
 
 from cloudsync.azure import PublicIP
 from cloudsync.engine.resource import Bound
+from cloudsync.testing import Fault
 from tests.opennebula import support as opennebula_support
 from tests.vsphere import support as vsphere_support
 
@@ -53,4 +54,12 @@ async def test_on_opennebula(nebula, left_behind):
     await nebula.restart(spec)
     await nebula.stop(spec)
     await nebula.delete(spec)
+    assert await left_behind() == []
+
+
+@pytest.mark.parametrize("fault", [Fault.drop_before, Fault.drop_after], ids=["before", "after"])
+@pytest.mark.parametrize("writes", [False, True], ids=["read", "write"])
+async def test_after_a_failed_request(arm, azure, group, left_behind, fault, writes):
+    arm.inject(fault(), when=lambda request: request.writes == writes)
+    await azure.ensure(PublicIP(group=group, name="ip"))
     assert await left_behind() == []

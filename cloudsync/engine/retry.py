@@ -47,6 +47,7 @@ class Retrier:
     async def recover(self, failure: Failure) -> None:
         """Return when the next try is due, or raise the failure's error if there is to be none."""
         op, error, verdict = self._op, failure.error, failure.verdict
+        failure.__traceback__ = None  # Its frames hold it, and that cycle would outlive the call.
         self._failures += 1
         self._logins = self._logins + 1 if verdict is Verdict.LOG_IN else 0
         patience = self._patience_left(failure)

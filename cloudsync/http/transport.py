@@ -175,8 +175,16 @@ class Transport:
                 reply = await self._exchange(request, limit + request.long_poll)
         finally:
             slot.release()
-        if isinstance(reply, Failure):
-            raise reply
+        try:
+            if isinstance(reply, Failure):
+                raise reply
+            return self._decoded(op, request, reply, decode)
+        finally:
+            del reply  # Its traceback has this frame, and that cycle would outlive the call.
+
+    def _decoded(
+        self, op: Sender, request: Request, reply: Reply, decode: Callable[[Reply], T]
+    ) -> T:
         if _log.isEnabledFor(logging.DEBUG):
             _log.debug("%s", printable(f"{op.name}: {request.what}: HTTP {reply.status}"))
         try:
@@ -198,7 +206,10 @@ class Transport:
             until = now() + (failure.retry_after or self._policy.initial_backoff)
             if not self._throttle or until > self._throttle[0]:
                 self._throttle = until, op.censored(failure.error)
-        raise failure
+        try:
+            raise failure
+        finally:
+            del failure  # As in `_send`.
 
     async def upload(
         self,
