@@ -5,7 +5,7 @@ import contextvars
 from collections import OrderedDict
 
 from cloudsync.engine.operation import Operation
-from cloudsync.foundation.progress import now
+from cloudsync.foundation.progress import TIMER_SLACK, now
 
 # With no place given back for this long, those inside are stuck, and must not keep others out.
 _STALLED_AFTER = 120
@@ -76,7 +76,7 @@ class Admission:
     def _watch_for_stall(self) -> None:
         """One timer for all, since cancelled ones would pile up in the loop."""
         self._stall = None
-        if self._queue and now() >= self._stalled_at - 1e-6:  # A timer can fire that early.
+        if self._queue and now() >= self._stalled_at - TIMER_SLACK:
             self._inside.clear()
             self._admit()
             self._stalled_at = now() + _STALLED_AFTER

@@ -27,7 +27,7 @@ from cloudsync.foundation.errors import (
     OutcomeUnknown,
 )
 from cloudsync.foundation.pacing import LATE_LANDING, poll_gap
-from cloudsync.foundation.progress import now
+from cloudsync.foundation.progress import TIMER_SLACK, now
 from cloudsync.http.failures import Failure, Verdict
 from cloudsync.locks.holding import WriteInFlight, confirm_locks
 from cloudsync.locks.keys import Lock
@@ -261,8 +261,8 @@ class Run(Generic[State]):
                 continue
             try:
                 if failure := await self._send(step, leader):
-                    # So may an effect after an earlier try. And two machines often make the same
-                    # create, of which a late one would undo a delete.
+                    # An effect that shows next may be an earlier try's, or that of another machine
+                    # with the same create. Ours could then land late, and undo a delete.
                     if self._retrier or step.creates:
                         self.writes.doubt(step, step.look_for)
                     await self._recover(failure, leader)
@@ -276,7 +276,7 @@ class Run(Generic[State]):
     async def _outwait_lost_write(self) -> bool:
         """Whether it had to wait, so that the last read is out of date."""
         left = self.writes.in_doubt_until - now()
-        if waits := left > 1e-6:  # A timer can fire a rounding error short of its time.
+        if waits := left > TIMER_SLACK:
             with self.op.waiting("working", "a lost write that may yet land"):
                 await asyncio.sleep(left)
         return waits

@@ -21,6 +21,9 @@ SHOWN_BEHIND = 3
 _BRANCHING_DEPTH = 2
 _LONGEST_CHAIN = 24
 
+TIMER_SLACK = 1e-6
+"""A timer can fire a rounding error short of its time."""
+
 
 def now() -> float:
     """The loop's clock: the only one that cloudsync reads, so that time can be simulated."""
