@@ -15,6 +15,7 @@ from cloudsync.testing import VSphereSimulator
 from cloudsync.vsphere import Folder, Tag, TagCategory, VirtualMachine
 from cloudsync.vsphere.wire import clones, decoding, inventory
 from cloudsync.vsphere.wire.rounds import OBJECTS_AT_ONCE
+from tests.stack.support import stack_of
 from tests.support import now, sent
 from tests.vsphere.support import named, web
 
@@ -131,7 +132,9 @@ async def crowd(vcenter, monkeypatch):
     """Two clones run at once, and eight are many. All are under way when the test begins."""
     monkeypatch.setattr(clones, "_MOST_PLANNED", 8)
     async with vcenter.client(clones_per_host=2) as vsphere:
+        vcenter.add_vm("debian", template=True)
         await vsphere.ensure(web(name="old", power="off"))
+        await vsphere.ensure(web(name="other", template="debian", power="off"))
         specs = [web(name=f"vm-{n:02}", power="off") for n in range(20)]
         calls = [asyncio.create_task(vsphere.ensure(spec)) for spec in specs]
         await asyncio.sleep(1)
@@ -139,16 +142,16 @@ async def crowd(vcenter, monkeypatch):
         await asyncio.wait(calls)
 
 
+def queued(vsphere):
+    activities = vsphere.runtime.explain().activities
+    return [each for each in activities if "earlier clones of the same template" in str(each.waits)]
+
+
 async def test_clones_beyond_a_long_queue_wait_with_no_lock_and_lose_no_time(vcenter, crowd):
     (vsphere, calls), began = crowd, now()
-    waiting = [
-        each
-        for each in vsphere.runtime.explain().activities
-        if "earlier clones of the same template" in str(each.waits)
-    ]
-    assert [each.holds for each in waiting] == [()] * 12
+    assert [each.holds for each in queued(vsphere)] == [()] * 12
     assert all(made.created for made in await asyncio.gather(*calls))
-    assert len(sent(vcenter, "CloneVM_Task")) == 21
+    assert len(sent(vcenter, "CloneVM_Task")) == 22
     assert now() - began == pytest.approx(10 * 45.1, abs=2)
 
 
@@ -156,6 +159,21 @@ async def test_a_vm_that_exists_does_not_wait_behind_a_long_queue_of_clones(crow
     vsphere, calls = crowd
     assert (await vsphere.ensure(web(name="old", power="off", cpus=4))).cpus == 4
     assert not any(call.done() for call in calls)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda vsphere, folder: vsphere.ensure(web(folder=folder, power="off")),
+        lambda vsphere, _: stack_of(vsphere, web(power="off")).apply(),
+        lambda vsphere, _: vsphere.ensure(web(name="other", power="off"), replace=True),
+    ],
+    ids=["another folder", "a stack", "a replacement"],
+)
+async def test_what_does_not_join_a_long_queue_of_clones(crowd, call):
+    vsphere, calls = crowd
+    await call(vsphere, await vsphere.ensure(Folder(name="elsewhere")))
+    assert sum(not each.done() for each in calls) >= 10
 
 
 async def test_a_vm_that_another_makes_while_its_call_is_queued_is_not_made_twice(vcenter, crowd):

@@ -9,8 +9,8 @@ import asyncio
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from pyVmomi import vim
 
@@ -24,7 +24,7 @@ from cloudsync.vsphere.wire.watcher import Watcher
 
 _REMEMBERED = 100
 _MOST_PLANNED = 500
-"""Of one template. With its plan and its locks, a waiting call takes twice the memory."""
+"""Of one template, into one folder. With a plan and locks, a call takes twice the memory."""
 _WAVE = 4
 """The rest are planned just before their turn. Larger bursts set off the garbage collector."""
 
@@ -86,12 +86,20 @@ class Clones:
         self._watcher = watcher
         self._hosts = _Limit("from host", limits.per_host)
         self._datastores = _Limit("to datastore", limits.per_datastore)
-        self.planning = defaultdict[str, Admission](partial(_new_admission, limits.per_host))
-        """By the template as specs name it."""
+        self._per_host = limits.per_host
+        self._admissions = WeakValueDictionary[str, Admission]()
+        """Each is kept alive by the calls that have come to it."""
         self._unanswered: set[asyncio.Future[str | None]] = set()
         self._ours: set[str] = set()
         self._ended: deque[str] = deque(maxlen=_REMEMBERED)
         """Ours too, and a read that is shared by many may still show them as running."""
+
+    def admission(self, template: object, folder: object) -> Admission:
+        """The folder counts, since its datacenter decides which template a bare name stands for."""
+        key = repr((template, folder))
+        if (admission := self._admissions.get(key)) is None:
+            admission = self._admissions[key] = _new_admission(self._per_host)
+        return admission
 
     async def run(self, op: Operation, order: Order) -> Ref | None:
         """Wait for a place, send the request, and follow its task to the new VM."""

@@ -72,8 +72,7 @@ class Vm(VmReplacer, VmEntries):
         """A stack has planned them all already, and has a `limit` of its own."""
         if self.options.stack or not (template := self.spec.template):
             return None
-        name = template if isinstance(template, str) else template.name or template.id
-        return self.session.clones.planning[str(name)]
+        return self.session.clones.admission(template, self.spec.folder)
 
     async def wait_for_turn(self) -> None:
         """Neither a VM that exists nor one whose predecessor has just been stopped is held up."""
