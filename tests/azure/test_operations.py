@@ -28,6 +28,23 @@ async def test_without_its_operation_a_write_is_judged_by_the_resource(arm, azur
     assert (arm.resources(), len(arm.writes)) == ([], 4)
 
 
+async def test_a_write_that_fails_during_an_outage_still_names_its_cause(arm, azure, group):
+    await azure.ensure(ADDRESS)
+    arm.fail_next_operation("RealCause", "Only the operation knows this.")
+    arm.inject(Fault.reply(503), when=polls, times=4)
+    with pytest.raises(OperationFailed, match="Only the operation knows this") as caught:
+        await azure.ensure(EDITED)
+    assert (caught.value.code, sum(each.faulted for each in arm.requests)) == ("RealCause", 4)
+
+
+async def test_a_failed_write_is_reported_though_its_operation_stays_unreadable(arm, azure, group):
+    await azure.ensure(ADDRESS)
+    arm.fail_next_operation("RealCause", "Only the operation knows this.")
+    arm.inject(Fault.reply(503), when=polls, times=None)
+    with pytest.raises(OperationFailed, match="left it in state Failed"):
+        await azure.ensure(EDITED, timeout=60)
+
+
 async def test_a_throttled_poll_is_not_a_failed_write(arm, azure, group):
     throttle = Fault.reply(429, '{"error": {"code": "TooMany"}}', headers={"Retry-After": "17"})
     arm.inject(throttle, when=polls)

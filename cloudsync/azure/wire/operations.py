@@ -99,9 +99,7 @@ class Accepted:
             looks = brief and self._made_it_busy and pause <= _EARLY_POLLS_PENALTY
             waiting = self._is_made_soon if looks else self._succeeds_within
             while not await waiting(pause, wait.since):
-                status = self._judge(
-                    await self._poll(self._monitor, final_errors=not self._has_status)
-                )
+                status = await self._ask_monitor()
                 if not (status and is_running(status)):
                     return bool(status)
                 wait.last_seen, waiting = status, self._succeeds_within
@@ -122,8 +120,11 @@ class Accepted:
             first_reads[type] = _A_LITTLE_SOONER * min(waited, _SHORT_CREATE)
         return self._outcome is not None
 
-    def _judge(self, polled: Answer | None) -> str | None:
+    async def _ask_monitor(self) -> str | None:
         """The operation's status, or `None` if its monitor does not say. Raises if it failed."""
+        if not self._monitor:
+            return None
+        polled = await self._poll(self._monitor, final_errors=not self._has_status)
         if polled is None:
             return None
         status = polled.body.get("status") if self._has_status else None
@@ -212,6 +213,8 @@ class Accepted:
         if found and self._method == "DELETE":
             error = OperationFailed("Azure accepted the delete, but the resource is still there")
             raise Failure(Verdict.UNKNOWN, error, patience=REPLICATION_LAG)
+        if found and has_failed(found):
+            await self._ask_monitor()  # Only it knows why, and it may be back by now.
         self._check_state(found)
 
     def _check_state(self, body: Body | None) -> None:
