@@ -4,12 +4,13 @@ import os
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from integration.ports import reserved_port
 
 USER = "cloudsync"
 
@@ -21,12 +22,6 @@ def program(name):
     return shutil.which(name, path=os.pathsep.join(folders))
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 class Daemon:
     """Runs in a folder of its own, and as nobody if we are root, whom both programs refuse."""
 
@@ -34,7 +29,8 @@ class Daemon:
 
     def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="cloudsync-pg-"))
-        self.port = free_port()
+        self.reservation = ExitStack()
+        self.port = self.reservation.enter_context(reserved_port())
         self.process = None
         self.options = {"cwd": self.folder, "env": {"LC_ALL": "C", "PATH": os.defpath}}
         if os.geteuid() == 0:
@@ -55,6 +51,7 @@ class Daemon:
 
     def __exit__(self, *exc_info):
         self.stop()
+        self.reservation.close()
         shutil.rmtree(self.folder)
 
     def write(self, name, text):

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import socket
 import subprocess
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import pytest
 from temporalio.client import Client
 
 from integration.conftest import missing
+from integration.ports import reserved_port
 
 BUILT = Path(__file__).parents[2] / ".build/temporal/bin"
 
@@ -20,17 +20,15 @@ def temporal_server(tmp_path_factory):
     program = shutil.which("temporal", path=BUILT) or shutil.which("temporal")
     if not program:
         missing("needs the program `temporal`, which scripts/test installs with micromamba")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
     home = tmp_path_factory.mktemp("temporal")
-    command = [program, "server", "start-dev", "--headless", "--ip=127.0.0.1", f"--port={port}"]
+    command = [program, "server", "start-dev", "--headless", "--ip=127.0.0.1"]
     # Either of these keeps it from asking its makers for a newer version.
     command += ["--dynamic-config-value=frontend.enableServerVersionCheck=false"]
     env = {"HOME": str(home), "PATH": os.defpath, "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
     with (
+        reserved_port() as port,
         (home / "log").open("w") as log,
-        subprocess.Popen(command, env=env, stdout=log, stderr=log) as server,
+        subprocess.Popen([*command, f"--port={port}"], env=env, stdout=log, stderr=log) as server,
     ):
         try:
             yield server, f"127.0.0.1:{port}", home / "log"
